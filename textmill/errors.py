@@ -1,0 +1,12 @@
+"""The failures that textmill explains in plain words instead of a traceback."""
+
+
+class TextmillError(Exception):
+    """Something went wrong that is not the user's input. The CLI exits with 1."""
+
+
+class UserError(TextmillError):
+    """A mistake in the config, data or arguments. The CLI exits with 2.
+
+    The message names the cause, the place and the cure.
+    """
