@@ -1,0 +1,146 @@
+"""Picks the text and label columns, and asks when there is more than one good answer."""
+
+import re
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from textmill.data.labels import label_key
+from textmill.data.reading import Table
+from textmill.data.reading.arrays import spread_sample
+from textmill.data.reading.names import LABEL_NAMES, TEXT_NAMES, is_id_name, is_number, name_key
+from textmill.errors import UserError
+
+_SAMPLE_ROWS = 5_000
+_LISTED = 10
+# Names that mean "the thing to predict"; others, such as "category" or "rating", are often just metadata.
+_TARGET_NAMES = frozenset({"class", "target", "sentiment", "intent"})
+_MACHINE_VALUE = re.compile(r"\d{4}-\d\d-\d\d.{0,25}|\d\d?[./]\d\d?[./]\d{2,4}.{0,15}|\w+://\S+|\S+@\S+\.\w+")
+_NESTED_VALUE = re.compile(r'\{".*\}|\[[-\d\[{].*[\d\]}]\]|\[\d?\]', re.DOTALL)
+
+
+@dataclass(frozen=True)
+class _Column:
+    name: str
+    example: str
+    is_id: bool
+    is_words: bool
+    is_prose: bool
+    is_category: bool
+
+
+def choose_text(table: Table, text: str | int | None, exclude: Collection[str] = ()) -> str:
+    """The text column of a table that needs no labels. Columns in `exclude` are never guessed."""
+    if text is not None:
+        return table.column(text, "data.text")
+    return _guess_text(table, _profile(table, exclude))
+
+
+def choose_columns(
+    table: Table, text: str | int | None, label: str | int | None, exclude: Collection[str] = ()
+) -> tuple[str, str]:
+    """The text and label columns. Columns in `exclude` are never guessed."""
+    text_name = None if text is None else table.column(text, "data.text")
+    label_name = None if label is None else table.column(label, "data.label")
+    if text_name is not None and label_name is not None:
+        if text_name == label_name:
+            raise UserError(
+                f"data.text and data.label are both the column {text_name!r}. Change one of them."
+            )
+        return text_name, label_name
+
+    columns = [column for column in _profile(table, exclude) if column.name not in (text_name, label_name)]
+    if text_name is None:
+        text_name = _guess_text(table, columns)
+    if label_name is None:
+        label_name = _guess_label(table, [column for column in columns if column.name != text_name])
+    return text_name, label_name
+
+
+def _guess_text(table: Table, columns: Sequence[_Column]) -> str:
+    if exact := _named(columns, {"text"}):
+        return _only(table, exact, "text")
+    labels = _named(columns, LABEL_NAMES)
+    words = [column for column in columns if column.is_words and not column.is_id and column not in labels]
+    named = _named(words, TEXT_NAMES)
+    prose = [column for column in words if column.is_prose and not column.is_category]
+    likely = [column for column in words if column in prose or (column in named and not column.is_category)]
+    repeated_prose = [column for column in words if column.is_prose]
+    varied = [column for column in words if not column.is_category]
+    return _only(table, likely or named or repeated_prose or varied or words, "text")
+
+
+def _guess_label(table: Table, columns: Sequence[_Column]) -> str:
+    if exact := _named(columns, {"label", "labels"}):
+        return _only(table, exact, "label")
+    if declared := [column for column in columns if column.name in table.class_names]:
+        return _only(table, declared, "label")
+    usable = [column for column in columns if column.example and not column.is_id]
+    named = _named(usable, LABEL_NAMES)
+    if len(named) == 1 and _named(named, _TARGET_NAMES):
+        return named[0].name
+    likely = [column for column in usable if column.is_category or column in named]
+    return _only(table, likely or [column for column in usable if not column.is_prose], "label")
+
+
+def _named(columns: Sequence[_Column], names: Collection[str]) -> list[_Column]:
+    return [column for column in columns if name_key(column.name) in names]
+
+
+def _only(table: Table, candidates: Sequence[_Column], role: str) -> str:
+    if len(candidates) == 1:
+        return candidates[0].name
+    if not candidates:
+        raise UserError(
+            f"No column of {table.source} looks like the {role}.\n{table.describe_columns()}\n"
+            f"Name it with --set data.{role}=COLUMN."
+        )
+    listing = "\n".join(f"  {column.name}: {column.example[:60]!r}" for column in candidates[:_LISTED])
+    raise UserError(
+        f"Several columns of {table.source} could be the {role}:\n{listing}\n"
+        f"Choose one, for example with --set {shlex.quote(f'data.{role}={candidates[0].name}')}"
+    )
+
+
+def _profile(table: Table, exclude: Collection[str]) -> list[_Column]:
+    sample = spread_sample(table.cells, _SAMPLE_ROWS)
+    return [_describe(name, sample[name].to_pylist()) for name in sample.column_names if name not in exclude]
+
+
+def _describe(name: str, cells: Sequence[str | None]) -> _Column:
+    values = [cell.strip()[:200] for cell in cells if cell and not cell.isspace()]
+    count = len(values)
+    distinct = len({label_key(value) for value in set(values)})
+    machine = sum(bool(_MACHINE_VALUE.fullmatch(value)) for value in values)
+    nested = sum(bool(_NESTED_VALUE.fullmatch(cell)) for cell in cells if cell)
+    numbers = sum(map(is_number, values))
+    codes = sum(map(_is_code, values))
+    # Ids without digits, such as "edgurhb", give themselves away by their fixed length.
+    fixed_width = count >= 20 and len({len(value) for value in values}) == 1 and all(map(_is_token, values))
+    all_different = count >= 4 and distinct >= 0.95 * count
+    return _Column(
+        name=name,
+        example=values[0] if values else "",
+        is_id=is_id_name(name)
+        or 2 * machine > count
+        or (all_different and (2 * codes > count or fixed_width)),
+        is_words=2 * (numbers + nested) < count,
+        is_prose=sum(map(_word_count, values)) > 2 * count,
+        is_category=2 * count >= len(cells) and 2 <= distinct <= (count / 2 if count > 20 else count - 1),
+    )
+
+
+def _is_token(value: str) -> bool:
+    return value.isascii() and " " not in value
+
+
+def _is_code(value: str) -> bool:
+    return _is_token(value) and any(map(str.isdigit, value))
+
+
+def _word_count(value: str) -> float:
+    # Chinese, Japanese and Thai put no spaces between words.
+    unspaced = (
+        0 if value.isascii() else sum(char >= "\u2e80" or "\u0e00" <= char <= "\u0e7f" for char in value)
+    )
+    return max(len(value.split()), unspaced / 2)

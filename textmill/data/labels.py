@@ -1,0 +1,96 @@
+"""Turns the spellings in a label column into classes."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+
+from textmill.errors import UserError
+
+MAX_CLASSES = 10_000
+
+# Only whole numbers without leading zeros: "007" is a code, and "1.10" may be a section beside "1.1".
+_WHOLE_NUMBER = re.compile(r"([+-]?)(0|[1-9][0-9]*)(?:\.0+)?")
+_NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?")
+_LOOKALIKES = str.maketrans({"\ufeff": None, "\u200b": None, "\u2212": "-"})
+_NEGATIVE_POSITIVE = (
+    ("0", "1"),
+    ("-1", "1"),
+    ("no", "yes"),
+    ("n", "y"),
+    ("false", "true"),
+    ("neg", "pos"),
+    ("negative", "positive"),
+)
+
+
+def label_key(spelling: str) -> str:
+    """What all spellings of one class share. Stored fingerprints depend on it, so it never changes."""
+    return _tidy(unicodedata.normalize("NFKC", spelling).casefold())
+
+
+def name_classes(counts: Mapping[str, int], known: Sequence[str] = ()) -> tuple[dict[str, str], list[str]]:
+    """Maps each spelling to its class name, and says what was merged.
+
+    A class takes its name from `known`, the previous model's labels, or else from its commonest spelling.
+    """
+    known_names = {label_key(name): name for name in known}
+    classes: dict[str, list[str]] = {}
+    for spelling in sorted(counts):
+        classes.setdefault(label_key(spelling), []).append(spelling)
+
+    names: dict[str, str] = {}
+    notes = []
+    for key, spellings in sorted(classes.items()):
+        name = known_names.get(key) or _commonest({spelling: counts[spelling] for spelling in spellings})
+        names.update(dict.fromkeys(spellings, name))
+        if len(spellings) > 1:
+            merged = ", ".join(f"{spelling!r} ({counts[spelling]:,})" for spelling in spellings)
+            notes.append(f"The labels {merged} count as one class, {name!r}.")
+    return names, notes
+
+
+def order_classes(names: Iterable[str]) -> list[str]:
+    """The distinct names in class-id order: numbers by value, then words regardless of case."""
+
+    def rank(name: str) -> tuple[bool, Decimal, str, str]:
+        key = label_key(name)
+        is_number = _NUMBER.fullmatch(key) is not None
+        return not is_number, Decimal(key if is_number else 0), key, name
+
+    return sorted(set(names), key=rank)
+
+
+def guess_positive(counts: Mapping[str, int]) -> str:
+    """The positive one of two classes: by convention, else the rarer, else the later in class order."""
+    by_key = {label_key(name): name for name in counts}
+    for negative, positive in _NEGATIVE_POSITIVE:
+        if by_key.keys() == {negative, positive}:
+            return by_key[positive]
+    return min(reversed(order_classes(counts)), key=counts.__getitem__)
+
+
+def check_class_count(count: int, column: str) -> None:
+    """Refuses a column with so many values that it can hardly be the label."""
+    if count > MAX_CLASSES:
+        raise UserError(
+            f"The column {column!r} has {count:,} different labels; the limit is {MAX_CLASSES:,} classes.\n"
+            "If that is not the label column, name the right one with --set data.label=COLUMN."
+        )
+
+
+def _tidy(spelling: str) -> str:
+    text = " ".join(unicodedata.normalize("NFC", spelling.translate(_LOOKALIKES)).split())
+    if number := _WHOLE_NUMBER.fullmatch(text):
+        sign, digits = number.groups()
+        return f"-{digits}" if sign == "-" and digits != "0" else digits
+    return text
+
+
+def _commonest(counts: Mapping[str, int]) -> str:
+    totals: dict[str, int] = {}
+    for spelling, count in counts.items():
+        name = _tidy(spelling)
+        totals[name] = totals.get(name, 0) + count
+    # Lower case sorts last, so it wins a tie.
+    return max(totals, key=lambda name: (totals[name], name))

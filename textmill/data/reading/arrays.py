@@ -1,0 +1,74 @@
+"""Moves values between Python, numpy and Arrow.
+
+`pa.array`, `pa.scalar` and `to_numpy` import pandas where it is installed, which takes longer than reading
+most files. These functions go through buffers instead.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+TEXT = pa.large_string()
+Flags = NDArray[np.bool_]
+Numbers = NDArray[np.int64]
+
+_CHUNK_ROWS = 65_536
+
+
+def text_column(values: Sequence[str | None]) -> pa.ChunkedArray:
+    """A text column in which empty strings are null."""
+    chunks = []
+    for start in range(0, len(values), _CHUNK_ROWS):
+        encoded = [_encode(value) if value else b"" for value in values[start : start + _CHUNK_ROWS]]
+        sizes = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        offsets = np.concatenate(([0], np.cumsum(sizes)))
+        buffers = [_bits(sizes > 0), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+        chunks.append(pa.Array.from_buffers(TEXT, len(encoded), buffers))
+    return pa.chunked_array(chunks, TEXT)
+
+
+def to_numbers(column: pa.ChunkedArray) -> Numbers:
+    """An integer or boolean column as numpy, with 0 for null."""
+    numbers = np.zeros(len(column), np.int64)
+    if len(column):
+        array = column.cast(pa.int64()).combine_chunks()
+        numbers[:] = np.frombuffer(array.buffers()[1], np.int64, len(array), 8 * array.offset)
+        if array.null_count:
+            numbers *= to_numbers(pc.is_valid(column))
+    return numbers
+
+
+def to_mask(flags: Flags) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)])
+
+
+def matches(column: pa.ChunkedArray, pattern: str) -> Flags:
+    """Which cells match an RE2 pattern. Null never does."""
+    return to_numbers(pc.match_substring_regex(column, pattern)).astype(np.bool_)
+
+
+def blank_out(column: pa.ChunkedArray, flags: Flags) -> pa.ChunkedArray:
+    return pc.if_else(to_mask(flags), pa.nulls(len(column), column.type), column) if flags.any() else column
+
+
+def spread_sample(cells: pa.Table, size: int) -> pa.Table:
+    """About `size` rows from all over the table, since files are often sorted by label."""
+    if cells.num_rows <= size:
+        return cells
+    # Random rather than evenly spaced, which would see one class only where classes take turns.
+    return cells.filter(to_mask(np.random.default_rng(0).random(cells.num_rows) < size / cells.num_rows))
+
+
+def _bits(flags: Flags) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _encode(value: str) -> bytes:
+    try:
+        return value.encode()
+    except UnicodeEncodeError:
+        # JSON can spell half of an emoji, which UTF-8 cannot; it becomes U+FFFD.
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()

@@ -1,0 +1,155 @@
+"""Opens files and archives as plain bytes, whatever they are packed in."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+import pyarrow as pa
+
+from textmill.data.reading import limits
+from textmill.data.reading.sources import is_side_file, source_files, source_root, unreadable
+from textmill.errors import UserError
+
+_STREAMS: dict[str, tuple[bytes, Callable[[io.BytesIO], io.BufferedIOBase]]] = {
+    "gzip": (rb"\x1f\x8b", lambda packed: gzip.GzipFile(fileobj=packed)),
+    "bzip2": (rb"BZh[1-9](1AY&SY|\x17rE8P)", bz2.BZ2File),
+    "xz": (rb"\xfd7zXZ\x00", lzma.LZMAFile),
+    "zstd": (rb"\x28\xb5\x2f\xfd", partial(pa.input_stream, compression="zstd")),
+}
+_PACKED_SUFFIXES = frozenset({".gz", ".gzip", ".bz2", ".xz", ".zst"})
+_WORKBOOK_MEMBERS = frozenset({"xl/workbook.xml", "xl/workbook.bin", "content.xml"})
+# zipfile raises RuntimeError for a password or an unknown method, and ValueError for bad offsets.
+_DAMAGE = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+)
+_HEAD_BYTES = 512
+
+
+@dataclass(frozen=True)
+class Document:
+    """One file's content. It is loaded on demand, so that a folder is never in memory twice over."""
+
+    path: PurePosixPath
+    """Relative to the source. An archive counts as a folder."""
+    load: Callable[[], bytes]
+    packing: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return str(self.path)
+
+    @property
+    def suffix(self) -> str:
+        """The extension that tells the format: ".csv" for "reviews.CSV.gz"."""
+        suffixes = [suffix.lower() for suffix in self.path.suffixes]
+        return next((suffix for suffix in reversed(suffixes) if suffix not in _PACKED_SUFFIXES), "")
+
+
+def open_documents(source: str) -> list[Document]:
+    files = source_files(source)
+    root = source_root(source)
+    documents: list[Document] = []
+    for file in files:
+        document = Document(PurePosixPath(file.relative_to(root).as_posix()), partial(_read, file))
+        # A pipe can be read only once, so it is not peeked at.
+        if not file.is_file() or _packing(_read(file, _HEAD_BYTES)):
+            documents.extend(_Unpacker(document.name).unpack(document.path, document.load(), ()))
+        else:
+            documents.append(document)
+    if not documents:
+        raise UserError(f"{source} is an archive with no data files in it. Check that it is the right one.")
+    return documents
+
+
+def _read(file: Path, size: int = -1) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            return stream.read(size)
+    except OSError as error:
+        raise unreadable(error, str(file)) from error
+
+
+def _packing(head: bytes) -> str | None:
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return "zip"
+    if head[257:263] == b"ustar\0" or head[257:265] == b"ustar  \0":
+        return "tar"
+    return next((kind for kind, (magic, _) in _STREAMS.items() if re.match(magic, head)), None)
+
+
+class _Unpacker:
+    """Unpacks one file, with one size limit for all that is nested in it."""
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._size = 0
+
+    def unpack(self, path: PurePosixPath, data: bytes, packing: tuple[str, ...]) -> Iterator[Document]:
+        kind = _packing(data[:_HEAD_BYTES])
+        if kind and len(packing) > limits.MAX_ARCHIVE_DEPTH:
+            raise UserError(
+                f"{path} is packed more than {limits.MAX_ARCHIVE_DEPTH} times over. Unpack it first."
+            )
+        try:
+            members = self._members(kind, path, data) if kind else None
+        except _DAMAGE as error:
+            raise UserError(
+                f"{path} cannot be unpacked as {kind}: {error}.\n"
+                "It may be cut short or have a password. Copy it again, or unpack it yourself."
+            ) from error
+        if kind is None or members is None:
+            yield Document(path, lambda: data, packing)
+            return
+        for member, content in members:
+            yield from self.unpack(member, content, (*packing, kind))
+
+    def _members(
+        self, kind: str, path: PurePosixPath, data: bytes
+    ) -> list[tuple[PurePosixPath, bytes]] | None:
+        """What is inside, or None for a workbook, which is a zip file with a reader of its own."""
+        if kind == "zip":
+            with zipfile.ZipFile(io.BytesIO(data)) as archive:
+                self._spend(sum(entry.file_size for entry in archive.infolist()))
+                if _WORKBOOK_MEMBERS & set(archive.namelist()):
+                    return None
+                entries = [
+                    e for e in archive.infolist() if e.filename and not e.is_dir() and _is_data(e.filename)
+                ]
+                return sorted((path / entry.filename.lstrip("/"), archive.read(entry)) for entry in entries)
+        if kind == "tar":
+            with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as tar:
+                files = [member for member in tar if member.isfile() and _is_data(member.name)]
+                # Sparse members are larger than the archive that holds them.
+                limits.check_unpacked(sum(member.size for member in files), self._file)
+                streams = ((path / member.name.lstrip("/"), tar.extractfile(member)) for member in files)
+                return sorted((name, stream.read()) for name, stream in streams if stream)
+        content = io.BytesIO()
+        with _STREAMS[kind][1](io.BytesIO(data)) as packed:
+            while block := packed.read(2**22):
+                self._spend(len(block))
+                content.write(block)
+        return [(path, content.getvalue())]
+
+    def _spend(self, size: int) -> None:
+        self._size += size
+        limits.check_unpacked(self._size, self._file)
+
+
+def _is_data(member: str) -> bool:
+    return not is_side_file(PurePosixPath(member))

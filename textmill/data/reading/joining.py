@@ -1,0 +1,111 @@
+"""Puts the files of a source together as one table, matching columns by name."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textmill.data.reading import limits
+from textmill.data.reading.arrays import TEXT, text_column, to_numbers
+from textmill.data.reading.names import name_key
+from textmill.data.reading.table import Part, Table
+from textmill.errors import UserError
+
+_MAX_NOTES = 20
+_NARROW_DOWN = "Give all files the same columns, or pick the right ones with a glob such as 'folder/*.csv'."
+
+
+def join_parts(source: str, parts: Sequence[Part]) -> Table:
+    filled = [part for part in parts if part.cells.num_rows and part.cells.num_columns]
+    if not filled:
+        hint = ""
+        if any(part.has_header and part.cells.num_columns for part in parts):
+            hint = " If its only row is data rather than column names, use --set data.header=false."
+        raise UserError(f"{source} has no rows. Check that it is the right file and completely saved.{hint}")
+
+    notes = [note for part in parts for note in part.notes]
+    model = next((part for part in filled if part.has_header), filled[0])
+    spellings = {name_key(name): name for name in reversed(model.cells.column_names)}
+    pieces = [_aligned(part, model, spellings, notes) for part in filled]
+    names = list(dict.fromkeys(name for piece in pieces for name in piece.column_names))
+    limits.check_columns(len(names), source)
+    for part, piece in zip(filled, pieces, strict=True):
+        if missing := [name for name in names if name not in piece.column_names]:
+            notes.append(f"{part.file} lacks columns that other files have: {', '.join(missing[:10])}.")
+    notes = list(dict.fromkeys(notes))
+    if len(notes) > _MAX_NOTES:
+        notes[_MAX_NOTES:] = [
+            f"{len(notes) - _MAX_NOTES:,} more notes on the files of {source} are left out."
+        ]
+
+    table = Table(
+        source=source,
+        cells=pa.concat_tables(pieces, promote_options="default"),
+        has_header=model.has_header,
+        formats=list(dict.fromkeys(part.format for part in filled)),
+        notes=notes,
+        class_names=_class_names(filled, spellings),
+        origins=[origin for part in filled for origin in part.origins],
+    )
+    for column in table.cells.columns:
+        sizes = to_numbers(pc.binary_length(column))
+        limits.check_cell(int(sizes.max()), table.where(int(sizes.argmax())))
+    return table
+
+
+def _aligned(part: Part, model: Part, spellings: dict[str, str], notes: list[str]) -> pa.Table:
+    """The part's cells under the names that the other files use. New names are added to `spellings`."""
+    names, model_names = part.cells.column_names, model.cells.column_names
+    if part.has_header:
+        # Columns of one file that differ only in case must stay apart.
+        repeats = Counter(map(name_key, names))
+        names = [spellings.setdefault(name_key(n), n) if repeats[name_key(n)] == 1 else n for n in names]
+        if not set(names) & set(model_names):
+            raise UserError(
+                f"{part.file} ({', '.join(names[:10])}) and {model.file} ({', '.join(model_names[:10])}) "
+                f"have no column in common.\n{_NARROW_DOWN}"
+            )
+    elif len(names) != len(model_names):
+        raise UserError(
+            f"{part.file} has no header and {len(names)} column(s), but {model.file} has {len(model_names)}."
+            f"\n{_NARROW_DOWN}"
+        )
+    else:
+        names = model_names
+        if model.has_header:
+            notes.append(f"{part.file} has no header; its columns are taken in the order of {model.file}.")
+        _check_same_order(part, model)
+
+    cells = pa.Table.from_arrays([column.cast(TEXT) for column in part.cells.columns], names)
+    for name, value in part.partition.items():
+        if name_key(name) not in map(name_key, names):
+            cells = cells.append_column(name, text_column([value] * cells.num_rows))
+    return cells
+
+
+def _check_same_order(part: Part, model: Part) -> None:
+    """Without names to go by, text under another file's labels is the sign of another column order."""
+    if part is model:
+        return
+    ours, theirs = _mean_sizes(part), _mean_sizes(model)
+    our_text, their_text = ours.index(max(ours)), theirs.index(max(theirs))
+    if ours[our_text] > 3 * ours[their_text] and theirs[their_text] > 3 * theirs[our_text]:
+        raise UserError(
+            f"{part.file} has no header and its longest texts are in column {our_text}, "
+            f"but those of {model.file} are in column {their_text}.\n"
+            "Give each file a header, or put their columns in the same order."
+        )
+
+
+def _mean_sizes(part: Part) -> list[float]:
+    return [pc.mean(pc.binary_length(column)).as_py() or 0.0 for column in part.cells.slice(0, 1000).columns]
+
+
+def _class_names(parts: Sequence[Part], spellings: dict[str, str]) -> dict[str, list[str]]:
+    merged: dict[str, list[str]] = {}
+    for part in parts:
+        for column, names in part.class_names.items():
+            column = spellings.get(name_key(column), column)
+            merged[column] = list(dict.fromkeys([*merged.get(column, []), *names]))
+    return merged

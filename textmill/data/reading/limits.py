@@ -1,0 +1,51 @@
+"""How much the reader takes, and the refusals past that."""
+
+from collections.abc import Sequence
+
+from textmill.errors import UserError
+
+MAX_CELL_BYTES = 16 * 2**20
+MAX_COLUMNS = 2_000
+MAX_JSON_DEPTH = 100
+MAX_UNPACKED_BYTES = 2 * 2**30
+MAX_ARCHIVE_DEPTH = 3
+MAX_BROKEN_SHARE = 0.05
+
+
+def check_columns(count: int, place: str) -> None:
+    if count > MAX_COLUMNS:
+        raise UserError(
+            f"{place} has {count:,} columns; the limit is {MAX_COLUMNS:,}.\n"
+            "Save only the columns that are needed, or set data.delimiter if the wrong one was used."
+        )
+
+
+def check_cell(size: int, place: str) -> None:
+    if size > MAX_CELL_BYTES:
+        raise UserError(
+            f"{place} has a cell of {size:,} bytes; the limit is {MAX_CELL_BYTES:,}.\n"
+            "Shorten that text, or split it over several rows."
+        )
+
+
+def check_unpacked(size: int, place: str) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise UserError(
+            f"{place} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes.\n"
+            "Unpack it yourself, or split it into several files."
+        )
+
+
+def name_lines(file: str, lines: Sequence[int]) -> str:
+    """Names a few places, such as "reviews.csv:3, 9, 12 and 40 more"."""
+    more = f" and {len(lines) - 3:,} more" if len(lines) > 3 else ""
+    return f"{file}:{', '.join(map(str, lines[:3]))}{more}"
+
+
+def report_broken(file: str, lines: Sequence[int], total: int, cause: str, cure: str) -> list[str]:
+    """A note on the few rows that could not be read, or a refusal if they are more than a few."""
+    if not lines:
+        return []
+    if len(lines) > MAX_BROKEN_SHARE * total:
+        raise UserError(f"{name_lines(file, lines)}: {cause} ({len(lines):,} of {total:,} rows).\n{cure}")
+    return [f"{name_lines(file, lines)}: {cause}, so these rows count as empty. {cure}"]

@@ -1,0 +1,110 @@
+"""Reads the formats with one row a line and no delimiter: fastText, `label text`, and plain text."""
+
+import json
+import re
+from collections import Counter
+
+import numpy as np
+
+from textmill.data.reading.encoding import Text
+from textmill.data.reading.grid import build_part, to_columns
+from textmill.data.reading.header import HEAD_ROWS, Layout, find_layout
+from textmill.data.reading.limits import name_lines
+from textmill.data.reading.names import is_known_name, is_number, name_key, named_hints
+from textmill.data.reading.options import ReadOptions
+from textmill.data.reading.table import Part
+
+_PREFIX = "__label__"
+_LEADING_TAGS = re.compile(r"\s*((?:__label__\S+(?:\s+,(?=\s))?\s*)+)(.*)", re.DOTALL)
+_TAG = re.compile(r"(?<!\S)__label__(\S+)")
+_POLAR_WORDS = frozenset({"pos", "neg", "positive", "negative", "neutral", "spam", "ham", "true", "false"})
+# Plain sentences start with few different words too, and those must not be taken for labels.
+_OPENERS = re.compile(
+    r"i|we|you|it|he|she|they|an?|the|this|that|my|is|are|do|does|can|how|wh(at|en|ere|ich|o|y)|please|\W+",
+    re.IGNORECASE,
+)
+
+
+def is_fasttext(data: bytes) -> bool:
+    lines = [line for line in data[: 2**16].splitlines()[:100] if line.strip()]
+    tagged = sum(
+        re.match(rb"\s*__label__[^\s,;]+,?(\s|$)|.*\s__label__\S+\s*$", line) is not None for line in lines
+    )
+    # A table may hold such labels in one of its columns.
+    has_header = bool(lines) and any(
+        map(is_known_name, re.split(r"[\t,;|]", lines[0].decode(errors="replace")))
+    )
+    return 2 * tagged > len(lines) and not (has_header and b"__label__" not in lines[0])
+
+
+def is_label_text(data: bytes) -> bool:
+    """Whether nearly every line is a word from a small set, a space, and more."""
+    lines = data.splitlines()
+    pairs = [line.decode().split(maxsplit=1) for line in lines[:: len(lines) // 5000 + 1] if line.strip()]
+    if pairs and len(pairs[0]) == 2 and all(map(is_known_name, pairs[0])):
+        return True
+    firsts = Counter(pair[0] for pair in pairs if len(pair) == 2)
+    if len(pairs) < 2 or firsts.total() < 0.9 * len(pairs):
+        return False
+    if all(is_number(word) or word.lower() in _POLAR_WORDS for word in firsts):
+        return len(firsts) <= max(2, len(pairs) / 2)
+    return 2 <= len(firsts) <= len(pairs) / 10 and not any(map(_OPENERS.fullmatch, firsts))
+
+
+def read_fasttext(text: Text, options: ReadOptions) -> Part:
+    """The columns `label` and `text`. A line with several labels gets them as a JSON list."""
+    lines, numbers = _numbered_lines(text, options)
+    rows, several = [], []
+    for line, number in zip(lines, numbers, strict=True):
+        leading = _LEADING_TAGS.fullmatch(line)
+        tags = list(dict.fromkeys(tag.removesuffix(",") for tag in _TAG.findall(line)))
+        rest = leading[2] if leading else line
+        if _PREFIX in rest:
+            rest = _TAG.sub("", rest).strip()
+        if len(tags) > 1:
+            several.append(number)
+        rows.append([json.dumps(sorted(tags), ensure_ascii=False) if len(tags) > 1 else "".join(tags), rest])
+    part = build_part(
+        to_columns(rows, 2), np.array(numbers, np.int64), Layout(("label", "text"), 0), text.file, ""
+    )
+    part.format = f"fastText, {text.encoding}"
+    if several:
+        part.notes.append(
+            f"{name_lines(text.file, several)}: several labels on one line. They are read as a JSON list, "
+            "so each combination counts as a class of its own."
+        )
+    return part
+
+
+def read_label_text(text: Text, options: ReadOptions) -> Part:
+    """Column 0 is each line's first word, and column 1 the rest."""
+    lines, numbers = _numbered_lines(text, options)
+    rows = [re.split(r"[ \t]", line.lstrip(), maxsplit=1) for line in lines]
+    layout = find_layout(rows[:HEAD_ROWS], numbers[:HEAD_ROWS], text.file, options)
+    columns, body_lines = to_columns(rows[layout.body :], 2), np.array(numbers[layout.body :], np.int64)
+    part = build_part(columns, body_lines, layout, text.file, f"label and text on each line, {text.encoding}")
+    if options.format is None and not all(is_number(row[0]) for row in rows[layout.body :]):
+        part.notes.append(
+            f"The first word of each line of {text.file} was read as its label. "
+            "If it belongs to the text, set data.format=lines."
+        )
+    return part
+
+
+def read_lines(text: Text, options: ReadOptions) -> Part:
+    """One column, with each non-empty line as it stands."""
+    lines, numbers = _numbered_lines(text, options)
+    has_header = options.header
+    if has_header is None and lines:
+        has_header = name_key(lines[0]) in {"text", "sentence", *named_hints(options.columns)}
+    layout = Layout(lines[:1], 1) if has_header else Layout(None, 0)
+    columns = to_columns([[line] for line in lines[layout.body :]], 1)
+    body_lines = np.array(numbers[layout.body :], np.int64)
+    return build_part(columns, body_lines, layout, text.file, f"one text a line, {text.encoding}")
+
+
+def _numbered_lines(text: Text, options: ReadOptions) -> tuple[list[str], list[int]]:
+    # bytes.splitlines knows only LF, CRLF and CR; str.splitlines would also split at U+0085 and U+2028.
+    lines = [line.decode().removeprefix("\ufeff") for line in text.data.splitlines()]
+    numbers = [index + 1 for index in range(options.skip_rows or 0, len(lines)) if lines[index].strip()]
+    return [lines[number - 1] for number in numbers], numbers

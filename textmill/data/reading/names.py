@@ -1,0 +1,63 @@
+"""What column names look like, and when two of them are the same."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+TEXT_NAMES = _words(
+    "text texts sentence review review_text comment comment_text message content body tweet utterance query "
+    "question document description headline title phrase sms input prompt feedback"
+)
+LABEL_NAMES = _words(
+    "label labels class category target sentiment intent rating stars polarity topic tag emotion answer "
+    "label_text label_name label_id class_id class_index category_id intent_id score"
+)
+
+_ID_NAME = re.compile(r"(.*_)?(id|idx|index|uuid|guid|key)|id_.*|#|no|nr|row|unnamed.*|index_level_\d+")
+_NUMBER = re.compile(r"[+\-\u2212]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
+
+
+def tidy_name(name: str) -> str:
+    return " ".join(name.replace("\ufeff", "").split())
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in case, spaces, hyphens or underscores."""
+    return re.sub(r"[ _-]+", "_", tidy_name(unicodedata.normalize("NFKC", name)).casefold()).strip("_")
+
+
+def is_id_name(name: str) -> bool:
+    key = name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
+    return key not in LABEL_NAMES and _ID_NAME.fullmatch(key) is not None
+
+
+def is_known_name(name: str) -> bool:
+    key = name_key(name)
+    return key in TEXT_NAMES or key in LABEL_NAMES or key in ("id", "idx", "index")
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell.strip()) is not None
+
+
+def named_hints(columns: Sequence[str | int]) -> set[str]:
+    """The keys of the columns that the user gave by name rather than by number."""
+    return {name_key(column) for column in columns if isinstance(column, str) and not column.isdecimal()}
+
+
+def unique_names(header: Sequence[str]) -> list[str]:
+    """Column names in which an empty one is the column's number, and a repeat is "name (2)"."""
+    names: dict[str, None] = {}
+    for number, cell in enumerate(header):
+        name = base = tidy_name(cell).encode(errors="replace").decode() or str(number)
+        repeat = 1
+        while name in names:
+            repeat += 1
+            name = f"{base} ({repeat})"
+        names[name] = None
+    return list(names)

@@ -1,0 +1,103 @@
+"""Deals with rows that have more or fewer cells than the table has columns."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from textmill.data.labels import label_key
+from textmill.data.reading import limits
+from textmill.data.reading.names import is_number
+
+_SAMPLE_ROWS = 20_000
+
+
+def used_width(row: Sequence[str]) -> int:
+    """The number of cells, not counting empty ones at the end."""
+    width = len(row)
+    while width and not row[width - 1].strip():
+        width -= 1
+    return width
+
+
+def table_width(header: Sequence[str] | None, rows: Sequence[Sequence[str]]) -> int:
+    """How many columns are real. Past them there is only padding, or text that spilled."""
+    if header is None:
+        sizes = Counter(map(len, rows))
+        usual = max(sizes, key=lambda size: (sizes[size], -size), default=0)
+        return max((used_width(row) for row in rows if len(row) == usual), default=0)
+    width = used_width(header)
+    # An unnamed column that most rows fill is a column all the same.
+    while width < len(header) and 2 * sum(used_width(row) > width for row in rows) > len(rows):
+        width += 1
+    return width
+
+
+def mend_rows(
+    rows: list[list[str]], lines: Sequence[int], width: int, delimiter: str, file: str
+) -> list[str]:
+    """Gives every row `width` cells, in place, and returns notes on those that had not.
+
+    Extra cells come from delimiters in unquoted text. They are joined again if the cells that then land in
+    the other columns belong there. Otherwise the row is emptied, since its label cannot be trusted.
+    """
+    short = [line for row, line in zip(rows, lines, strict=True) if len(row) < width]
+    long = [index for index, row in enumerate(rows) if len(row) > width and used_width(row) > width]
+    joined: list[int] = []
+    broken: list[int] = []
+    if long:
+        columns = _Columns([row for row in rows if len(row) >= width >= used_width(row)], width)
+        for index in long:
+            mended = columns.rejoin(rows[index][: used_width(rows[index])], delimiter)
+            (joined if mended else broken).append(lines[index])
+            rows[index] = mended or []
+    for row in rows:
+        if len(row) != width:
+            row[:] = row[:width] + [""] * (width - len(row))
+
+    cure = "Put quotes around texts that hold the delimiter, or check data.delimiter and data.quoting."
+    notes = limits.report_broken(file, broken, len(rows), f"more cells than the {width} columns", cure)
+    if joined:
+        notes.append(
+            f"{limits.name_lines(file, joined)}: text spilled over an unquoted {delimiter!r} into extra "
+            "cells, which were joined to it again."
+        )
+    if short:
+        notes.append(
+            f"{limits.name_lines(file, short)}: fewer cells than the {width} columns; the rest count as "
+            "empty. A line break in an unquoted text has this effect."
+        )
+    return notes
+
+
+class _Columns:
+    """What the rows of the right width hold."""
+
+    def __init__(self, rows: Sequence[Sequence[str]], width: int) -> None:
+        sample = rows[:: len(rows) // _SAMPLE_ROWS + 1]
+        self._width = width
+        columns = [[row[index] for row in sample] for index in range(width)]
+        self._values = [{label_key(value) for value in set(column)} for column in columns]
+        self._numeric = [bool(column) and all(map(is_number, column)) for column in columns]
+        varied = [
+            index
+            for index, column in enumerate(columns)
+            if 2 * len(self._values[index]) > len(column) and not self._numeric[index]
+        ]
+        prose = [index for index in varied if 2 * sum(" " in v.strip() for v in columns[index]) > len(sample)]
+        candidates = prose or varied
+        self._text = candidates[0] if len(candidates) == 1 else None
+
+    def rejoin(self, row: list[str], delimiter: str) -> list[str] | None:
+        if self._text is None:
+            return None
+        end = self._text + len(row) - self._width + 1
+        # If the row reads well as it stands, the extra cells are something else, such as a remark.
+        if self._text < self._width - 1 and self._fits(row[: self._width], self._text + 1):
+            return None
+        mended = [*row[: self._text], delimiter.join(row[self._text : end]), *row[end:]]
+        return mended if self._fits(mended, self._text + 1) else None
+
+    def _fits(self, row: Sequence[str], start: int) -> bool:
+        return all(
+            label_key(row[index]) in self._values[index] or (self._numeric[index] and is_number(row[index]))
+            for index in range(start, self._width)
+        )

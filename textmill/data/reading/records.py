@@ -1,0 +1,235 @@
+"""Reads JSON Lines, and JSON in the shapes that tools export tables in."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from textmill.data.reading import limits
+from textmill.data.reading.arrays import text_column
+from textmill.data.reading.encoding import Text
+from textmill.data.reading.grid import build_part, to_columns
+from textmill.data.reading.header import HEAD_ROWS, find_layout
+from textmill.data.reading.names import is_known_name, name_key, named_hints, unique_names
+from textmill.data.reading.options import ReadOptions
+from textmill.data.reading.table import Origin, Part
+from textmill.errors import UserError
+
+_SHAPE_CURE = 'Save a list of objects, such as [{"text": "…", "label": "…"}], or one such object a line.'
+
+
+class _Decimal(float):
+    """A number that remembers its spelling, so that 1.10 does not become 1.1."""
+
+    __slots__ = ("spelling",)
+    spelling: str
+
+    @classmethod
+    def parse(cls, spelling: str) -> Self:
+        number = cls(spelling)
+        number.spelling = spelling
+        return number
+
+
+# Python writes a missing number as NaN. strict=False admits raw tabs and line breaks in strings.
+_DECODER = json.JSONDecoder(
+    parse_float=_Decimal.parse, parse_constant=lambda name: None if name == "NaN" else name, strict=False
+)
+
+
+def read_json(text: Text, options: ReadOptions) -> Part:
+    try:
+        if options.format == "jsonl" or _is_line_by_line(text.data):
+            return _read_lines(text, options)
+        values = _parse_all(text)
+        records = _find_records(values[0], text.file, options) if len(values) == 1 else values
+        part = _tabulate(records, None, text.file, options)
+    except RecursionError as error:
+        raise _too_deep(text.file) from error
+    part.format = f"JSON, {text.encoding}"
+    return part
+
+
+def _is_line_by_line(data: bytes) -> bool:
+    """Whether most of the first lines are whole objects or lists, starting at the margin."""
+    head = [line.removeprefix(b"\xef\xbb\xbf") for line in data[: 2**20].splitlines()[:50] if line.strip()]
+    whole = sum(line.lstrip()[:1] + line.rstrip()[-1:] in (b"{}", b"[]") for line in head)
+    return len(head) > 1 and 2 * whole >= len(head) and head[0].strip() not in (b"[", b"{") and whole > 0
+
+
+def _read_lines(text: Text, options: ReadOptions) -> Part:
+    numbers: list[int] = []
+    broken: list[int] = []
+    causes: list[str] = []
+
+    def records() -> Iterator[Any]:
+        for number, raw in enumerate(text.data.splitlines(), 1):
+            line = raw.decode().removeprefix("\ufeff")
+            if not line.strip() or number <= (options.skip_rows or 0):
+                continue
+            numbers.append(number)
+            try:
+                yield _DECODER.decode(line)
+            except ValueError as error:
+                broken.append(number)
+                causes.append(getattr(error, "msg", "a number is too long"))
+                yield None
+
+    part = _tabulate(records(), numbers, text.file, options)
+    if broken:
+        cause = f"not valid JSON ({causes[0]})"
+        cure = "Each line must be one whole JSON object."
+        part.notes += limits.report_broken(text.file, broken, len(numbers), cause, cure)
+    part.format = f"JSON Lines, {text.encoding}"
+    return part
+
+
+def _parse_all(text: Text) -> list[Any]:
+    """Every value in the file: jq and some loggers write indented objects one after another."""
+    source, values, position = text.data.decode(), [], 0
+    start = re.compile(r"\S")
+    try:
+        while found := start.search(source, position):
+            value, position = _DECODER.raw_decode(source, found.start())
+            values.append(value)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{text.file}:{error.lineno} is not valid JSON: {error.msg} (column {error.colno}).\n"
+            "Mend that place, or set data.format if the file is not JSON."
+        ) from error
+    except ValueError as error:
+        raise UserError(f"{text.file} holds a number that is too long to read. Put it in quotes.") from error
+    return values
+
+
+def _find_records(value: Any, file: str, options: ReadOptions) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, dict):
+        raise UserError(f"{file} holds a single JSON value, not rows.\n{_SHAPE_CURE}")
+    if isinstance(value.get("columns"), list) and _is_list_of(value.get("data"), list):
+        if any(len(row) != len(value["columns"]) for row in value["data"]):
+            raise UserError(f"{file} has rows under 'data' that don't match its 'columns'.\n{_SHAPE_CURE}")
+        names = unique_names([str(name) for name in value["columns"]])
+        return [dict(zip(names, row, strict=True)) for row in value["data"]]
+
+    hints = named_hints(options.columns)
+    named = [key for key in value if is_known_name(key) or name_key(key) in hints]
+    if sum(isinstance(value[key], str) for key in named) and len(named) >= 2:
+        return [value]
+    members = list(value.values())
+    tables = [key for key, member in value.items() if _is_list_of(member, dict)]
+    if len(tables) == 1:
+        return list(value[tables[0]])
+    if tables:
+        raise UserError(
+            f"{file} holds several lists of rows: {', '.join(tables[:10])}.\nSave each in a file of its own."
+        )
+    if _is_list_of(members, list):
+        if len(members) == 1 and _is_list_of(members[0], list):
+            return list(members[0])
+        if len({len(member) for member in members}) > 1 or not named:
+            raise UserError(
+                f"{file} holds lists ({', '.join(list(value)[:10])}) that are not clearly its columns."
+                f"\n{_SHAPE_CURE} If they are columns of equal length, name one with data.text."
+            )
+        return [dict(zip(value, row, strict=True)) for row in zip(*members, strict=True)]
+    if _is_list_of(members, dict):
+        # pandas writes {column: {row: cell}} by default, and {row: {column: cell}} on request.
+        rows = list(dict.fromkeys(key for member in members for key in member))
+        if named or all(key.isdecimal() for key in rows):
+            return [{name: cells.get(row) for name, cells in value.items()} for row in rows]
+        return members
+    return [value]
+
+
+def _is_list_of(value: Any, kind: type) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, kind) for item in value)
+
+
+def _tabulate(records: Iterable[Any], lines: list[int] | None, file: str, options: ReadOptions) -> Part:
+    """`lines` may still grow while `records` is consumed."""
+    columns = _Columns(file)
+    lists: list[list[str]] = []
+    kind: type | None = None
+    for index, record in enumerate(records):
+        if record is not None:
+            kind = kind or type(record)
+            if type(record) is not kind or kind not in (dict, list, str):
+                place = f"{file}:{lines[index]}" if lines else f"{file}, row {index + 1}"
+                raise UserError(f"{place} is not a JSON object like the rows of a table.\n{_SHAPE_CURE}")
+        if kind is list:
+            lists += [[] for _ in range(index - len(lists))]
+            lists.append([_cell(value, file) or "" for value in record or ()])
+        else:
+            columns.add({"text": record} if isinstance(record, str) else record or {})
+
+    if kind is list:
+        numbers = lines or list(range(1, len(lists) + 1))
+        width = max(map(len, lists))
+        limits.check_columns(width, file)
+        layout = find_layout(lists[:HEAD_ROWS], numbers[:HEAD_ROWS], file, options)
+        body = to_columns(lists[layout.body :], width)
+        return build_part(body, np.array(numbers[layout.body :], np.int64), layout, file, "")
+    origin = Origin(file, columns.rows, None if lines is None else np.array(lines, np.int64))
+    return Part(columns.finish(), [origin], "")
+
+
+class _Columns:
+    """Collects objects into columns. Keys that differ only in case or spaces share one, if they can."""
+
+    def __init__(self, file: str) -> None:
+        self.rows = 0
+        self._file = file
+        self._names: list[str] = []
+        self._columns: list[list[str | None]] = []
+        self._by_key: dict[str, int] = {}
+        self._by_spelling: dict[str, int] = {}
+
+    def add(self, record: dict[str, Any]) -> None:
+        for name, value in record.items():
+            index = self._by_spelling.get(name)
+            if index is None:
+                index = self._by_spelling[name] = self._by_key.setdefault(name_key(name), len(self._names))
+            if index < len(self._columns) and len(self._columns[index]) > self.rows:
+                index = self._by_spelling[name] = len(self._names)
+            if index == len(self._names):
+                limits.check_columns(index + 1, self._file)
+                self._names.append(name)
+                self._columns.append([])
+            column = self._columns[index]
+            if len(column) < self.rows:
+                column += [None] * (self.rows - len(column))
+            column.append(value if type(value) is str else _cell(value, self._file))
+        self.rows += 1
+
+    def finish(self) -> pa.Table:
+        arrays = [text_column(column + [None] * (self.rows - len(column))) for column in self._columns]
+        return pa.Table.from_arrays(arrays, unique_names(self._names))
+
+
+def _cell(value: Any, file: str) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, _Decimal):
+        return value.spelling
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return str(value)
+    level = [value]
+    for _ in range(limits.MAX_JSON_DEPTH):
+        children = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [child for group in children for child in group if isinstance(child, dict | list)]
+        if not level:
+            return json.dumps(value, ensure_ascii=False)
+    raise _too_deep(file)
+
+
+def _too_deep(file: str) -> UserError:
+    return UserError(
+        f"{file} nests values deeper than the limit of {limits.MAX_JSON_DEPTH} levels.\n{_SHAPE_CURE}"
+    )

@@ -1,0 +1,95 @@
+"""Finds the local files that a path, folder or glob stands for."""
+
+import difflib
+import glob
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+
+from textmill.errors import UserError
+
+_SIDE_FOLDERS = frozenset({"__MACOSX", "__pycache__", "_temporary", "_spark_metadata"})
+_SIDE_FILE = re.compile(
+    r"_[^.]*|~\$.*|.*~|thumbs\.db|desktop\.ini|.*_\$folder\$|.*\.(crc|tmp|ya?ml|py|ipynb)"
+    r"|(readme|licen[cs]e|notice|changelog|citation)(\.(md|txt|rst|cff))?",
+    re.IGNORECASE,
+)
+
+
+def source_files(source: str) -> list[Path]:
+    """The data files of a source, sorted. A file that is named outright is never left out."""
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path.expanduser raises on Excel's "~$book.xlsx"
+    try:
+        if path.is_dir():
+            files = list(_walk(path, frozenset()))
+        elif path.exists():
+            return [path]
+        elif glob.has_magic(source):
+            files = list(_expand(path))
+        else:
+            raise UserError(_not_found(path))
+    except OSError as error:
+        raise unreadable(error, source) from error
+    if not files:
+        cause = (
+            f"The folder {source} holds no data files" if path.is_dir() else f"No data file matches {source}"
+        )
+        raise UserError(
+            f"{cause}.\nCheck the path. Hidden files, READMEs and markers such as _SUCCESS don't count."
+        )
+    return sorted(set(files))
+
+
+def source_root(source: str) -> Path:
+    """The folder that the files of a source are named from."""
+    path = Path(os.path.expanduser(source))  # noqa: PTH111
+    if path.exists():
+        return path if path.is_dir() else path.parent
+    return next(parent for parent in path.parents if not glob.has_magic(str(parent)))
+
+
+def is_side_file(relative: PurePath) -> bool:
+    """Whether a path inside a folder or archive is a marker, a lock or documentation rather than data."""
+    return any(map(_is_side_folder, relative.parts)) or _SIDE_FILE.fullmatch(relative.name) is not None
+
+
+def unreadable(error: OSError, place: str) -> UserError:
+    return UserError(
+        f"{error.filename or place} cannot be read: {error.strerror or error}.\nCheck its permissions."
+    )
+
+
+def _is_side_folder(name: str) -> bool:
+    return name in _SIDE_FOLDERS or (name.startswith(".") and name != "..")
+
+
+def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    # Not rglob, which skips linked and unreadable folders without a word.
+    real = folder.resolve()
+    if real in above:
+        return
+    for path in folder.iterdir():
+        if path.is_dir():
+            if not _is_side_folder(path.name):
+                yield from _walk(path, above | {real})
+        elif not is_side_file(PurePath(path.name)):
+            yield path
+
+
+def _expand(pattern: Path) -> Iterator[Path]:
+    root = source_root(str(pattern))
+    for match in map(Path, glob.iglob(str(pattern), recursive=True)):  # noqa: PTH207 - patterns may be absolute
+        relative = match.relative_to(root)
+        if not match.is_dir():
+            if not is_side_file(relative):
+                yield match
+        elif not any(map(_is_side_folder, relative.parts)):
+            yield from _walk(match, frozenset())
+
+
+def _not_found(path: Path) -> str:
+    siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    near = difflib.get_close_matches(path.name, siblings, n=1)
+    cure = f"Did you mean {path.with_name(near[0])}?" if near else "Check the path."
+    return f"There is no file or folder {path.absolute()}.\n{cure}"

@@ -1,0 +1,120 @@
+"""Reads one sheet of an Excel or OpenDocument workbook."""
+
+import datetime
+import io
+from dataclasses import dataclass
+
+import numpy as np
+
+from textmill.data.reading import limits
+from textmill.data.reading.grid import build_part, to_columns
+from textmill.data.reading.header import HEAD_ROWS, find_layout
+from textmill.data.reading.names import name_key, named_hints
+from textmill.data.reading.options import ReadOptions
+from textmill.data.reading.ragged import used_width
+from textmill.data.reading.table import Part
+from textmill.errors import UserError
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    name: str
+    rows: list[list[str]]
+    lines: list[int]
+
+
+def read_workbook(data: bytes, file: str, options: ReadOptions) -> Part:
+    sheets = _load_sheets(data, file, options)
+    sheet = _choose(sheets, file, options)
+    layout = find_layout(sheet.rows[:HEAD_ROWS], sheet.lines[:HEAD_ROWS], file, options)
+    rows, lines = sheet.rows[layout.body :], sheet.lines[layout.body :]
+    width = max(map(used_width, sheet.rows), default=0)
+    limits.check_columns(width, file)
+    description = f"Excel, sheet {sheet.name!r}"
+    part = build_part(to_columns(rows, width), np.array(lines, np.int64), layout, file, description)
+
+    named = used_width(layout.header) if layout.header else width
+    if spilled := [line for row, line in zip(rows, lines, strict=True) if used_width(row) > named]:
+        part.notes.append(
+            f"{limits.name_lines(file, spilled)}: cells to the right of the named columns. "
+            "If they are part of the text, move them back into it."
+        )
+    if others := [repr(other.name) for other in sheets if other is not sheet and other.rows]:
+        part.notes.append(
+            f"{file}: read the sheet {sheet.name!r} and not {', '.join(others)}. data.sheet chooses another."
+        )
+    return part
+
+
+def _load_sheets(data: bytes, file: str, options: ReadOptions) -> list[_Sheet]:
+    """The sheet that the user chose, or else all visible ones."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    try:
+        with CalamineWorkbook.from_filelike(io.BytesIO(data)) as workbook:
+            if options.sheet is not None:
+                names = [_resolve(options.sheet, workbook.sheet_names, file)]
+            else:
+                names = [
+                    sheet.name
+                    for sheet in workbook.sheets_metadata
+                    if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+                ]
+            grids = [workbook.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names]
+    except (CalamineError, OSError) as error:
+        raise UserError(
+            f"{file} cannot be read as a workbook: {error}.\n"
+            "Save it again as xlsx without a password, or as CSV."
+        ) from error
+
+    sheets = []
+    for name, grid in zip(names, grids, strict=True):
+        rows = [[_spell(value) for value in row] for row in grid]
+        lines = [index + 1 for index in range(options.skip_rows or 0, len(rows)) if used_width(rows[index])]
+        sheets.append(_Sheet(name, [rows[line - 1] for line in lines], lines))
+    return sheets
+
+
+def _resolve(sheet: str | int, names: list[str], file: str) -> str:
+    # A name comes first, since YAML makes a number of a sheet called 2024.
+    if str(sheet) in names:
+        return str(sheet)
+    if alike := [name for name in names if name_key(name) == name_key(str(sheet))]:
+        return alike[0]
+    if str(sheet).isdecimal() and int(sheet) < len(names):
+        return names[int(sheet)]
+    raise UserError(
+        f"data.sheet is {sheet!r}, but {file} has no such sheet.\nIts sheets are: {', '.join(names)}.\n"
+        "Set data.sheet to a name, or to a number counted from 0."
+    )
+
+
+def _choose(sheets: list[_Sheet], file: str, options: ReadOptions) -> _Sheet:
+    filled = [sheet for sheet in sheets if sheet.rows]
+    if not filled:
+        return _Sheet("", [], [])
+    hints = named_hints(options.columns)
+    tables = [sheet for sheet in filled if sum(sum(map(bool, row)) > 1 for row in sheet.rows) > 1]
+    named = [s for s in filled if hints and any(hints <= set(map(name_key, row)) for row in s.rows[:20])]
+    # A lone table that is shorter than a list on another sheet is more likely a legend than the data.
+    if len(tables) == 1 and len(tables[0].rows) < max(len(sheet.rows) for sheet in filled):
+        tables = []
+    candidates = named or tables or filled
+    if len(candidates) > 1:
+        listing = ", ".join(f"{sheet.name} ({len(sheet.rows):,} rows)" for sheet in candidates)
+        raise UserError(
+            f"{file} has several sheets that could hold the data: {listing}.\n"
+            f"Choose one, for example with --set 'data.sheet={candidates[0].name}'"
+        )
+    return candidates[0]
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        # Excel stores every number as a float, and shows 15 digits of it.
+        return str(int(value)) if value.is_integer() else f"{value:.15g}"
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    return str(value)
