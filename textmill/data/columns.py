@@ -15,7 +15,8 @@ _SAMPLE_ROWS = 5_000
 _LISTED = 10
 # Names that mean "the thing to predict"; others, such as "category" or "rating", are often just metadata.
 _TARGET_NAMES = frozenset({"class", "target", "sentiment", "intent"})
-_MACHINE_VALUE = re.compile(r"\d{4}-\d\d-\d\d.{0,25}|\d\d?[./]\d\d?[./]\d{2,4}.{0,15}|\w+://\S+|\S+@\S+\.\w+")
+_DATE = r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]\d{2,4}|(\d\d?[ -]\w{3,9}|\w{3,9} \d\d?,)[ -]\d{4}"
+_MACHINE_VALUE = re.compile(rf"({_DATE})([ T]\d\d?:.{{0,22}})?|\w+://\S+|\S+@\S+\.\w+")
 _NESTED_VALUE = re.compile(r'\{".*\}|\[[-\d\[{].*[\d\]}]\]|\[\d?\]', re.DOTALL)
 
 

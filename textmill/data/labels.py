@@ -11,6 +11,8 @@ MAX_CLASSES = 10_000
 
 # Only whole numbers without leading zeros: "007" is a code, and "1.10" may be a section beside "1.1".
 _WHOLE_NUMBER = re.compile(r"([+-]?)(0|[1-9][0-9]*)(?:\.0+)?")
+# As numpy's savetxt writes numbers. The exponent's sign tells it from a code such as "1e3".
+_SCIENTIFIC = re.compile(r"[+-]?[0-9](?:\.[0-9]+)?[eE]\+0[0-9]")
 _NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?")
 _LOOKALIKES = str.maketrans({"\ufeff": None, "\u200b": None, "\u2212": "-"})
 _NEGATIVE_POSITIVE = (
@@ -81,7 +83,8 @@ def check_class_count(count: int, column: str) -> None:
 
 def _tidy(spelling: str) -> str:
     text = " ".join(unicodedata.normalize("NFC", spelling.translate(_LOOKALIKES)).split())
-    if number := _WHOLE_NUMBER.fullmatch(text):
+    plain = f"{Decimal(text):f}" if _SCIENTIFIC.fullmatch(text) else text
+    if number := _WHOLE_NUMBER.fullmatch(plain):
         sign, digits = number.groups()
         return f"-{digits}" if sign == "-" and digits != "0" else digits
     return text

@@ -62,6 +62,17 @@ def spread_sample(cells: pa.Table, size: int) -> pa.Table:
     return cells.filter(to_mask(np.random.default_rng(0).random(cells.num_rows) < size / cells.num_rows))
 
 
+def arrow_reader(data: bytes) -> pa.BufferReader:
+    """A reader over a copy that Arrow owns.
+
+    Arrow's threads may drop their input after a read has returned. If Python owns it and is already shutting
+    down, that aborts the process.
+    """
+    buffer = pa.allocate_buffer(len(data))
+    memoryview(buffer).cast("B")[:] = data
+    return pa.BufferReader(buffer)
+
+
 def _bits(flags: Flags) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 

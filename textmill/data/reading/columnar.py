@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textmill.data.reading import limits
-from textmill.data.reading.arrays import TEXT, blank_out, text_column, to_numbers
+from textmill.data.reading.arrays import TEXT, arrow_reader, blank_out, text_column, to_numbers
 from textmill.data.reading.names import unique_names
 from textmill.data.reading.table import Origin, Part
 from textmill.errors import UserError
@@ -18,7 +18,7 @@ def read_parquet(data: bytes, file: str) -> Part:
     from pyarrow.parquet import ParquetFile
 
     try:
-        parquet = ParquetFile(pa.BufferReader(data))
+        parquet = ParquetFile(arrow_reader(data))
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
         limits.check_unpacked(sum(group.total_byte_size for group in groups), file)
         table = parquet.read()
@@ -30,7 +30,8 @@ def read_parquet(data: bytes, file: str) -> Part:
 
 def read_arrow(data: bytes, file: str) -> Part:
     try:
-        table = (pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream)(data).read_all()
+        open_batches = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
+        table = open_batches(arrow_reader(data)).read_all()
         table.validate(full=True)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise _damaged(file, "Arrow", error) from error

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from textmill.data.reading import limits
-from textmill.data.reading.arrays import TEXT, matches, to_mask
+from textmill.data.reading.arrays import TEXT, arrow_reader, matches, to_mask
 from textmill.data.reading.delimiter import DELIMITER_NAMES, SEP_LINE, find_delimiter
 from textmill.data.reading.encoding import Text
 from textmill.data.reading.grid import build_part, to_columns
@@ -20,6 +20,7 @@ from textmill.data.reading.quoting import (
     find_rows,
     is_strict_csv,
     quotes_are_literal,
+    relies_on_quoting,
     undo_backslashes,
 )
 from textmill.data.reading.ragged import mend_rows, table_width, used_width
@@ -65,7 +66,9 @@ class _Body:
         if quoting is False or b'"' not in self.data:
             return self._read_regular(False) or self._read_irregular(False)
         if is_strict_csv(self.data, self.delimiter):
-            return self._read_regular(True) or self._read_irregular(quoting)
+            if quoting or relies_on_quoting(self.data, self.delimiter):
+                return self._read_regular(True) or self._read_irregular(True)
+            return self._read_regular(None) or self._read_irregular(None)
         if rewritten := undo_backslashes(self.data, self.delimiter):
             self.data = rewritten
             return self._read_regular(True) or self._read_irregular(True)
@@ -86,8 +89,9 @@ class _Body:
     def _split(self, quoting: bool | None) -> Rows:
         return split_rows(self.data.decode(), self.delimiter, quoting, self.first_line)
 
-    def _read_regular(self, quoting: bool) -> Part | None:
-        """The fast path, or None if any row needs a closer look."""
+    def _read_regular(self, certain: bool | None) -> Part | None:
+        """The fast path, or None if any row needs a closer look. None for `certain` is quoting in doubt."""
+        quoting = certain is not False
         spans = find_rows(self.data, quoting)
         if not len(spans.starts) or self.data.startswith(b"\xef\xbb\xbf"):
             return None
@@ -95,7 +99,7 @@ class _Body:
         first_rows = split_rows(first, self.delimiter, quoting, 1).cells
         width = len(first_rows[0]) if first_rows else 0
         limits.check_columns(width, f"{self.text.file}:{self.first_line + spans.lines[0] - 1}")
-        if not width or (quoting and self.options.quoting is None and self._may_swallow(spans, width)):
+        if not width or (certain is None and self._may_swallow(spans, width)):
             return None
         cells = self._parse(width, quoting, int((spans.ends - spans.starts).max()))
         if cells is None or cells.num_rows != len(spans.lines):
@@ -131,7 +135,7 @@ class _Body:
         names = [str(number) for number in range(width)]
         try:
             return pyarrow.csv.read_csv(
-                pa.BufferReader(self.data),
+                arrow_reader(self.data),
                 pyarrow.csv.ReadOptions(column_names=names, block_size=min(2**22 + 2 * longest_row, 2**30)),
                 pyarrow.csv.ParseOptions(
                     delimiter=self.delimiter, quote_char='"' if quoting else False, newlines_in_values=quoting

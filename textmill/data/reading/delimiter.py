@@ -22,6 +22,8 @@ class Delimiter:
     char: str
     rival: str | None = None
     """Another character that fits the file just as well."""
+    in_prose: bool = False
+    """Whether it stands where it would in a sentence, and is taken only for being so regular."""
 
 
 def find_delimiter(data: bytes, suffix: str, options: ReadOptions) -> Delimiter | None:
@@ -44,7 +46,8 @@ def find_delimiter(data: bytes, suffix: str, options: ReadOptions) -> Delimiter 
     best, second = sorted(scores, key=lambda char: -scores[char])[:2]
     if not scores[best]:
         return None
-    return Delimiter(best, second if scores[second] == scores[best] and best != "\t" else None)
+    rival = second if scores[second] == scores[best] and best != "\t" else None
+    return Delimiter(best, rival, not is_table and scores[best] < 1 and _is_punctuation(lines, best))
 
 
 def _sample_lines(data: bytes, options: ReadOptions) -> list[str]:
@@ -57,7 +60,7 @@ def _sample_lines(data: bytes, options: ReadOptions) -> list[str]:
         raw.pop()
     text = b"".join(raw[options.skip_rows or 0 :]).decode()
     if options.quoting is not False:
-        text = _QUOTED_CELL.sub(lambda cell: re.sub(r'[\t|;,\r\n"]', "", cell[0][:80]).strip() or "_", text)
+        text = _QUOTED_CELL.sub(lambda cell: re.sub(r'[\t|;,\r\n"]', "", cell[0][:80]).rstrip() or "_", text)
     return [line for line in re.split(r"[\r\n]+", text) if line.strip()][:_SAMPLE_LINES]
 
 
@@ -92,9 +95,14 @@ def _score(lines: list[str], char: str, hints: set[str], is_table: bool) -> floa
     if char == "\t":
         # Tabs that only indent or trail a line separate nothing.
         return score if 2 * sum("\t" in line.strip() for line in body) >= len(body) else 0
-    # In prose a space follows a comma or semicolon; in numbers such as 1,000 digits surround it.
-    bare = re.compile(rf"{re.escape(char)}(?! |$|\d{{3}}\b)|(?<!\d){re.escape(char)}\d")
-    if 2 * sum(bare.search(line) is not None for line in body) < counts.total():
+    if _is_punctuation(body, char):
         is_regular = regular >= 0.95 * len(body) and (is_table or len(body) >= 10)
         return 0.9 * score if is_regular else 0
     return score
+
+
+def _is_punctuation(lines: list[str], char: str) -> bool:
+    """In prose a space follows a comma or semicolon, and in numbers such as 1,000 digits surround it."""
+    bare = re.compile(rf"{re.escape(char)}(?! |$|\d{{3}}\b)|(?<!\d){re.escape(char)}\d")
+    having = [line for line in lines if char in line]
+    return char != "\t" and 2 * sum(bare.search(line) is not None for line in having) < len(having)

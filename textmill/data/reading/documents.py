@@ -102,7 +102,7 @@ class _Unpacker:
 
     def unpack(self, path: PurePosixPath, data: bytes, packing: tuple[str, ...]) -> Iterator[Document]:
         kind = _packing(data[:_HEAD_BYTES])
-        if kind and len(packing) > limits.MAX_ARCHIVE_DEPTH:
+        if kind and len(packing) >= limits.MAX_ARCHIVE_DEPTH:
             raise UserError(
                 f"{path} is packed more than {limits.MAX_ARCHIVE_DEPTH} times over. Unpack it first."
             )

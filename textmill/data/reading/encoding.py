@@ -143,7 +143,7 @@ def _decode_legacy(data: bytes, file: str) -> Text:
     if encoding is None:
         raise UserError(f"{file}:{legacy[0] + 1} is not UTF-8, and its encoding is not clear.\n{_CURE}")
 
-    words = lines[legacy[0]].decode(encoding, "replace").split(" ")
+    words = re.split("[ \t,;|]", lines[legacy[0]].decode(encoding, "replace"))
     example = next((word for word in words if not word.isascii()), "").strip()[:40]
     for index in chosen:
         lines[index] = _convert(lines[index], encoding, file)
@@ -172,9 +172,15 @@ def _guess_code_page(evidence: bytes) -> str | None:
     if misfit <= 0.05:
         return page
 
+    candidates = [candidate for candidate in _CODE_PAGES.split() if _decodes(evidence, candidate)]
+    # Short Japanese text passes for Korean with charset-normalizer, but hiragana leave no doubt.
+    for japanese in {"cp932", "euc_jp"}.intersection(candidates):
+        wide = re.findall(r"[^\x00-\x7f]", sample.decode(japanese))
+        if sum("ぁ" <= char <= "ん" for char in wide) > 0.3 * len(wide):
+            return japanese
+
     import charset_normalizer
 
-    candidates = [candidate for candidate in _CODE_PAGES.split() if _decodes(evidence, candidate)]
     best = charset_normalizer.from_bytes(sample, cp_isolation=candidates).best() if candidates else None
     if best is not None:
         return best.encoding

@@ -65,11 +65,12 @@ def text_format(text: Text, suffix: str, options: ReadOptions) -> str:
         return "json"
     if is_fasttext(text.data):
         return "fasttext"
-    if find_delimiter(text.data, suffix, options) is not None:
+    delimiter = find_delimiter(text.data, suffix, options)
+    if delimiter and not delimiter.in_prose:
         return "csv"
     if is_label_text(text.data):
         return "label-text"
-    return "csv" if suffix in _TABLE_SUFFIXES else "lines"
+    return "csv" if delimiter or suffix in _TABLE_SUFFIXES else "lines"
 
 
 def _read_text(text: Text, suffix: str, options: ReadOptions) -> Part:

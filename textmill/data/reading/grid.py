@@ -13,6 +13,8 @@ from textmill.data.reading.names import name_key, tidy_name, unique_names
 from textmill.data.reading.table import Origin, Part
 from textmill.errors import UserError
 
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
+
 
 def to_columns(rows: Sequence[Sequence[str]], width: int) -> list[pa.ChunkedArray]:
     return [text_column([row[index] if index < len(row) else "" for row in rows]) for index in range(width)]
@@ -44,6 +46,10 @@ def build_part(
             places = limits.name_lines(file, lines[repeats].tolist())
             notes.append(f"{places}: the header again, as in joined files; skipped.")
             cells, lines = cells.filter(to_mask(~repeats)), lines[~repeats]
+    if cells.num_rows and _TOTAL.fullmatch(cells.column(0)[-1].as_py() or ""):
+        notes.append(
+            f"{file}:{lines[-1]} looks like a row of totals, but was read as data. Remove it if it is."
+        )
     has_header = layout.header is not None
     format = f"{format}, {'header' if has_header else 'no header'}"
     return Part(cells, [Origin(file, cells.num_rows, lines)], format, has_header, notes)

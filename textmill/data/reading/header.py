@@ -37,15 +37,17 @@ def find_layout(rows: Sequence[Row], lines: Sequence[int], file: str, options: R
         return Layout(None, 0)
     hints = named_hints(options.columns)
     starts = [0] if options.skip_rows is not None else _possible_starts(rows, lines)
-    evidence = {start: _judge(rows[start], rows[start + 1 :], hints) for start in starts}
-    index = max(evidence, key=lambda start: (evidence[start], _filled(rows[start]), -start))
-    if options.skip_rows is None and (named := _named_row(rows, hints)) is not None:
+    evidence = {s: _judge(rows[s], rows[s + 1 :], hints) for s in starts if not _has_data_above(rows, s)}
+    # Of two good candidates the upper is a title; of two weak ones the lower is data.
+    index = max(evidence, key=lambda s: (evidence[s], s if evidence[s] > _Evidence.LIKELY else -s))
+    named = _named_row(rows, hints) if options.skip_rows is None else None
+    if named is not None and not _has_data_above(rows, named):
         index, evidence[named] = named, _Evidence.NAMES
 
     notes = []
     shown = ", ".join(cell.strip()[:30] for cell in rows[index][:5])
     if evidence[index] < _Evidence.LIKELY and options.header is None:
-        if evidence[0] is _Evidence.UNCLEAR and index == 0:
+        if evidence[index] is _Evidence.UNCLEAR:
             notes.append(
                 f"{file}:{lines[0]} ({shown}) was read as data. If it is a header, set data.header=true."
             )
@@ -59,11 +61,25 @@ def find_layout(rows: Sequence[Row], lines: Sequence[int], file: str, options: R
             f"{file}: {index} title row(s) above the header on line {lines[index]} were skipped. "
             "data.skip_rows overrides that."
         )
+    if len(rows) > index + 2 and _judge(rows[index + 1], rows[index + 2 :], hints) >= _Evidence.CONTRAST:
+        notes.append(
+            f"{file}:{lines[index + 1]} looks like a second header row, but was read as data. "
+            "If it is the real header, set data.skip_rows to the number of lines above it."
+        )
     return Layout(rows[index], index + 1, tuple(notes))
 
 
 def _filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row)
+
+
+def _has_data_above(rows: Sequence[Row], start: int) -> bool:
+    """Whether a row above `start` is as full as that row and shares a value with a column below it."""
+    if not start:
+        return False
+    below = {(index, cell) for row in rows[start + 1 :] for index, cell in enumerate(row) if cell.strip()}
+    full = [row for row in rows[:start] if _filled(row) >= _filled(rows[start])]
+    return any(not below.isdisjoint(enumerate(row)) for row in full)
 
 
 def _possible_starts(rows: Sequence[Row], lines: Sequence[int]) -> list[int]:
@@ -124,7 +140,10 @@ def _judge(row: Row, below: Sequence[Row], hints: set[str]) -> _Evidence:
     if fresh_names and (name_like or fresh_names >= 2):
         return _Evidence.NAMES
     if any(values and sum(map(is_number, values)) >= 0.9 * len(values) for _, values in columns):
-        return _Evidence.CONTRAST if name_like else _Evidence.LIKELY
+        if name_like:
+            return _Evidence.CONTRAST
+        # A survey's question can be a column's name, but a statement is data with an odd label.
+        return _Evidence.UNCLEAR if any(cell.endswith((".", "!")) for cell in cells) else _Evidence.LIKELY
     has_classes = any(0 < 2 * len(set(values)) <= len(values) for _, values in columns)
     if name_like and len(cells) > 1 and has_classes:
         return _Evidence.LIKELY

@@ -44,7 +44,7 @@ def is_label_text(data: bytes) -> bool:
     if pairs and len(pairs[0]) == 2 and all(map(is_known_name, pairs[0])):
         return True
     firsts = Counter(pair[0] for pair in pairs if len(pair) == 2)
-    if len(pairs) < 2 or firsts.total() < 0.9 * len(pairs):
+    if len(pairs) < 2 or firsts.total() < 0.9 * len(pairs) or any(word[-1] in ",;|" for word in firsts):
         return False
     if all(is_number(word) or word.lower() in _POLAR_WORDS for word in firsts):
         return len(firsts) <= max(2, len(pairs) / 2)

@@ -1,6 +1,7 @@
 """Decides what the quotes in a delimited file mean, and finds where its rows start."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,10 +46,15 @@ def undo_backslashes(data: bytes, delimiter: str) -> bytes | None:
     return result if is_strict_csv(result, delimiter) else None
 
 
+def relies_on_quoting(data: bytes, delimiter: str) -> bool:
+    """Whether some cell on one line is quoted because it has to be, which stray quotes don't bring about."""
+    return any(delimiter.encode() in cell or b'"' in cell[1:-1] for cell in _quoted_cells(data, delimiter))
+
+
 def quotes_are_literal(data: bytes, delimiter: str, rows: int) -> bool:
     """For a file that is not strict CSV: whether it was written without quoting, or with a few slips."""
     edge = re.escape(delimiter.encode()) + rb"\r\n"
-    cells = re.findall(rb'"(?<![^%s]")(?:[^"\r\n]++|"")*+"(?![^%s])' % (edge, edge), data)
+    cells = list(_quoted_cells(data, delimiter))
     loose = data.count(b'"') - sum(cell.count(b'"') for cell in cells)
     escaped = sum(b'""' in cell[1:-1] for cell in cells)
     if delimiter != "\t" and re.search(
@@ -77,6 +83,12 @@ def find_rows(data: bytes, quoting: bool) -> RowSpans:
     last_lines = np.concatenate((closing + 1, [len(breaks) + 1]))
     filled = ends > starts
     return RowSpans(starts[filled], ends[filled], lines[filled], last_lines[filled])
+
+
+def _quoted_cells(data: bytes, delimiter: str) -> Iterator[bytes]:
+    edge = re.escape(delimiter.encode()) + rb"\r\n"
+    pattern = rb'"(?<![^%s]")(?:[^"\r\n]++|"")*+"(?![^%s])' % (edge, edge)
+    return (cell[0] for cell in re.finditer(pattern, data))
 
 
 def _positions(data: bytes, byte: int) -> Numbers:

@@ -57,7 +57,7 @@ def _is_line_by_line(data: bytes) -> bool:
     """Whether most of the first lines are whole objects or lists, starting at the margin."""
     head = [line.removeprefix(b"\xef\xbb\xbf") for line in data[: 2**20].splitlines()[:50] if line.strip()]
     whole = sum(line.lstrip()[:1] + line.rstrip()[-1:] in (b"{}", b"[]") for line in head)
-    return len(head) > 1 and 2 * whole >= len(head) and head[0].strip() not in (b"[", b"{") and whole > 0
+    return len(head) > 1 and 2 * whole >= len(head) and not re.fullmatch(rb"\{|\[|\[.*,", head[0].strip())
 
 
 def _read_lines(text: Text, options: ReadOptions) -> Part:
@@ -72,7 +72,7 @@ def _read_lines(text: Text, options: ReadOptions) -> Part:
                 continue
             numbers.append(number)
             try:
-                yield _DECODER.decode(line)
+                yield _DECODER.decode(line.rstrip().removesuffix(","))
             except ValueError as error:
                 broken.append(number)
                 causes.append(getattr(error, "msg", "a number is too long"))

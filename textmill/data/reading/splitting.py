@@ -6,9 +6,10 @@ a quote as an ordinary character and goes on with the next line.
 
 import re
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field
 
-from textmill.data.labels import label_key
+from textmill.data.labels import MAX_CLASSES, label_key
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 _BREAK = re.compile(r"\r\n|\r|\n")
@@ -28,25 +29,29 @@ def split_rows(text: str, delimiter: str, quoting: bool | None, first_line: int)
     """The non-empty rows. `quoting=None` follows CSV quoting except where that would swallow rows."""
     splitter = _Splitter(text, delimiter, first_line)
     rows = splitter.split(quoting is not False)
-    if quoting is None and splitter.spanning:
-        shape = _Shape(rows, splitter.spanning, delimiter)
-        # One stray quote can hide the next, which shows only once the first is read as a character.
-        rows = splitter.split(True, shape)
-    return rows
+    if quoting is not None or not splitter.spanning:
+        return rows
+    shape = _Shape(rows, splitter.spanning.keys(), delimiter)
+    if all(shape.are_rows(raw, cells) is False for raw, cells in splitter.spanning.values()):
+        return rows
+    del rows
+    # One stray quote can hide the next, so the file is split afresh rather than patched.
+    return splitter.split(True, shape)
 
 
 class _Shape:
     """What the rows that fit on one line look like."""
 
-    def __init__(self, rows: Rows, spanning: set[int], delimiter: str) -> None:
+    def __init__(self, rows: Rows, spanning: Container[int], delimiter: str) -> None:
         plain = [cells for cells, line in zip(rows.cells, rows.lines, strict=True) if line not in spanning]
         self._delimiter = delimiter
         self.width = Counter(map(len, plain or rows.cells)).most_common(1)[0][0]
         plain = [cells for cells in plain if len(cells) == self.width]
         self._classes: dict[int, set[str]] = {}
-        for index, column in enumerate(zip(*plain, strict=True)):
-            keys = {label_key(value) for value in set(column)} if len(set(column)) <= 10_000 else set()
-            if 0 < len(keys) <= len(column) / 2:
+        for index in range(self.width):
+            values = {cells[index] for cells in plain}
+            keys = set(map(label_key, values)) if len(values) <= MAX_CLASSES else set()
+            if 0 < len(keys) <= len(plain) / 2:
                 self._classes[index] = keys
 
     def are_rows(self, raw: str, cells: list[str]) -> bool | None:
@@ -57,17 +62,17 @@ class _Shape:
         whole = [line for line in lines if len(line) >= self.width]
         if len(lines[0]) < self.width or len(lines[-1]) < self.width or len(whole) < 0.8 * len(lines):
             return False
-        if self._classes and all(map(self._has_class, whole)):
+        if self._classes and sum(map(self._has_class, whole)) >= 0.75 * len(whole):
             return True
         if any(len(line) != self.width for line in lines):
             return False
         if len(cells) != self.width:
             return True
-        if '""' in raw:
+        if self._classes or '""' in raw:
             return False
         if self._delimiter == "\t":
             return True
-        # Lines of prose with one comma each are common, and the classes above tell them from rows.
+        # Lines of prose with one comma each are common; a single word at the edge of each is not.
         tokens = all(any(cell and " " not in cell for cell in (line[0], line[-1])) for line in lines)
         return None if tokens else False
 
@@ -84,7 +89,7 @@ class _Splitter:
         self._text = text
         self._delimiter = delimiter
         self._first_line = first_line
-        self.spanning: set[int] = set()
+        self.spanning: dict[int, tuple[str, list[str]]] = {}
         edge = re.escape(delimiter) + r"\r\n"
         pad = "" if delimiter in "\t " else " *+"
         self._cell = re.compile(rf'{pad}"((?:[^"]++|"")*+)"{pad}(?![^{edge}])|([^{edge}]*+)')
@@ -104,7 +109,7 @@ class _Splitter:
                         cells, end, stray = self._row(position, self._cell_on_line)
                     else:
                         breaks = len(_BREAK.findall(raw))
-                        self.spanning.add(number)
+                        self.spanning[number] = raw, cells
                     if verdict is None:
                         rows.doubtful.append(number)
                 if stray:

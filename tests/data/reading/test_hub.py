@@ -1,0 +1,101 @@
+import datasets
+import pytest
+
+from textmill.data.columns import choose_columns
+from textmill.data.reading import ReadOptions, offered_splits, read_table
+from textmill.errors import TextmillError, UserError
+
+FEATURES = datasets.Features(
+    {"text": datasets.Value("string"), "mood": datasets.ClassLabel(names=["neg", "pos"])}
+)
+
+
+def dataset(*labels):
+    columns = {"text": [f"text {label}" for label in labels], "mood": list(labels)}
+    return datasets.Dataset.from_dict(columns, features=FEATURES)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Serves every Hub name from a local folder, and records what was asked for."""
+    dataset(1, 0).to_parquet(tmp_path / "repo" / "train.parquet")
+    dataset(-1).to_parquet(tmp_path / "repo" / "test.parquet")
+    requests = []
+
+    def redirect(function):
+        def call(path, name, revision, **more):
+            requests.append((path, name, revision))
+            return function(str(tmp_path / "repo"), cache_dir=str(tmp_path / "cache"), **more)
+
+        monkeypatch.setattr(datasets, function.__name__, call)
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    redirect(datasets.load_dataset)
+    redirect(datasets.load_dataset_builder)
+    return requests
+
+
+def test_a_saved_dataset(tmp_path, rows):
+    dataset(1, 0, -1).save_to_disk(tmp_path)
+    table = read_table(str(tmp_path), ReadOptions())
+    assert rows(table) == [("text 1", "pos"), ("text 0", "neg"), ("text -1", None)]
+    assert table.class_names == {"mood": ["neg", "pos"]}
+    assert choose_columns(table, None, None) == ("text", "mood")
+    assert offered_splits(str(tmp_path)) == set()
+    assert rows(read_table(str(tmp_path / "*.arrow"), ReadOptions())) == rows(table)
+
+
+def test_a_saved_dataset_dict(tmp_path, rows):
+    datasets.DatasetDict(train=dataset(1), dev=dataset(0)).save_to_disk(tmp_path)
+    assert offered_splits(str(tmp_path)) == {"validation"}
+    assert rows(read_table(str(tmp_path), ReadOptions(), "validation")) == [("text 0", "neg")]
+    with pytest.raises(UserError, match=r"no test split\. Its splits are: train, dev"):
+        read_table(str(tmp_path), ReadOptions(), "test")
+
+
+def test_an_incomplete_folder(tmp_path):
+    dataset(1).save_to_disk(tmp_path)
+    next(tmp_path.glob("*.arrow")).unlink()
+    with pytest.raises(UserError, match="save_to_disk"):
+        read_table(str(tmp_path), ReadOptions())
+
+
+def test_parquet_written_by_datasets_keeps_its_class_names(tmp_path, rows):
+    dataset(1, -1).to_parquet(tmp_path / "a.parquet")
+    assert rows(read_table(str(tmp_path), ReadOptions())) == [("text 1", "pos"), ("text -1", None)]
+
+
+@pytest.mark.parametrize(
+    ("source", "asked"),
+    [
+        ("hf://acme/reviews", ("acme/reviews", None, None)),
+        ("hf://datasets/acme/reviews/en@refs/pr/1", ("acme/reviews", "en", "refs/pr/1")),
+    ],
+)
+def test_hub_data_sets(hub, rows, source, asked):
+    assert offered_splits(source) == {"test"}
+    assert rows(read_table(source, ReadOptions())) == [("text 1", "pos"), ("text 0", "neg")]
+    assert rows(read_table(source, ReadOptions(), "test")) == [("text -1", None)]
+    assert set(hub) == {asked}
+
+
+@pytest.mark.parametrize(
+    ("failure", "kind"),
+    [
+        (datasets.exceptions.DatasetNotFoundError("no such"), UserError),
+        (ConnectionError("down"), TextmillError),
+    ],
+)
+def test_only_a_wrong_name_is_the_users_mistake(monkeypatch, failure, kind):
+    def fail(**arguments):
+        raise failure
+
+    monkeypatch.setattr(datasets, "load_dataset_builder", fail)
+    with pytest.raises(TextmillError, match="hf://acme/reviews") as raised:
+        read_table("hf://acme/reviews", ReadOptions())
+    assert raised.type is kind
+
+
+def test_a_name_without_an_owner():
+    with pytest.raises(UserError, match="hf://owner/dataset"):
+        read_table("hf://imdb", ReadOptions())
