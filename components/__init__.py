@@ -1,0 +1,37 @@
+"""The steps as KFP components, for textmill's DAG and for your own.
+
+Each module has the step's KFP interface, a function whose source is copied into the compiled
+pipeline, and `run`, which does the work inside the image.
+"""
+
+from typing import Any
+
+__all__ = ["Steps"]
+
+
+class Steps:
+    """The components, on an image that has textmill installed.
+
+    Each step takes the output of the one before. All need TEXTMILL_STORE and MLFLOW_TRACKING_URI in
+    their environment, and KFP's cache off: it can't see that the data behind a URI has changed.
+    """
+
+    def __init__(
+        self, image: str, *, train_image: str | None = None, evaluate_image: str | None = None
+    ) -> None:
+        from kfp import dsl
+
+        from textmill.components import evaluate, finish, promote, select, snapshot, tokenize, train
+
+        def component(interface: Any, base_image: str | None = None) -> Any:
+            return dsl.component(
+                interface, base_image=base_image or image, install_kfp_package=False, artifact_previews=False
+            )
+
+        self.snapshot = component(snapshot.snapshot)
+        self.tokenize = component(tokenize.tokenize)
+        self.train = component(train.train, train_image)
+        self.select = component(select.select)
+        self.evaluate = component(evaluate.evaluate, evaluate_image)
+        self.promote = component(promote.promote)
+        self.finish = component(finish.finish)

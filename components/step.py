@@ -1,0 +1,54 @@
+"""What every step does around its work: find the store, make scratch space, and record a failure."""
+
+import contextlib
+import tempfile
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from textmill import __version__
+from textmill.errors import TextmillError, UserError
+from textmill.records import Failure
+from textmill.site import Site, without_credentials
+from textmill.store.entries import Store
+from textmill.store.jobs import Job
+
+READABLE_INTERFACES = (1,)
+"""A compiled pipeline outlives the image that it names, so each step says how it calls `run`.
+
+The number is a literal in the step's KFP interface. Raise it when the arguments change meaning.
+"""
+
+
+@dataclass(frozen=True)
+class Step:
+    site: Site
+    store: Store
+    job: Job
+    scratch: Path
+
+
+@contextlib.contextmanager
+def running(name: str, job_id: str, interface: int) -> Iterator[Step]:
+    site = Site.from_environment()
+    job = Job(Store.open(site.store), job_id)
+    try:
+        if interface not in READABLE_INTERFACES:
+            raise UserError(
+                f"This pipeline calls its steps by interface {interface}, which textmill {__version__} in this "
+                "image can't read. Use images of the textmill version that compiled the pipeline."
+            )
+        with tempfile.TemporaryDirectory(prefix=f"textmill-{name}-") as scratch:
+            yield Step(site, job.store, job, Path(scratch))
+    except Exception as error:
+        explained = isinstance(error, TextmillError)
+        failure = Failure(
+            step=name,
+            message=without_credentials(str(error) if explained else f"{type(error).__name__}: {error}"),
+            users_mistake=isinstance(error, UserError),
+            traceback=None if explained else without_credentials(traceback.format_exc()),
+        )
+        with contextlib.suppress(TextmillError):  # the store itself may be what failed
+            job.save(failure)
+        raise

@@ -1,0 +1,58 @@
+"""Encodes the snapshot once, unpadded, into the store."""
+
+import json
+
+from textmill.components.step import Step, running
+from textmill.progress import announce, say
+from textmill.records import Plan, Tokens
+from textmill.store.entries import Entry, content_key
+
+_LOGIC = 1
+
+
+def tokenize(job: str) -> list[str]:
+    """Tokenize the snapshot, or find it in the cache. Returns the trials to train.
+
+    Args:
+        job: The output of snapshot.
+    """
+    from textmill.components.tokenize import run
+
+    return run(job, interface=1)
+
+
+def run(job: str, *, interface: int) -> list[str]:
+    with running("tokenize", job, interface) as step:
+        plan = step.job.load(Plan)
+        card, base = plan.card, plan.base
+        tokenizer = base.entry or f"{base.name}@{base.revision}"
+        key = content_key(
+            "tokens", _LOGIC, plan.snapshot.digest, card.task, card.labels, tokenizer, card.max_length
+        )
+        cached = step.store.find_intact(key, step.scratch)
+        truncated = (cached or _encode(step, plan, key)).facts["truncated"]
+        step.job.save(Tokens(entry=key, cache="hit" if cached else "miss", truncated=truncated))
+        say(
+            f"{'Tokens are cached' if cached else 'Tokenized'}: {truncated:.1%} of rows cut at {card.max_length} tokens"
+        )
+        return [json.dumps({"job": job, "trial": 0})]
+
+
+def _encode(step: Step, plan: Plan, key: str) -> Entry:
+    announce("Tokenizing")
+    import pyarrow.parquet as pq
+
+    from textmill import base_model
+    from textmill.tasks import get_task
+    from textmill.training.encoding import load_tokenizer, save_rows
+
+    modelling = get_task(plan.card.task).modelling()
+    tokenizer = load_tokenizer(base_model.fetch(plan.base, step.store, step.scratch, weights=False))
+    snapshot, folder = step.store.fetch(plan.snapshot.entry, step.scratch), step.scratch / "encoded"
+    tokenizer.save_pretrained(folder / "tokenizer")
+    truncated = 0
+    for split in plan.snapshot.rows:
+        rows = modelling.encode(tokenizer, pq.read_table(snapshot / f"{split}.parquet"), plan.card)
+        truncated += int(rows["truncated"].to_numpy().sum())
+        save_rows(folder / f"{split}.arrow", rows)
+    return step.store.add(key, folder, {"truncated": truncated / sum(plan.snapshot.rows.values())})

@@ -1,0 +1,66 @@
+"""Says how the data is understood, without training or touching the store."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from textmill.config.loading import Overrides, load_config
+from textmill.data import dataset
+from textmill.data.labels import order_classes
+from textmill.data.splits import value_counts
+from textmill.errors import UserError
+from textmill.tasks import get_task
+from textmill.tasks.protocol import Targets
+
+
+class Check(BaseModel):
+    """As `textmill check --json` prints it."""
+
+    rows: int
+    """Usable rows of data.train, before duplicates are merged and before splitting."""
+    text: str
+    label: str
+    labels: dict[str, int]
+    fingerprint: str
+    dropped: dict[str, int]
+    warnings: list[str]
+    positive: str | None
+    splits: dict[str, int] | None
+    """None if the data can't be trained on. The last warning says why."""
+    formats: list[str]
+    characters: dict[str, int]
+    examples: list[dict[str, str]]
+
+
+def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
+    """Read the data as `run` would. Data that can be read but not trained on only gets a warning."""
+    config = load_config(target, overrides)
+    task = get_task(config.task)
+    with tempfile.TemporaryDirectory(prefix="textmill-check-") as scratch:
+        reading = dataset.read(config, task, Targets(), Path(scratch))
+    try:
+        data = dataset.prepare(config, task, reading, Targets())
+        warnings = data.warnings
+    except UserError as error:
+        data, warnings = None, [f"This can't be trained on. {error}"]
+    rows = reading.parsed.rows["train"]
+    counts, lengths = value_counts(rows["label"]), pc.utf8_length(rows["text"]).to_numpy()
+    first = rows.take(np.argsort(rows["source_row"].to_numpy())[:3])
+    return Check(
+        rows=len(rows),
+        text=reading.parsed.columns["text"],
+        label=reading.parsed.columns["label"],
+        labels={label: counts[label] for label in order_classes(counts)},
+        fingerprint=reading.fingerprint,
+        dropped={reason: len(found) for reason, found in reading.parsed.dropped["train"].items()},
+        warnings=reading.warnings + warnings,
+        positive=data.targets.positive if data else None,
+        splits=data.sizes if data else None,
+        formats=reading.formats,
+        characters={"min": int(lengths.min()), "median": int(np.median(lengths)), "max": int(lengths.max())},
+        examples=first.select(["text", "label"]).to_pylist(),
+    )

@@ -1,0 +1,147 @@
+"""Commands that work on this machine: run, check, predict, ui and init."""
+
+import json
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from textmill.errors import TextmillError, UserError
+from textmill.pipelines.cli.options import (
+    AsJson,
+    Force,
+    RequirePromotion,
+    Sets,
+    StoreLocation,
+    Target,
+    Verbose,
+)
+
+commands = typer.Typer()
+
+
+@commands.command()
+def run(
+    target: Annotated[str | None, typer.Argument(help="A config file, or simply a data file.")] = None,
+    example: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Run a bundled example: sentiment.")
+    ] = None,
+    sets: Sets = None,
+    store: StoreLocation = None,
+    force: Force = False,
+    require_promotion: RequirePromotion = False,
+    as_json: AsJson = False,
+    verbose: Verbose = False,
+) -> None:
+    """Run the whole DAG on this machine."""
+    from textmill.config.loading import example_config
+    from textmill.pipelines.cli.output import conclude
+    from textmill.pipelines.display import display
+    from textmill.pipelines.local import run_and_show
+
+    if (target is None) == (example is None):
+        raise UserError("Name either a config or data file, or an example: textmill run --example sentiment")
+    quieten(verbose)
+    try:
+        with display(plain=verbose) as show:
+            result = run_and_show(
+                target or example_config(example or ""), sets or (), store, force, show, verbose
+            )
+    except KeyboardInterrupt:
+        raise TextmillError("Interrupted. The same command goes on from the last finished step.") from None
+    conclude(result, as_json, require_promotion)
+
+
+@commands.command()
+def check(target: Target, sets: Sets = None, as_json: AsJson = False) -> None:
+    """Show how the data is understood, without training."""
+    from textmill.pipelines import checking
+    from textmill.pipelines.cli.output import print_check
+
+    quieten()
+    found = checking.check(target, sets or ())
+    if as_json:
+        print(found.model_dump_json(indent=2))
+    else:
+        print_check(found)
+
+
+@commands.command()
+def predict(
+    model: Annotated[
+        str, typer.Argument(help="name (its champion), name@alias or name/3.", show_default=False)
+    ],
+    texts: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", show_default=False)] = None,
+    file: Annotated[str | None, typer.Option(metavar="F", help="Predict every row of a data file.")] = None,
+    sets: Sets = None,
+    as_json: AsJson = False,
+    verbose: Verbose = False,
+) -> None:
+    """Predict with a registered model."""
+    from textmill.pipelines.cli.output import print_prediction
+    from textmill.pipelines.prediction import file_texts, predictions
+
+    if bool(texts) == (file is not None):
+        raise UserError("Give either texts or --file, as in: textmill predict reviews 'A fine read.'")
+    quieten(verbose)
+    texts = texts or file_texts(file or "", sets or ())
+    if as_json:
+        print(json.dumps(list(predictions(model, texts)), indent=2, ensure_ascii=False))
+    else:
+        for text, prediction in zip(texts, predictions(model, texts), strict=True):
+            print_prediction(text, prediction)
+
+
+@commands.command()
+def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000) -> None:
+    """Serve the MLflow UI for the runs on this machine."""
+    from textmill.pipelines.ui import HOST, require_free, serve
+    from textmill.site import Site
+
+    site = Site.from_environment()
+    if site.has_server:
+        print(f"Your MLflow has its own UI: {site.shown_tracking_uri}")
+        return
+    if not site.has_state:
+        raise UserError(
+            f"There are no runs in {site.home}. Start one with `textmill run`, or set TEXTMILL_HOME."
+        )
+    require_free(port)
+    print(f"The MLflow UI starts at http://{HOST}:{port} in a few seconds. Stop it with Ctrl-C.", flush=True)
+    serve(site, port)
+
+
+@commands.command()
+def init(
+    data: Annotated[str | None, typer.Argument(help="A data file to fill the config in from.")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path(
+        "textmill.yaml"
+    ),
+) -> None:
+    """Write a config to start from."""
+    from textmill.pipelines.starter import write_config
+
+    quieten()
+    write_config(output, data)
+    print(
+        f"Wrote {output}. {'Train' if data else 'Name your data in it, then train'} with: textmill run {output}"
+    )
+
+
+def quieten(verbose: bool = False) -> None:
+    """Call it before the libraries are imported: they read these settings once."""
+    if verbose:
+        return
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+    for name, value in {
+        "MLFLOW_LOGGING_LEVEL": "ERROR",
+        "TRANSFORMERS_VERBOSITY": "error",
+        "HF_HUB_VERBOSITY": "error",
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+        "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    }.items():
+        os.environ.setdefault(name, value)

@@ -1,0 +1,78 @@
+"""Results as people read them. Users' text is printed as it is, never as markup."""
+
+import shlex
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from textmill.pipelines.display import printable
+from textmill.records import Result
+from textmill.wording import listed
+
+if TYPE_CHECKING:
+    from textmill.pipelines.checking import Check
+
+_HEADLINE = ("accuracy", "precision", "recall", "f1", "roc_auc", "pr_auc", "mcc")
+
+
+def conclude(result: Result, as_json: bool, require_promotion: bool) -> None:
+    if as_json:
+        print(result.model_dump_json(indent=2, exclude={"format"}))
+    else:
+        print(printable("\n".join(_result_lines(result))))
+    if require_promotion and result.decision != "promoted":
+        raise typer.Exit(3)
+
+
+def _result_lines(result: Result) -> list[str]:
+    shown = {name: result.metrics[name] for name in _HEADLINE if name in result.metrics}
+    about = f"positive class {result.positive!r}" if result.positive is not None else "macro averages"
+    page = f"/#/experiments/{result.experiment_id}/runs/{result.run_id}"
+    if result.tracking_uri.startswith("http"):
+        review = result.tracking_uri.rstrip("/") + page
+    else:
+        review = f"textmill ui, then http://127.0.0.1:5000{page}"
+    model = result.model
+    reference = model.name if result.decision == "promoted" else f"{model.name}/{model.version}"
+    return [
+        "",
+        f"On {result.rows['test']:,} test rows, from step {result.best.step} ({about}):",
+        "  " + "  ".join(f"{name:>9}" for name in shown),
+        "  " + "  ".join(f"{value:>9.4f}" for value in shown.values()),
+        "",
+        textwrap.fill(f"{model.name} version {model.version}: {result.decision}. {result.reason}", 100),
+        f"  Review:   {review}",
+        f"  Predict:  textmill predict {shlex.quote(reference)} 'Some text'",
+    ]
+
+
+def print_check(found: "Check") -> None:
+    largest = sorted(found.labels.items(), key=lambda item: -item[1])
+    classes = [f"{label!r} {count:,} ({count / found.rows:.0%})" for label, count in largest[:6]]
+    if len(largest) > 6:
+        classes.append(f"… {len(largest):,} in all, the smallest with {largest[-1][1]:,}")
+    lines = {
+        "Format": "; ".join(found.formats),
+        "Rows": f"{found.rows:,}"
+        + (f" ({sum(found.dropped.values()):,} more dropped)" if found.dropped else ""),
+        "Columns": f"text {found.text!r}, label {found.label!r}",
+        "Classes": ", ".join(classes),
+        "Positive": listed([found.positive]) if found.positive is not None else "",
+        "Splits": ", ".join(f"{size:,} {split}" for split, size in (found.splits or {}).items()),
+        "Length": ", ".join(f"{name} {value:,}" for name, value in found.characters.items()) + " characters",
+        "Fingerprint": found.fingerprint[:16],
+    }
+    output = [f"{name:<12} {text}" for name, text in lines.items() if text]
+    output += ["", *(f"  {row['label']}  |  {_one_line(row['text'])}" for row in found.examples)]
+    output += [""] * bool(found.warnings) + [f"warning: {warning}" for warning in found.warnings]
+    print(printable("\n".join(output)))
+
+
+def print_prediction(text: str, prediction: dict[str, Any]) -> None:
+    print(printable(f"{prediction['label']}  {prediction['score']:.3f}  {_one_line(text)}"))
+
+
+def _one_line(text: str, width: int = 90) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= width else f"{text[: width - 1]}…"

@@ -1,0 +1,58 @@
+"""Shows a run's events on standard error: one live line in a terminal, plain lines elsewhere."""
+
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from textmill.progress import PLAIN_LINE_SECONDS, Event
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters, which a terminal would obey, written out."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+class PlainDisplay:
+    def __init__(self) -> None:
+        self._shown_at = time.monotonic()
+
+    def show(self, event: Event) -> None:
+        too_soon = event.kind == "progress" and time.monotonic() - self._shown_at < PLAIN_LINE_SECONDS
+        if event.kind != "activity" and not too_soon:
+            self._shown_at = time.monotonic()
+            print(printable(str(event)), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def display(plain: bool = False) -> Iterator[Callable[[Event], None]]:
+    console = Console(stderr=True, highlight=False)
+    if plain or not console.is_terminal or console.is_dumb_terminal:
+        yield PlainDisplay().show
+        return
+    with Live(console=console, transient=True, refresh_per_second=6) as live:
+
+        def show(event: Event) -> None:
+            if event.kind == "progress":
+                bar = Table.grid(padding=(0, 2))
+                bar.add_row(
+                    ProgressBar(event.total, event.done, width=20),
+                    f"{event.done / event.total:.0%}",
+                    event.time_left,
+                    Text(event.text, no_wrap=True),
+                )
+                live.update(bar)
+            elif event.kind == "activity":
+                live.update(Spinner("dots", Text(printable(event.text))))
+            else:
+                console.print(Text(printable(str(event)), "yellow" if event.kind == "warning" else ""))
+
+        yield show

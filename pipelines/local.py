@@ -1,0 +1,163 @@
+"""Runs the DAG on this machine, in a process group of its own, and relays what its steps say."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from textmill.closing import close_job
+from textmill.config.loading import Overrides, load_config
+from textmill.errors import UserError
+from textmill.pipelines.display import PlainDisplay
+from textmill.pipelines.outcome import outcome
+from textmill.pipelines.parameters import config_parameter
+from textmill.progress import EVENTS_VARIABLE, Event
+from textmill.records import Result
+from textmill.site import Site
+from textmill.store.entries import Store
+from textmill.store.jobs import Job
+
+_GRACE_SECONDS = 20
+
+
+def run(
+    target: str | os.PathLike[str],
+    overrides: Overrides = (),
+    *,
+    store: str | None = None,
+    force: bool = False,
+) -> Result:
+    """Run the whole DAG here, as `textmill run` does, and return its result.
+
+    `target` is a config file or a data file. Raises UserError for a mistake in either, and
+    TextmillError if a step fails otherwise.
+    """
+    return run_and_show(target, overrides, store, force, PlainDisplay().show)
+
+
+def run_and_show(
+    target: str | os.PathLike[str],
+    overrides: Overrides,
+    store: str | None,
+    force: bool,
+    show: Callable[[Event], None],
+    verbose: bool = False,
+) -> Result:
+    config = load_config(target, overrides)
+    site = Site.from_environment(store)
+    job = Job(
+        Store.open(site.store), f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+    )
+    log = _new_log(site, job.id)
+    show(Event("activity", "Starting the pipeline"))
+    with tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
+        events = Path(scratch, "events")
+        events.touch()
+        request = {
+            "config": config_parameter(config),
+            "job": job.id,
+            "force": force,
+            "root": f"{scratch}/kfp",
+        }
+        environment = {
+            **site.environment(),
+            EVENTS_VARIABLE: str(events),
+            "TMPDIR": scratch,  # what a killed step leaves behind goes with it
+            "PYTHONSAFEPATH": "1",  # a folder called `datasets` in the user's project must not be imported
+            "PYTHONUNBUFFERED": "1",
+            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+        }
+        try:
+            with _dag_process(request, environment, log) as process:
+                _relay(process, events, log if verbose else None, show)
+        except KeyboardInterrupt:
+            close_job(site, job, cancelled=True)  # kfp.local skips the exit handler when it is stopped
+            raise
+    return outcome(job, f"The full log is {log}.")
+
+
+def _new_log(site: Site, job_id: str) -> Path:
+    log = site.home / "logs" / f"{job_id}.log"
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.touch()
+    except OSError as error:
+        raise UserError(
+            f"Can't write to {site.home}: {error.strerror}. Set TEXTMILL_HOME to another folder."
+        ) from None
+    return log
+
+
+@contextlib.contextmanager
+def _dag_process(
+    request: object, environment: dict[str, str], log: Path
+) -> Iterator[subprocess.Popen[bytes]]:
+    with (
+        log.open("ab") as output,
+        subprocess.Popen(
+            [sys.executable, "-m", "textmill.pipelines.local_dag"],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env=os.environ | environment,
+            start_new_session=True,
+        ) as process,
+    ):
+        try:
+            assert process.stdin
+            process.stdin.write(json.dumps(request).encode() + b"\n")
+            process.stdin.flush()
+            yield process
+        finally:
+            if process.poll() is None:
+                _stop_group(process)
+
+
+def _stop_group(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
+        descendants = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGTERM)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        try:
+            while any(map(_is_alive, descendants)) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        finally:
+            for descendant in filter(_is_alive, descendants):
+                descendant.kill()
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+def _relay(
+    process: subprocess.Popen[bytes], events: Path, log: Path | None, show: Callable[[Event], None]
+) -> None:
+    with events.open("rb") as new_events, (log or Path(os.devnull)).open("rb") as new_log:
+        ended = False
+        while not ended:
+            time.sleep(0.1)
+            ended = process.poll() is not None
+            for line in _whole_lines(new_log):
+                print(line, file=sys.stderr)
+            for line in _whole_lines(new_events):
+                show(Event(**json.loads(line)))
+
+
+def _whole_lines(file: IO[bytes]) -> Iterator[str]:
+    """The lines that a growing file has gained. A half-written one is left for the next call."""
+    while (line := file.readline()).endswith(b"\n"):
+        yield line.decode(errors="replace").rstrip()
+    file.seek(-len(line), os.SEEK_CUR)

@@ -1,0 +1,17 @@
+"""What became of a job, read from the store."""
+
+from textmill.closing import KILLED_SILENTLY
+from textmill.errors import TextmillError, UserError
+from textmill.records import Failure, Result
+from textmill.store.jobs import Job
+
+
+def outcome(job: Job, where_to_look: str) -> Result:
+    """The job's result, or its failure raised."""
+    if result := job.find(Result):
+        return result
+    failure = job.find(Failure)
+    if failure and failure.users_mistake:
+        raise UserError(failure.message)
+    what = f"The {failure.step} step failed. {failure.message}" if failure else KILLED_SILENTLY
+    raise TextmillError(f"{what}\n{where_to_look}")

@@ -1,0 +1,138 @@
+"""Pins the model that training starts from, so that every step and retry sees the same files."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from textmill.config.loading import is_remote
+from textmill.config.schema import Model
+from textmill.errors import TextmillError, UserError
+from textmill.progress import warn
+from textmill.records import Base
+from textmill.site import Site
+from textmill.store.entries import Store, content_key, file_hash
+
+DEFAULT_MAX_LENGTH = 256
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes"]
+_WEIGHTS = ["model.safetensors", "model-*.safetensors"]
+# These number their positions from the padding id upwards.
+_OFFSET_POSITIONS = {
+    "roberta",
+    "xlm-roberta",
+    "xlm-roberta-xl",
+    "camembert",
+    "mpnet",
+    "longformer",
+    "data2vec-text",
+}
+
+
+def pin(model: Model, store: Store, site: Site, scratch: Path) -> Base:
+    """Models that are not on the Hub are copied into the store, since steps share no disk."""
+    if model.name.startswith("models:/"):
+        from textmill.tracking.registry import Registry
+
+        folder = Registry(site).download_uri(model.name, scratch / "registered")
+    elif is_remote(model.name):
+        raise UserError(f"model.name is {model.name}. Name a Hub id, a folder or a models:/ URI.")
+    elif Path(model.name).is_absolute():
+        folder = Path(model.name)
+    else:
+        config_file, revision = _pin_on_hub(model)
+        return Base(
+            name=model.name, revision=revision, entry=None, max_length=_max_length(model, config_file)
+        )
+
+    if not (folder / "config.json").is_file():
+        raise UserError(
+            f"model.name: {model.name} has no config.json. Name a folder that save_pretrained wrote."
+        )
+    files = sorted({path for pattern in _SMALL_FILES + _WEIGHTS for path in folder.glob(pattern)})
+    _require_safetensors(model, [path.name for path in files])
+    max_length = _max_length(model, folder / "config.json")
+    key = content_key("bases", {path.name: file_hash(path) for path in files})
+    if store.find(key) is None:
+        (scratch / "base").mkdir()
+        for path in files:
+            shutil.copyfile(path, scratch / "base" / path.name)
+        store.add(key, scratch / "base")
+    return Base(name=model.name, revision=key.split("/")[1], entry=key, max_length=max_length)
+
+
+def fetch(base: Base, store: Store, scratch: Path, *, weights: bool) -> Path:
+    """A local folder with the pinned model's config and tokenizer, and its weights if asked."""
+    if base.entry:
+        small = [name for name in store.require(base.entry).files if not name.endswith(".safetensors")]
+        return store.fetch(base.entry, scratch, None if weights else small)
+    from huggingface_hub import snapshot_download
+
+    patterns = _SMALL_FILES + (_WEIGHTS if weights else [])
+    folder = snapshot_download(
+        base.name, revision=base.revision, allow_patterns=patterns, ignore_patterns="*/*"
+    )
+    return Path(folder)
+
+
+def _pin_on_hub(model: Model) -> tuple[Path, str]:
+    import huggingface_hub as hub
+    from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+
+    unknown = (
+        f"model.name: there is no model {model.name!r}"
+        + (f" with the revision {model.revision!r}" if model.revision else "")
+        + " on the Hugging Face Hub, and no such folder.\nCheck the spelling. A private or gated model needs HF_TOKEN."
+    )
+    try:
+        info = hub.model_info(model.name, revision=model.revision, timeout=30)
+    except HFValidationError:
+        raise UserError(unknown) from None
+    except Exception as error:
+        if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+            raise UserError(unknown) from None
+        cached = hub.try_to_load_from_cache(model.name, "config.json", revision=model.revision)
+        if not isinstance(cached, str):
+            kind = UserError if hub.constants.HF_HUB_OFFLINE else TextmillError
+            raise kind(
+                f"model.name: {model.name!r} is not a folder and not in the local cache, and the Hub can't be "
+                f"reached ({type(error).__name__}).\nCheck the name, the network and HF_HUB_OFFLINE."
+            ) from error
+        if not hub.constants.HF_HUB_OFFLINE:
+            warn(f"The Hub can't be reached, so the cached revision of {model.name} is used.")
+        return Path(cached), Path(cached).parent.name
+
+    names = [file.rfilename for file in info.siblings or []]
+    if "config.json" not in names:
+        raise UserError(
+            f"model.name: {model.name} has no config.json, so it is no transformers model. Name another."
+        )
+    _require_safetensors(model, names)
+    # By the branch's name, so that the cache learns which commit it is and can answer when offline.
+    config_file = Path(hub.hf_hub_download(model.name, "config.json", revision=model.revision))
+    return config_file, config_file.parent.name
+
+
+def _require_safetensors(model: Model, names: list[str]) -> None:
+    if not {"model.safetensors", "model.safetensors.index.json"} & set(names):
+        raise UserError(
+            f"model.name: {model.name} has no model.safetensors, and pickled weights can run code when loaded.\n"
+            "If you trust them, load the model once, save it with save_pretrained, and name that folder."
+        )
+
+
+def _max_length(model: Model, config_file: Path) -> int:
+    try:
+        config: dict[str, Any] = json.loads(config_file.read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise UserError(f"model.name: the config.json of {model.name} is not valid JSON ({error}).") from None
+    limit: int | None = config.get("max_position_embeddings") or config.get("n_positions")
+    if limit and config.get("model_type") in _OFFSET_POSITIONS:
+        limit -= (config.get("pad_token_id") or 0) + 1
+    if model.max_length is None:
+        return min(DEFAULT_MAX_LENGTH, limit or DEFAULT_MAX_LENGTH)
+    if limit and model.max_length > limit:
+        raise UserError(
+            f"model.max_length is {model.max_length}, but {model.name} takes at most {limit} tokens. "
+            f"Set it to {limit} or less."
+        )
+    return model.max_length

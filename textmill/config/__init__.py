@@ -1,0 +1,1 @@
+"""The validated config, and how it is read from files and overrides."""

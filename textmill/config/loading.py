@@ -1,0 +1,97 @@
+"""From a config file or a data file, plus overrides, to a validated config."""
+
+import copy
+import glob
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from textmill.config.schema import UNFIT_FOR_NAME, Config
+from textmill.config.validation import validate
+from textmill.config.yaml_text import parse_yaml, read_yaml
+from textmill.errors import UserError
+
+Overrides = Mapping[str, Any] | Sequence[str]
+"""Dotted keys with their values, or `a.b=value` strings whose values are YAML."""
+
+_EXAMPLES = Path(__file__).parent.parent / "examples"
+_PATH_KEYS = ("data.train", "data.validation", "data.test", "model.name")
+
+
+def load_config(target: str | os.PathLike[str], overrides: Overrides = ()) -> Config:
+    """Paths in a file are relative to that file, and paths in overrides to the working folder."""
+    target = os.fspath(target)
+    if target.lower().endswith((".yaml", ".yml")) and not is_remote(target):
+        path = Path(target).expanduser()
+        values = _anchored(read_yaml(path), path.absolute().parent)
+    else:
+        values = _anchored({"data": {"train": target}}, Path.cwd())
+    values.setdefault("name", _default_name(target))
+    values = _anchored(overridden(values, overrides), Path.cwd())
+    return validate(Config, values, f"{target} with its overrides" if overrides else target)
+
+
+def example_config(name: str) -> Path:
+    """The config file of a bundled example."""
+    examples = {path.stem: path for path in _EXAMPLES.glob("*.yaml")}
+    if name not in examples:
+        raise UserError(f"There is no example {name!r}. The examples are: {', '.join(sorted(examples))}.")
+    return examples[name]
+
+
+def overridden(values: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
+    result = copy.deepcopy({key: value for key, value in values.items() if value is not None})
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+    for key, value in pairs:
+        # What follows `sweep.` or `label_weights.` is one key, whatever dots it holds.
+        *sections, leaf = key.split(".", 1 if key.startswith("sweep.") else 2)
+        place = result
+        for section in sections:
+            if not isinstance(place.get(section), dict):
+                place[section] = {}
+            place = place[section]
+        place[leaf] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return result
+
+
+def is_remote(location: str) -> bool:
+    return re.match(r"[a-z][a-z0-9+]+:/", location) is not None
+
+
+def _parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    key = key.strip()
+    if not equals or not key:
+        raise UserError(f"--set {text}: write it as key=value, such as train.epochs=2.")
+    try:
+        return key, value if value in (",", "|", "\t", " ") else parse_yaml(value, f"--set {key}")
+    except UserError:
+        if key in _PATH_KEYS:  # a glob such as *.csv is not valid YAML
+            return key, value
+        raise
+
+
+def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    for key in _PATH_KEYS:
+        section, leaf = key.split(".")
+        location = values[section].get(leaf) if isinstance(values.get(section), dict) else None
+        if not isinstance(location, str) or not location or is_remote(location):
+            continue
+        given = Path(location).expanduser()
+        path = folder / given
+        if section == "model" and not path.is_dir() and not location.startswith((".", "~")):
+            continue  # a Hub id
+        if not path.exists() and glob.has_magic(location):
+            path = Path(glob.escape(str(folder))) / given
+        values[section][leaf] = os.path.normpath(path)
+    return values
+
+
+def _default_name(target: str) -> str:
+    path = PurePosixPath(target if is_remote(target) else Path(target).resolve().as_posix())
+    while not Path(path).exists() and glob.has_magic(path.name):
+        path = path.parent
+    stem = PurePosixPath(path.name.removesuffix(".gz")).stem
+    return UNFIT_FOR_NAME.sub("-", stem.strip(". "))[:120] or "model"

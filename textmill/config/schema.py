@@ -1,0 +1,137 @@
+"""What to train. Every key describes itself; the config reference is generated from this file."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+
+def _spelled(value: Any) -> Any:
+    """Labels are strings, but YAML reads `1` and `true` as a number and a boolean."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+Text = Annotated[str, BeforeValidator(_spelled)]
+Column = str | Annotated[int, Field(ge=0, strict=True)]
+Whole = Annotated[int, BeforeValidator(_not_boolean)]
+Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
+Count = Annotated[Whole, Field(gt=0)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+NotNegative = Annotated[Number, Field(ge=0)]
+
+# MLflow refuses some of these in a model's name, and `name@alias` and `name/3` need the rest.
+UNFIT_FOR_NAME = re.compile(r"[/\\:@%'\"`\x00-\x1f]|^[.\s]|\s$")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class Data(Section):
+    train: Annotated[str, Field(min_length=1)]
+    """File, folder, glob, `s3://` object or prefix, or `hf://owner/dataset`."""
+    validation: str | None = None
+    """Rows that choose the checkpoint. Default: the source's own split, else a tenth of train."""
+    test: str | None = None
+    """Rows that judge the model. Default: the source's own split, else a tenth of train."""
+    text: Column | None = None
+    """The text column, by name or number from 0. Guessed when there is one clear answer."""
+    label: Column | None = None
+    """The label column, likewise."""
+    positive: Text | None = None
+    """The class that precision, recall and F1 refer to. Guessed when there are two classes."""
+    max_train_rows: Count | None = None
+    """Train on a stable sample of this size that keeps class shares."""
+    max_eval_rows: Count | None = None
+    """The same for validation and for test."""
+    max_dropped: Share = 0.1
+    """Stop when more than this share of a source's rows has no text or no label."""
+    format: str | None = None
+    """The file format. Like the next six keys, it overrides a guess: see [files](files.md)."""
+    encoding: Text | None = None
+    """The text encoding, such as `utf-8` or `cp1252`."""
+    delimiter: str | None = None
+    """The character between cells."""
+    quoting: bool | None = None
+    """`true`: quotes enclose cells, as in CSV. `false`: quotes are ordinary characters."""
+    header: bool | None = None
+    """Whether the first row names the columns."""
+    skip_rows: Annotated[Whole, Field(ge=0)] | None = None
+    """Title rows above the header."""
+    sheet: Column | None = None
+    """The sheet of a workbook, by name or number from 0."""
+
+
+class Model(Section):
+    name: Annotated[str, Field(min_length=1)] = "distilbert/distilbert-base-uncased"
+    """The model to start from: a Hub id, a folder, `s3://` or an MLflow `models:/` URI."""
+    revision: Text | None = None
+    """A Hub branch, tag or commit. Default: the main branch, pinned when the run starts."""
+    max_length: Annotated[Whole, Field(ge=4)] | None = None
+    """Tokens per row; longer rows are cut. Default: 256, or the model's limit if that is lower."""
+    freeze_backbone: Annotated[bool, Field(strict=True)] | NotNegative = False
+    """`true` trains only the new head. A number unfreezes the backbone after that many epochs."""
+
+
+class Train(Section):
+    epochs: Annotated[Number, Field(gt=0)] = 3
+    """Passes over the training rows."""
+    max_steps: Count | None = None
+    """Train exactly this many optimizer steps, whatever `epochs` says."""
+    batch_size: Count = 32
+    """Rows per optimizer step, whatever the number of devices."""
+    micro_batch_size: Count | None = None
+    """Rows per forward pass on one device. It saves memory and leaves the gradient as it is."""
+    learning_rate: Annotated[Number, Field(gt=0)] = 5e-5
+    """The peak learning rate of AdamW."""
+    warmup: NotNegative = 0.1
+    """The linear warm-up: a share of all steps if under 1, else a number of steps."""
+    decay: Literal["linear", "cosine"] = "linear"
+    """How the learning rate falls after the warm-up."""
+    floor: Share = 0.0
+    """Where the decay ends, as a share of `learning_rate`."""
+    weight_decay: NotNegative = 0.01
+    """AdamW's weight decay. Biases and normalisation weights have none."""
+    max_grad_norm: NotNegative = 1.0
+    """Clip the gradient to this norm; 0 turns clipping off."""
+    eval_steps: Count | None = None
+    """Evaluate and checkpoint every so many steps. Default: each epoch. Always at the end."""
+    patience: Count | None = None
+    """Stop early after this many evaluations without a better `select.metric`."""
+    label_weights: Literal["balanced"] | dict[Text, NotNegative] | None = None
+    """`{label: weight}`, where unlisted labels weigh 1, or `balanced`."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """`auto` trains in bf16 where the hardware has it. Evaluation is always in fp32, as serving is."""
+    seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 42
+    """Seeds the new weights, the order of batches and dropout. It has no effect on splits."""
+
+
+class Select(Section):
+    metric: str | None = None
+    """The validation metric that picks the checkpoint. Default: `f1` for two classes, else `macro_f1`."""
+
+
+class Config(Section):
+    name: Annotated[Text, Field(min_length=1, max_length=120)]
+    """The MLflow experiment and registered model. Default: the file's stem."""
+    task: Literal["classify"] = "classify"
+    """What the model learns to do."""
+    data: Data
+    model: Model = Model()
+    train: Train = Train()
+    select: Select = Select()
+
+    @field_validator("name")
+    @classmethod
+    def _fit_for_registry(cls, name: str) -> str:
+        if UNFIT_FOR_NAME.search(name):
+            raise ValueError("can't hold quotes or any of / \\ : @ %, or start with a dot or a space")
+        return name

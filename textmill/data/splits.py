@@ -1,0 +1,99 @@
+"""Row identity, and the splits and samples that follow from it.
+
+Everything here is part of the stored format. A row's hash, and so its split, depends on no seed
+and must never change between releases: golden tests pin it.
+"""
+
+import hashlib
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Ids = NDArray[np.uint64]
+
+_TENTH = 2**64 // 10
+
+
+def normalise(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def text_ids(texts: Iterable[str]) -> Ids:
+    """Equal for texts that differ only in case, white space or Unicode form."""
+    return _ids(normalise(text).encode() for text in texts)
+
+
+def identified(rows: pa.Table) -> pa.Table:
+    """The rows with `text_id` and `row_id`, in an order that depends only on their content."""
+    pairs = zip(values(rows["answer"]), values(rows["text"]), strict=True)
+    rows = rows.append_column("text_id", pa.array(text_ids(values(rows["text"]))))
+    rows = rows.append_column(
+        "row_id", pa.array(_ids(f"{answer}\0{text}".encode() for answer, text in pairs))
+    )
+    return rows.sort_by([("text_id", "ascending"), ("answer", "ascending"), ("row_id", "ascending")])
+
+
+def fingerprint(rows: pa.Table) -> str:
+    """Of identified rows. It follows every text and answer, and nothing else."""
+    return hashlib.sha256(np.sort(rows["row_id"].to_numpy()).astype(">u8").tobytes()).hexdigest()
+
+
+def without_duplicates(rows: pa.Table) -> pa.Table:
+    """One of each run of identified rows that have the same text and the same answer."""
+    first = np.ones(len(rows), dtype=bool)
+    first[1:] = np.logical_or(
+        *(pc.not_equal(rows[name][1:], rows[name][:-1]).to_numpy() for name in ("text_id", "answer"))
+    )
+    return rows.filter(first)
+
+
+def split_off(rows: pa.Table, ids: Ids, wanted: Collection[str]) -> dict[str, pa.Table]:
+    """Test is the lowest tenth of the ids and validation the next. Train has what is not `wanted`."""
+    masks = {"validation": (ids >= _TENTH) & (ids < 2 * _TENTH), "test": ids < _TENTH}
+    masks = {split: mask for split, mask in masks.items() if split in wanted}
+    held_out = np.any([np.zeros(len(ids), dtype=bool), *masks.values()], axis=0)
+    return {split: rows.filter(mask) for split, mask in {"train": ~held_out, **masks}.items()}
+
+
+def sample(rows: pa.Table, size: int | None, strata: str | None) -> pa.Table:
+    """The `size` rows with the lowest hashes in each class, at the classes' shares."""
+    if size is None or len(rows) <= size:
+        return rows
+    ranks = _ids(b"sample\0" + int(text_id).to_bytes(8) for text_id in rows["text_id"].to_numpy())
+    classes = pc.rank(rows[strata], tiebreaker="dense").to_numpy() - 1 if strata else np.zeros(len(rows))
+    classes = classes.astype(np.int64)
+    counts = np.bincount(classes)
+    order = np.lexsort((ranks, classes))
+    place_in_class = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return rows.take(np.sort(order[place_in_class < np.repeat(_quotas(counts, size), counts)]))
+
+
+def values(column: pa.ChunkedArray) -> Iterator[Any]:
+    """A column's cells, without a list of them all in memory."""
+    for start in range(0, len(column), 20_000):
+        yield from column.slice(start, 20_000).to_pylist()
+
+
+def value_counts(column: pa.ChunkedArray) -> dict[str, int]:
+    return {found["values"]: found["counts"] for found in pc.value_counts(column).to_pylist()}
+
+
+def _ids(contents: Iterable[bytes]) -> Ids:
+    digests = b"".join(hashlib.sha256(content).digest()[:8] for content in contents)
+    return np.frombuffer(digests, dtype=">u8").astype(np.uint64)
+
+
+def _quotas(counts: NDArray[Any], size: int) -> NDArray[Any]:
+    """Shares of `size` by largest remainder, with a row for every class if there is room."""
+    exact = counts * size / counts.sum()
+    quotas = np.maximum(np.floor(exact).astype(int), int(size >= len(counts)))
+    while quotas.sum() < size:
+        quotas[np.argmax(exact - quotas)] += 1
+    while quotas.sum() > size:
+        quotas[np.argmax(np.where(quotas > 1, quotas - exact, -np.inf))] -= 1
+    return quotas  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""Metrics, figures and verdicts from per-row statistics."""

@@ -1,0 +1,28 @@
+"""Results that are tables and curves, as plain data for KFP, MLflow and the report to draw."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Confusion:
+    labels: list[str]
+    counts: list[list[int]]
+    """One line per true class, one column per predicted class."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    title: str
+    x_name: str
+    y_name: str
+    x: list[float]
+    y: list[float]
+    thresholds: list[float] = field(default_factory=list)
+    diagonal: bool = False
+
+
+@dataclass(frozen=True)
+class Figures:
+    confusion: Confusion | None = None
+    per_class: dict[str, dict[str, float]] = field(default_factory=dict)
+    curves: dict[str, Curve] = field(default_factory=dict)

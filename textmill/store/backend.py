@@ -1,0 +1,35 @@
+"""What the store needs from a folder or a bucket."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Protocol
+
+
+class Backend(Protocol):
+    """Objects under `/`-separated keys. A reader sees an object whole or not at all."""
+
+    def uri(self, key: str) -> str:
+        """The path or `s3://` URI of a key, for people and other programs."""
+
+    def read(self, key: str) -> bytes | None:
+        """None if there is no such object."""
+
+    def write(self, key: str, content: bytes) -> None: ...
+
+    def create(self, key: str, content: bytes) -> bool:
+        """Write only if the key is free, and say whether it was. Of two writers, one wins."""
+
+    def upload(self, files: Mapping[str, Path]) -> None:
+        """Copy each file to its key."""
+
+    def download(self, prefix: str, names: list[str], scratch: Path) -> Path:
+        """A local folder, not to be changed, with these objects under `prefix`.
+
+        It lies in `scratch` if a copy is needed. Raises FileNotFoundError for a missing object.
+        """
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        """The keys under `prefix/`."""
+
+    def delete(self, key: str) -> None:
+        """Remove the object `key` and all under `key/`, if there is any."""

@@ -1,0 +1,161 @@
+"""Immutable folders of files, keyed by a hash of all that determines them.
+
+An entry's files go under a name that only their writer uses, and the manifest that points to them
+is created last. So an entry is whole or absent, and two writers can't mix their files.
+"""
+
+import hashlib
+import json
+import uuid
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ValidationError
+
+from textmill.config.loading import is_remote
+from textmill.errors import TextmillError, UserError
+from textmill.store.backend import Backend
+from textmill.store.folder import FolderBackend
+
+FORMAT = 1
+
+
+class DamagedEntryError(TextmillError):
+    """An entry's files are not what its manifest says."""
+
+
+def _inside(key: str) -> str:
+    if "\\" in key or any(part in ("", ".", "..") for part in key.split("/")):
+        raise ValueError(f"{key!r} would reach outside the store")
+    return key
+
+
+Key = Annotated[str, AfterValidator(_inside)]
+
+
+class Entry(BaseModel):
+    """An entry's manifest."""
+
+    format: int = FORMAT
+    key: Key
+    writer: Key
+    files: dict[Key, str]
+    """Each file's SHA-256."""
+    facts: dict[str, Any] = {}
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.key}/{self.writer}"
+
+
+def content_key(kind: str, *determinants: Any) -> str:
+    text = json.dumps(determinants, sort_keys=True, separators=(",", ":"))
+    return f"{kind}/{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+
+
+def file_hashes(folder: Path) -> dict[str, str]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): file_hash(path) for path in files}
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Store:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    @classmethod
+    def open(cls, location: str) -> Self:
+        """The store in a folder or under an `s3://` prefix, created if it is new."""
+        if is_remote(location):
+            raise UserError(f"The store {location} should be a folder.")
+        backend: Backend = FolderBackend(Path(location))
+        marker = backend.read("store.json")
+        if marker is None:
+            backend.create("store.json", json.dumps({"format": FORMAT}).encode())
+        else:
+            require_known_format(marker, location)
+        return cls(backend)
+
+    def find(self, key: str) -> Entry | None:
+        manifest = self.backend.read(f"{_inside(key)}/manifest.json")
+        if manifest is None:
+            return None
+        require_known_format(manifest, self.backend.uri(key))
+        try:
+            entry = Entry.model_validate_json(manifest)
+        except ValidationError:
+            entry = None
+        if entry is None or entry.key != key:
+            self.remove(key)
+            return None
+        return entry
+
+    def require(self, key: str) -> Entry:
+        entry = self.find(key)
+        if entry is None:
+            raise DamagedEntryError(
+                f"{self.backend.uri(key)} is gone from the store. Run again to rebuild it."
+            )
+        return entry
+
+    def add(self, key: str, folder: Path, facts: dict[str, Any] | None = None) -> Entry:
+        """Store `folder` under `key`. If another writer was first, its entry is the one returned."""
+        entry = Entry(key=key, writer=uuid.uuid4().hex[:12], files=file_hashes(folder), facts=facts or {})
+        self.backend.upload({f"{entry.prefix}/{name}": folder / name for name in entry.files})
+        while not self.backend.create(f"{key}/manifest.json", entry.model_dump_json(indent=1).encode()):
+            if first := self.find(key):
+                # A request that was retried after it had succeeded finds its own manifest.
+                if first.writer != entry.writer:
+                    self.backend.delete(entry.prefix)
+                return first
+        return entry
+
+    def fetch(self, key: str, scratch: Path, only: list[str] | None = None) -> Path:
+        """A local folder, not to be changed, with the entry's verified files.
+
+        A damaged entry is removed, so that the next step that needs it builds it again.
+        """
+        entry = self.require(key)
+        names = list(entry.files) if only is None else only
+        try:
+            folder = self.backend.download(entry.prefix, names, scratch / entry.prefix)
+            damaged = [name for name in names if file_hash(folder / name) != entry.files[name]]
+        except FileNotFoundError as error:
+            damaged = [Path(error.filename).name]
+        if damaged:
+            self.remove(key)
+            raise DamagedEntryError(
+                f"{self.uri(entry)}/{damaged[0]} is missing or doesn't match its checksum. "
+                "The entry was removed; run again to rebuild it."
+            )
+        return folder
+
+    def find_intact(self, key: str, scratch: Path) -> Entry | None:
+        """The entry, if it is there and every file matches its checksum."""
+        try:
+            self.fetch(key, scratch)
+        except DamagedEntryError:
+            return None
+        return self.find(key)
+
+    def remove(self, key: str) -> None:
+        self.backend.delete(f"{_inside(key)}/manifest.json")
+        self.backend.delete(key)
+
+    def uri(self, entry: Entry) -> str:
+        return self.backend.uri(entry.prefix)
+
+
+def require_known_format(document: bytes, place: str) -> None:
+    try:
+        found = json.loads(document)["format"]
+    except (ValueError, KeyError, TypeError):
+        return
+    if isinstance(found, int) and found > FORMAT:
+        raise UserError(
+            f"{place} has format {found}, and this textmill reads up to format {FORMAT}. Upgrade textmill."
+        )

@@ -1,0 +1,52 @@
+"""What each step of one pipeline run recorded, under the run's job id."""
+
+import re
+from typing import TypeVar
+
+from textmill.errors import TextmillError, UserError
+from textmill.records import Record
+from textmill.store.entries import Store, require_known_format
+
+R = TypeVar("R", bound=Record)
+
+
+def read_record(store: Store, key: str, kind: type[R]) -> R | None:
+    document = store.backend.read(key)
+    if document is None:
+        return None
+    require_known_format(document, store.backend.uri(key))
+    return kind.model_validate_json(document)
+
+
+def write_record(store: Store, key: str, record: Record) -> None:
+    store.backend.write(key, record.model_dump_json(indent=1).encode())
+
+
+class Job:
+    """A job holds one record of each kind, or one per trial."""
+
+    def __init__(self, store: Store, job_id: str) -> None:
+        if not re.fullmatch(r"\w[\w.-]{0,127}", job_id):
+            raise UserError(
+                f"The job id {job_id!r} should be letters, digits and dashes. "
+                "Pass dsl.PIPELINE_JOB_ID_PLACEHOLDER, and nothing else, as job_id."
+            )
+        self.store, self.id = store, job_id
+
+    def save(self, record: Record, trial: int | None = None) -> None:
+        write_record(self.store, self._key(type(record), trial), record)
+
+    def find(self, kind: type[R], trial: int | None = None) -> R | None:
+        return read_record(self.store, self._key(kind, trial), kind)
+
+    def load(self, kind: type[R], trial: int | None = None) -> R:
+        record = self.find(kind, trial)
+        if record is None:
+            raise TextmillError(
+                f"{self.store.backend.uri(self._key(kind, trial))} is missing. "
+                "Every step needs the same TEXTMILL_STORE, and the output of the step before it."
+            )
+        return record
+
+    def _key(self, kind: type[Record], trial: int | None) -> str:
+        return f"jobs/{self.id}/{kind.file_stem}{'' if trial is None else f'-{trial}'}.json"

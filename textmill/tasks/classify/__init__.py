@@ -1,0 +1,1 @@
+"""One label per text, out of two classes or more."""

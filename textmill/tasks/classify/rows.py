@@ -1,0 +1,146 @@
+"""Labelled rows: which are usable, which classes they have, and whether those can be learnt."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textmill.config.schema import Config
+from textmill.data.columns import choose_columns
+from textmill.data.labels import check_class_count, guess_positive, label_key, name_classes, order_classes
+from textmill.data.reading import Table
+from textmill.data.splits import value_counts
+from textmill.errors import UserError
+from textmill.tasks.protocol import Parsed, Targets
+from textmill.wording import listed
+
+
+def parse(config: Config, tables: Mapping[str, Table], known: Targets) -> Parsed:
+    data = config.data
+    text, label = choose_columns(tables["train"], data.text, data.label)
+    usable, dropped = {}, {}
+    for split, table in tables.items():
+        names = (text, label) if split == "train" else _like_train(table, text, label, config)
+        usable[split], dropped[split] = _usable(
+            *(table.cells[name].cast(pa.large_string()) for name in names)
+        )
+
+    # Training's spellings name the classes, so that a test file can't rename one.
+    names_in_train, notes = name_classes(value_counts(usable["train"]["label"]), known.labels)
+    spellings = sum((Counter(value_counts(rows["label"])) for rows in usable.values()), Counter[str]())
+    class_names, all_notes = name_classes(spellings, sorted(set(names_in_train.values())))
+    rows = {split: _with_classes(table, class_names) for split, table in usable.items()}
+    return Parsed(rows, {"text": text, "label": label}, dropped, all_notes or notes)
+
+
+def targets(
+    config: Config, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
+) -> tuple[Targets, list[str]]:
+    in_source = value_counts(parsed.rows["train"]["label"])
+    labels = order_classes(in_source)
+    _require_classes(labels, parsed)
+    counts = {split: value_counts(rows["label"]) for split, rows in splits.items()}
+    unseen = order_classes({label for found in counts.values() for label in found} - set(labels))
+    warnings = [warning for split in splits for warning in _check_split(split, counts[split], labels, config)]
+    weights = config.train.label_weights
+    if isinstance(weights, dict):
+        keys = {label_key(label) for label in labels}
+        if unknown := [name for name in weights if label_key(name) not in keys]:
+            warnings.append(
+                f"train.label_weights names {listed(unknown)}, which the data doesn't have. "
+                f"Its labels are {listed(labels)}."
+            )
+    return Targets(labels, _positive(config, in_source, known), unseen), warnings
+
+
+def _like_train(table: Table, text: str, label: str, config: Config) -> tuple[str, str]:
+    """The columns of a validation or test source: those of train if it has them."""
+    try:
+        if table.has_header != text.isdigit():
+            return table.column(text, "data.text"), table.column(label, "data.label")
+    except UserError:
+        pass
+    return choose_columns(table, config.data.text, config.data.label)
+
+
+def _usable(texts: pa.ChunkedArray, labels: pa.ChunkedArray) -> tuple[pa.Table, dict[str, list[int]]]:
+    no_text, no_label = (
+        pc.fill_null(pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)), True).to_numpy()
+        for cells in (texts, labels)
+    )
+    reasons = {"no_text": no_text, "no_label": no_label & ~no_text}
+    rows = pa.table({"text": texts, "label": labels, "source_row": np.arange(len(texts))})
+    dropped = {reason: np.flatnonzero(found).tolist() for reason, found in reasons.items() if found.any()}
+    return rows.filter(~(no_text | no_label)), dropped
+
+
+def _with_classes(rows: pa.Table, class_names: Mapping[str, str]) -> pa.Table:
+    which = pc.index_in(rows["label"], pa.array(class_names, pa.large_string()))
+
+    def column(values: Iterable[str]) -> pa.ChunkedArray:
+        return pc.take(pa.array(values, pa.large_string()), which)
+
+    return (
+        rows.drop_columns("label")
+        .append_column("label", column(class_names.values()))
+        .append_column("answer", column(map(label_key, class_names)))
+    )
+
+
+def _require_classes(labels: list[str], parsed: Parsed) -> None:
+    column, rows = parsed.columns["label"], len(parsed.rows["train"])
+    if len(labels) < 2:
+        raise UserError(
+            f"The label column {column!r} holds only one class, {listed(labels)}. A classifier needs "
+            "two or more: add rows of another class, or name another column in data.label."
+        )
+    check_class_count(len(labels), column)
+    if rows > 20 and len(labels) > 0.9 * rows:
+        raise UserError(
+            f"The label column {column!r} has {len(labels):,} different values in {rows:,} rows, too many "
+            f"to be classes. Name the column of classes in data.label."
+        )
+
+
+def _check_split(split: str, counts: Mapping[str, int], labels: list[str], config: Config) -> list[str]:
+    missing = [label for label in labels if label not in counts]
+    strange = order_classes(set(counts) - set(labels))
+    if sum(counts[label] for label in strange) > sum(counts.values()) / 2:
+        raise UserError(
+            f"Most {split} rows have labels that data.train doesn't have: {listed(strange)}, where "
+            f"training has {listed(labels)}. Spell the labels alike in both."
+        )
+    if len(labels) - len(missing) < 2:
+        limit = "max_train_rows" if split == "train" else "max_eval_rows"
+        cures = ["add more rows of each class"]
+        cures += [f"raise data.{limit}"] if getattr(config.data, limit) else []
+        cures += [f"give a data.{split} with all classes"] if split != "train" else []
+        raise UserError(
+            f"The {split} split has no row of {listed(missing)}, so its scores would mean nothing.\n"
+            f"To mend it, {', or '.join(cures)}."
+        )
+    warnings = []
+    if missing:
+        effect = "the model can't learn it" if split == "train" else "its scores there say nothing about it"
+        warnings.append(f"The {split} split has no row of {listed(missing)}: {effect}.")
+    if strange:
+        warnings.append(f"Only the {split} split has {listed(strange)}: those rows count as mistakes.")
+    return warnings
+
+
+def _positive(config: Config, counts: Mapping[str, int], known: Targets) -> str | None:
+    by_key = {label_key(label): label for label in counts}
+    if (wanted := config.data.positive) is not None:
+        if label_key(wanted) not in by_key:
+            raise UserError(
+                f"data.positive is {wanted!r}, which is not a label in the data. "
+                f"Choose one of {listed(order_classes(counts))}."
+            )
+        return by_key[label_key(wanted)]
+    if len(counts) != 2:
+        return None
+    if known.positive is not None and set(by_key) == {label_key(label) for label in known.labels}:
+        return by_key[label_key(known.positive)]
+    return guess_positive(counts)

@@ -1,0 +1,75 @@
+"""Connects to MLflow, and says what is wrong when that fails."""
+
+import os
+from pathlib import Path
+
+import mlflow
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from textmill.errors import TextmillError, UserError
+from textmill.site import Site, without_credentials
+
+
+def connect(site: Site) -> MlflowClient:
+    # MLflow's own seven retries keep a step silent for four minutes when the server is down.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    if not site.has_server:
+        site.home.mkdir(parents=True, exist_ok=True)
+    # Loading and logging models go by the process's URI, whatever the client's is.
+    mlflow.set_tracking_uri(site.tracking_uri)
+    mlflow.set_registry_uri(site.tracking_uri)
+    try:
+        return MlflowClient(site.tracking_uri, site.tracking_uri)
+    except MlflowException as error:
+        raise UserError(
+            f"MLflow can't use {site.shown_tracking_uri}: {without_credentials(error.message).splitlines()[0]}\n"
+            "Set MLFLOW_TRACKING_URI to a server or a database, or unset it."
+        ) from error
+
+
+def experiment_id(client: MlflowClient, site: Site, name: str) -> str:
+    """The experiment of this name, created if it is new."""
+    try:
+        experiment = client.get_experiment_by_name(name)
+    except MlflowException as error:
+        raise unreachable(site, error) from error
+    if experiment is None:
+        # Without a server, MLflow would put artifacts under whatever folder a step runs in.
+        location = None if site.has_server else Path(site.home, "artifacts").as_uri()
+        try:
+            # The tag opens the UI in its training view instead of the GenAI one.
+            return client.create_experiment(
+                name, location, {"mlflow.experimentKind": "custom_model_development"}
+            )
+        except MlflowException:  # another run may have been first
+            if (experiment := client.get_experiment_by_name(name)) is None:
+                raise
+    if experiment.lifecycle_stage != "active":
+        raise UserError(
+            f"The MLflow experiment {name!r} is deleted. Restore it with "
+            f"`mlflow experiments restore -x {experiment.experiment_id}`, or choose another name."
+        )
+    return str(experiment.experiment_id)
+
+
+def is_missing(error: MlflowException) -> bool:
+    """A missing alias is reported as an invalid parameter."""
+    return bool(
+        error.error_code == "RESOURCE_DOES_NOT_EXIST"
+        or (error.error_code == "INVALID_PARAMETER_VALUE" and "not found" in error.message)
+    )
+
+
+def unreachable(site: Site, error: MlflowException) -> TextmillError:
+    detail = without_credentials(error.message)
+    if "Invalid Host header" in detail:
+        cure = "Add this host name to the server's --allowed-hosts, both as `name` and as `name:*`."
+    elif "401" in detail or "403" in detail or error.error_code in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
+        cure = "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+    else:
+        cure = "Check the address, and that the server is up."
+    return TextmillError(
+        f"MLflow at {site.shown_tracking_uri} doesn't answer as it should: {detail[:200]}\n{cure}"
+    )

@@ -1,0 +1,70 @@
+"""Text to unpadded Arrow rows, and Arrow rows to padded tensors."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
+
+from textmill.errors import UserError
+
+_ROWS_AT_ONCE = 2048
+
+
+def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
+    try:
+        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"The model's tokenizer can't be loaded: {str(error).splitlines()[0]}\n"
+            "Name a model that comes with its tokenizer in model.name."
+        ) from error
+    # Without its files, transformers builds a tokenizer that turns every word into the unknown token.
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise UserError("The model has no tokenizer files. Save its tokenizer into the same folder.")
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+    return tokenizer
+
+
+def encode_texts(tokenizer: PreTrainedTokenizerBase, texts: pa.ChunkedArray, max_length: int) -> pa.Table:
+    """`input_ids`, `token_type_ids` where the tokenizer has them, `length` and `truncated`."""
+    parts = []
+    for start in range(0, len(texts), _ROWS_AT_ONCE):
+        chunk = texts.slice(start, _ROWS_AT_ONCE).to_pylist()
+        encoded = tokenizer(chunk, truncation=True, max_length=max_length, return_attention_mask=False)
+        lengths = np.array([len(ids) for ids in encoded["input_ids"]], dtype=np.int32)
+        truncated = np.zeros(len(chunk), dtype=bool)
+        if len(full := np.flatnonzero(lengths == max_length)):
+            longer = tokenizer([chunk[row] for row in full], truncation=True, max_length=max_length + 1)
+            truncated[full] = [len(ids) > max_length for ids in longer["input_ids"]]
+        columns = {name: pa.array(values, pa.large_list(pa.int32())) for name, values in encoded.items()}
+        parts.append(pa.table({**columns, "length": lengths, "truncated": truncated}))
+    return pa.concat_tables(parts)
+
+
+def pad(rows: pa.Table, tokenizer: PreTrainedTokenizerBase) -> dict[str, torch.Tensor]:
+    """The rows' tokens, padded to the longest on the side that the tokenizer pads, with their mask."""
+    lengths = rows["length"].to_numpy()
+    real = np.arange(max(1, lengths.max())) < lengths[:, None]
+    if tokenizer.padding_side == "left":
+        real = real[:, ::-1].copy()
+    tensors = {"attention_mask": torch.from_numpy(real.astype(np.int64))}
+    fillers = {"input_ids": tokenizer.pad_token_id, "token_type_ids": tokenizer.pad_token_type_id}
+    for name in fillers.keys() & rows.column_names:
+        padded = np.full(real.shape, fillers[name], dtype=np.int64)
+        padded[real] = pc.list_flatten(rows[name]).to_numpy()
+        tensors[name] = torch.from_numpy(padded)
+    return tensors
+
+
+def save_rows(path: Path, rows: pa.Table) -> None:
+    with pa.ipc.new_file(str(path), rows.schema) as writer:
+        writer.write_table(rows.combine_chunks())
+
+
+def load_rows(path: Path) -> pa.Table:
+    """Memory-mapped, so that processes share one copy."""
+    return pa.ipc.open_file(pa.memory_map(str(path))).read_all()

@@ -1,0 +1,51 @@
+"""Which device trains, in which precision, on how many threads."""
+
+import math
+import os
+from pathlib import Path
+
+import torch
+
+from textmill.errors import UserError
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+    # Several processes talk over gloo, which has no MPS support.
+    alone = os.environ.get("WORLD_SIZE", "1") == "1"
+    return torch.device("mps" if alone and torch.backends.mps.is_available() else "cpu")
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether bf16 runs in hardware. Emulated, it is several times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type == "cpu":
+        return not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(_cpu_flags())
+    return False
+
+
+def choose_precision(wanted: str, device: torch.device) -> str:
+    if wanted == "bf16" and not has_bf16(device):
+        raise UserError(
+            f"train.precision is bf16, which this {device.type} device lacks. Set it to auto or fp32."
+        )
+    return "bf16" if wanted != "fp32" and has_bf16(device) else "fp32"
+
+
+def respect_cpu_limit(limit_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> None:
+    """torch counts the node's cores, and more threads than a pod's limit get throttled."""
+    try:
+        quota, period = map(int, limit_file.read_text().split())
+    except (OSError, ValueError):
+        return
+    share = math.ceil(quota / period / int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    torch.set_num_threads(min(share, torch.get_num_threads()))
+
+
+def _cpu_flags() -> set[str]:
+    try:
+        return set(Path("/proc/cpuinfo").read_text().split())
+    except OSError:
+        return set()

@@ -1,0 +1,70 @@
+"""What the trainer needs from a task."""
+
+import inspect
+from pathlib import Path
+from typing import Any, Protocol
+
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from textmill.errors import UserError
+
+Batch = dict[str, torch.Tensor]
+
+
+class Learner(Protocol):
+    """A model with its batches and loss.
+
+    The loss is a sum of weighted means, given as numerators and denominators. The trainer divides
+    each micro-batch's numerators by the whole batch's denominators, so the gradient is the same
+    however a batch is spread over forward passes and devices.
+    """
+
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizerBase
+
+    def backbone(self) -> list[torch.nn.Parameter]:
+        """The pretrained weights, which `freeze_backbone` holds still."""
+
+    def collate(self, rows: pa.Table) -> Batch:
+        """Encoded rows as tensors, padded to the longest of them."""
+
+    def forward(self, model: torch.nn.Module, batch: Batch) -> Any:
+        """Call `model`, which may be a wrapper of `self.model`, with the tensors that it accepts."""
+
+    def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
+        """The denominator of each term of the loss."""
+
+    def loss_sums(self, outputs: Any, batch: Batch) -> torch.Tensor:
+        """The numerator of each term of the loss."""
+
+    def keep(self, outputs: Any, batch: Batch) -> Batch:
+        """Only what the metrics need of the outputs, with one line per row."""
+
+
+def accepted_by(model: torch.nn.Module) -> set[str]:
+    """The names of the arguments that a model's forward declares."""
+    return set(inspect.signature(model.forward).parameters)
+
+
+def load_pretrained(kind: Any, folder: Path, **settings: Any) -> tuple[PreTrainedModel, frozenset[str]]:
+    """The model in fp32, and the names of the weights that the folder didn't supply."""
+    try:
+        model, loaded = kind.from_pretrained(
+            folder,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+            **settings,
+        )
+    except ValueError as error:
+        raise UserError(
+            f"This model can't be used for the task: {str(error).splitlines()[0]}\n"
+            "Name another one in model.name."
+        ) from error
+    resized = (name for name, *_ in loaded["mismatched_keys"])
+    return model, frozenset([*loaded["missing_keys"], *resized])

@@ -1,0 +1,44 @@
+"""How one trial trains, and what follows from that for each step."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The config's keys of the same names, free of pydantic. The config holds the defaults."""
+
+    epochs: float
+    max_steps: int | None
+    batch_size: int
+    micro_batch_size: int | None
+    learning_rate: float
+    warmup: float
+    decay: str
+    floor: float
+    weight_decay: float
+    max_grad_norm: float
+    eval_steps: int | None
+    precision: str
+    seed: int
+    freeze_backbone: bool | float
+
+    def steps_per_epoch(self, rows: int) -> int:
+        return math.ceil(rows / self.batch_size)
+
+    def total_steps(self, rows: int) -> int:
+        return self.max_steps or math.ceil(self.epochs * self.steps_per_epoch(rows))
+
+    def frozen_steps(self, rows: int) -> int:
+        if self.freeze_backbone is True:
+            return self.total_steps(rows)
+        return math.ceil(self.freeze_backbone * self.steps_per_epoch(rows))
+
+    def rate_factor(self, step: int, total: int) -> float:
+        """The share of the peak learning rate for the step after `step` finished ones."""
+        warmup = math.ceil(self.warmup * total) if self.warmup < 1 else int(self.warmup)
+        if step < warmup:
+            return (step + 1) / warmup
+        passed = min(1.0, (step - warmup) / max(1, total - warmup))
+        left = 1 - passed if self.decay == "linear" else (1 + math.cos(math.pi * passed)) / 2
+        return self.floor + (1 - self.floor) * left

@@ -1,0 +1,89 @@
+"""Running a model over encoded rows without training it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import distributed
+
+from textmill.progress import Meter
+from textmill.training.batches import Rows, share_of
+from textmill.training.learner import Batch, Learner
+
+if TYPE_CHECKING:
+    from textmill.tasks.protocol import Arrays
+
+# A forward pass without gradients takes this many padded tokens: it stays in the CPU's cache,
+# while a GPU needs more to be kept busy.
+_TOKENS_AT_ONCE = {"cpu": 2048, "mps": 8192, "cuda": 32768}
+
+
+def filter_outputs(outputs: Any, model: torch.nn.Module, ignore_keys: Sequence[str] | None) -> Any:
+    """Outputs less `ignore_keys`, or less the config's `keys_to_ignore_at_inference` if that is None.
+
+    A ModelOutput and a plain dict are filtered alike. A tuple has no keys and passes as it is.
+    """
+    if not isinstance(outputs, Mapping):
+        return outputs
+    if ignore_keys is None:
+        ignore_keys = getattr(getattr(model, "config", None), "keys_to_ignore_at_inference", None) or ()
+    return {key: value for key, value in outputs.items() if key not in ignore_keys}
+
+
+def score_rows(
+    learner: Learner,
+    rows: pa.Table,
+    *,
+    ignore_keys: Sequence[str] | None = None,
+    keep: Callable[[Any, Batch], Batch] | None = None,
+    max_rows: int | None = None,
+    activity: str | None = None,
+) -> Arrays:
+    """What `keep` takes of the filtered outputs, in the order of `rows`, computed in fp32.
+
+    Under DDP every rank must call it. Each row is scored by one rank, and all get the whole result.
+    """
+    model, keep = learner.model, keep or learner.keep
+    lengths = rows["length"].to_numpy()
+    mine = np.argsort(-lengths, kind="stable")
+    if distributed.is_initialized():
+        mine = share_of(mine, distributed.get_rank(), distributed.get_world_size())
+    meter = Meter(activity, int(lengths[mine].sum())) if activity else None
+
+    was_training = model.training
+    model.eval()
+    parts: list[tuple[Rows, Arrays]] = []
+    tokens_done = 0
+    with torch.no_grad():
+        while len(mine):
+            size = max(1, _TOKENS_AT_ONCE[model.device.type] // max(1, lengths[mine[0]]))
+            chosen, mine = np.split(mine, [min(size, max_rows or size)])
+            batch = {
+                name: value.to(model.device) for name, value in learner.collate(rows.take(chosen)).items()
+            }
+            kept = keep(filter_outputs(learner.forward(model, batch), model, ignore_keys), batch)
+            # The copy frees the output that a kept slice would otherwise hold on to.
+            parts.append((chosen, {name: value.cpu().numpy().copy() for name, value in kept.items()}))
+            tokens_done += int(lengths[chosen].sum())
+            if meter:
+                meter.update(tokens_done)
+    model.train(was_training)
+
+    if distributed.is_initialized():
+        gathered: list[Any] = [None] * distributed.get_world_size()
+        distributed.all_gather_object(gathered, parts)
+        parts = [part for of_rank in gathered for part in of_rank]
+    return {name: _in_order(name, parts, len(rows)) for name in parts[0][1]}
+
+
+def _in_order(name: str, parts: list[tuple[Rows, Arrays]], count: int) -> Rows:
+    """Join the batches. Outputs with one value per token are padded with zeros to the longest."""
+    shape = np.max([arrays[name].shape for _, arrays in parts], axis=0)
+    joined = np.zeros((count, *shape[1:]), dtype=parts[0][1][name].dtype)
+    for chosen, arrays in parts:
+        joined[(chosen, *map(slice, arrays[name].shape[1:]))] = arrays[name]
+    return joined

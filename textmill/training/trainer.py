@@ -1,0 +1,221 @@
+"""The one Trainer subclass that every task trains through.
+
+The stock Trainer supplies the loop, the optimizer, clipping and DDP. This class makes each item of
+the loader a whole optimizer step and scales the loss itself: the stock gradient accumulation
+scales it differently from one architecture to the next.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import pyarrow as pa
+import torch
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers.trainer_utils import PredictionOutput
+
+from textmill.training.batches import chunks, share_of, step_batches
+from textmill.training.hardware import best_device, choose_precision
+from textmill.training.learner import Batch, Learner
+from textmill.training.recipe import Recipe
+from textmill.training.scoring import score_rows
+
+if TYPE_CHECKING:
+    from textmill.tasks.protocol import Arrays
+
+_CURVE_POINTS = 200
+
+
+class DivergedError(Exception):
+    """The loss is no longer a number."""
+
+
+class Observer(Protocol):
+    """Hears of a training run on every rank, with the same values on each."""
+
+    def stepped(self, step: int) -> None: ...
+
+    def logged(self, step: int, values: dict[str, float]) -> None: ...
+
+    def evaluated(self, step: int, scores: dict[str, float], outputs: Arrays) -> bool:
+        """Returns whether training should stop."""
+
+
+class MillTrainer(Trainer):
+    def __init__(
+        self,
+        learner: Learner,
+        recipe: Recipe,
+        train_rows: pa.Table,
+        validation_rows: pa.Table,
+        scorer: Callable[[Arrays], dict[str, float]],
+        scratch: Path,
+        observer: Observer | None = None,
+    ) -> None:
+        self.learner, self.recipe, self.observer = learner, recipe, observer
+        self._rows, self._validation_rows, self._scorer = train_rows, validation_rows, scorer
+        self._lengths = train_rows["length"].to_numpy()
+        self.total_steps = recipe.total_steps(len(train_rows))
+        self._frozen_steps = recipe.frozen_steps(len(train_rows))
+        self._backbone = learner.backbone() if self._frozen_steps else []
+        # A backbone that thaws later must be known to the optimizer and to DDP from the start.
+        thaws = 0 < self._frozen_steps < self.total_steps
+        for weight in self._backbone:
+            weight.requires_grad_(thaws)
+        device = best_device()
+        self.precision = choose_precision(recipe.precision, device)
+        self._tokens, self._seconds, self._step_started = 0, 0.0, 0.0
+        arguments = TrainingArguments(
+            output_dir=str(scratch),
+            max_steps=self.total_steps,
+            learning_rate=recipe.learning_rate,
+            weight_decay=recipe.weight_decay,
+            max_grad_norm=recipe.max_grad_norm,
+            seed=recipe.seed,
+            optim="adamw_torch_fused",
+            use_cpu=device.type == "cpu",
+            logging_steps=math.ceil(self.total_steps / _CURVE_POINTS),
+            logging_nan_inf_filter=False,
+            eval_strategy="no",
+            save_strategy="no",
+            report_to=[],
+            disable_tqdm=True,
+            ddp_find_unused_parameters=thaws,
+            ddp_broadcast_buffers=False,
+        )
+        # One process uses one device. Several GPUs mean several processes, never DataParallel.
+        arguments._n_gpu = min(arguments.n_gpu, 1)
+        super().__init__(model=learner.model, args=arguments, callbacks=[_Pace(self)])
+        self.remove_callback(PrinterCallback)
+
+    def get_train_dataloader(self) -> Any:
+        return _Steps(self)
+
+    def create_scheduler(
+        self, num_training_steps: int, optimizer: torch.optim.Optimizer | None = None
+    ) -> Any:
+        self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
+            optimizer or self.optimizer,  # type: ignore[arg-type]
+            lambda step: self.recipe.rate_factor(step, num_training_steps),
+        )
+        return self.lr_scheduler
+
+    def training_step(
+        self, model: torch.nn.Module, inputs: Any, num_items_in_batch: Any = None
+    ) -> torch.Tensor:
+        """Leave the gradient of the whole batch `inputs["rows"]` on the weights."""
+        self._step_started = time.perf_counter()
+        if not model.training:
+            model.train()
+        for weight in self._backbone:
+            weight.requires_grad_(self.state.global_step >= self._frozen_steps)
+
+        rows, device, ranks = inputs["rows"], self.args.device, self.args.world_size
+        self._tokens += int(self._lengths[rows].sum())
+        # DDP averages the ranks' gradients, where their shares of the loss have to add up.
+        totals = self.learner.loss_totals(self._rows.take(rows))
+        scale = torch.tensor([ranks / total if total > 0 else 0.0 for total in totals], dtype=torch.float32)
+        mine = share_of(rows, self.args.process_index, ranks)
+        if not len(mine):  # an idle rank still has to take part in the backward pass
+            mine, scale = rows[-1:], scale * 0
+        scale = scale.to(device, non_blocking=True)
+
+        loss = torch.zeros((), device=device)
+        passes = chunks(mine, self.recipe.micro_batch_size or len(mine))
+        for part in passes:
+            batch = self._prepare_input(self.learner.collate(self._rows.take(part)))
+            with contextlib.nullcontext() if part is passes[-1] else self.accelerator.no_sync(model):
+                with torch.autocast(device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+                    outputs = self.learner.forward(model, batch)
+                share = (self.learner.loss_sums(outputs, batch) * scale).sum()
+                share.backward()
+            loss += share.detach()
+        return loss
+
+    def evaluate(
+        self, eval_dataset: Any = None, ignore_keys: list[str] | None = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        """Score the validation rows, or the same rows encoded otherwise.
+
+        `ignore_keys` overrides the model config's `keys_to_ignore_at_inference`; `[]` ignores none.
+        """
+        rows = self._validation_rows if eval_dataset is None else eval_dataset
+        outputs = score_rows(
+            self.learner, rows, ignore_keys=ignore_keys, max_rows=self.recipe.micro_batch_size
+        )
+        scores = self._scorer(outputs)
+        self.control.should_evaluate = False
+        if (
+            self.is_in_train
+            and self.observer
+            and self.observer.evaluated(self.state.global_step, scores, outputs)
+        ):
+            self.control.should_training_stop = True
+        return {f"{metric_key_prefix}_{name}": value for name, value in scores.items()}
+
+    def predict(
+        self, test_dataset: Any, ignore_keys: list[str] | None = None, metric_key_prefix: str = "test"
+    ) -> PredictionOutput:
+        """Every tensor that the model puts out for these rows, by name, filtered as in `evaluate`."""
+        outputs = score_rows(self.learner, test_dataset, ignore_keys=ignore_keys, keep=_every_tensor)
+        return PredictionOutput(predictions=outputs, label_ids=None, metrics={})  # type: ignore[arg-type]
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        self.control.should_log = False
+        if "loss" not in logs:
+            return
+        if not math.isfinite(logs["loss"]):
+            raise DivergedError(f"the loss became {logs['loss']} at step {self.state.global_step}")
+        logs["tokens_per_second"] = self._tokens / self._seconds
+        if self.observer:
+            self.observer.logged(self.state.global_step, logs)
+
+    def finish_step(self) -> None:
+        step = self.state.global_step
+        self._seconds += time.perf_counter() - self._step_started
+        every = self.recipe.eval_steps or self.recipe.steps_per_epoch(len(self._rows))
+        if step % every == 0 or step == self.total_steps:
+            self.control.should_log = self.control.should_evaluate = True
+        if self.observer:
+            self.observer.stepped(step)
+
+
+class _Pace(TrainerCallback):
+    def __init__(self, trainer: MillTrainer) -> None:
+        self._trainer = trainer
+
+    def on_step_end(self, *arguments: Any, **more: Any) -> None:
+        self._trainer.finish_step()
+
+
+class _Steps:
+    """All epochs as one pass, in which each item names the rows of one optimizer step."""
+
+    def __init__(self, trainer: MillTrainer) -> None:
+        self._trainer = trainer
+
+    def __len__(self) -> int:
+        return self._trainer.total_steps
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        trainer, recipe = self._trainer, self._trainer.recipe
+        steps = range(trainer.state.global_step, trainer.total_steps)
+        return (
+            {"rows": rows} for rows in step_batches(trainer._lengths, recipe.batch_size, recipe.seed, steps)
+        )
+
+
+def _every_tensor(outputs: Any, batch: Batch, prefix: str = "") -> Batch:
+    """Nested outputs get names such as `hidden_states.0`; a tuple's are `0`, `1`, and so on."""
+    found = {}
+    for name, value in outputs.items() if isinstance(outputs, Mapping) else enumerate(outputs):
+        if isinstance(value, Mapping | tuple | list):
+            found |= _every_tensor(value, batch, f"{prefix}{name}.")
+        elif isinstance(value, torch.Tensor) and value.ndim:
+            found[f"{prefix}{name}"] = value
+    return found

@@ -1,0 +1,146 @@
+"""One trial: trains, keeps its best checkpoint in the store, and reports as it goes."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow.parquet as pq
+import torch
+from transformers import set_seed
+
+from textmill import base_model
+from textmill.config.schema import Config
+from textmill.evaluation.scores import best_of, defined, save_arrays, score
+from textmill.progress import Meter, announce, say
+from textmill.records import Plan, Point, Tokens, Trial
+from textmill.store.entries import Store
+from textmill.tasks import get_task
+from textmill.tracking.runs import Run
+from textmill.training.encoding import load_rows, load_tokenizer
+from textmill.training.hardware import respect_cpu_limit
+from textmill.training.recipe import Recipe
+from textmill.training.trainer import DivergedError, MillTrainer
+
+if TYPE_CHECKING:
+    from textmill.tasks.protocol import Arrays
+
+
+def recipe_of(config: Config) -> Recipe:
+    keys = {**config.train.model_dump(), "freeze_backbone": config.model.freeze_backbone}
+    return Recipe(**{field.name: keys[field.name] for field in dataclasses.fields(Recipe)})
+
+
+class TrialRunner:
+    """The trainer's `Observer`. Under DDP every rank has one, and only rank 0 writes."""
+
+    def __init__(
+        self, plan: Plan, tokens: Tokens, config: Config, key: str, title: str, store: Store, scratch: Path
+    ) -> None:
+        self._plan, self._config, self._key, self._title = plan, config, key, title
+        self._store, self._scratch = store, scratch
+        self._run: Run | None = None
+        self._evaluations: list[Point] = []
+        self._curves: list[Point] = []
+        self._detail = ""
+
+        announce(f"Loading {plan.base.name}")
+        respect_cpu_limit()
+        task, targets = get_task(config.task), plan.snapshot.targets
+        metrics = task.metrics(targets)
+        self._higher_is_better = metrics[plan.metric].higher_is_better
+        encoded = store.fetch(tokens.entry, scratch)
+        rows = load_rows(encoded / "train.arrow")
+        raw = store.fetch(plan.snapshot.entry, scratch, ["validation.parquet"]) / "validation.parquet"
+        validation = pq.read_table(raw)
+        base = base_model.fetch(plan.base, store, scratch, weights=True)
+        set_seed(config.train.seed)
+        learner = task.modelling().learner(
+            base, load_tokenizer(encoded / "tokenizer"), rows, plan.card, config
+        )
+        self._trainer = MillTrainer(
+            learner,
+            recipe_of(config),
+            rows,
+            load_rows(encoded / "validation.arrow"),
+            lambda outputs: score(metrics, task.statistics(outputs, validation, plan.card, targets)),
+            scratch / "trainer",
+            observer=self,
+        )
+        self._meter = Meter(title, self._trainer.total_steps)
+
+    def train(self, run: Run | None) -> Trial:
+        """`run` is None on all ranks but the one that writes."""
+        self._run, trainer, failure = run, self._trainer, None
+        device, processes = trainer.args.device, trainer.args.world_size
+        hardware = {
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            "precision": trainer.precision,
+            "processes": str(processes),
+        }
+        where = f"{processes} × {hardware['device']}" if processes > 1 else hardware["device"]
+        say(f"{self._title}: {trainer.total_steps:,} steps on {where} in {trainer.precision}")
+        announce(self._title)
+        try:
+            trainer.train()
+        except DivergedError as error:
+            failure = str(error)
+        if failure is None and self._best_step() is None:
+            failure = f"its validation {self._plan.metric} was never a number"
+        return Trial(
+            key=self._key,
+            evaluations=self._evaluations,
+            best_step=None if failure else self._best_step(),
+            curves=self._curves,
+            hardware=hardware,
+            failure=failure,
+        )
+
+    def stepped(self, step: int) -> None:
+        self._meter.update(step, self._detail)
+
+    def logged(self, step: int, values: dict[str, float]) -> None:
+        self._detail = f"loss {values['loss']:.3f}, {values['tokens_per_second']:,.0f} tokens/s"
+        self._record(step, {f"train/{name}": value for name, value in values.items()})
+
+    def evaluated(self, step: int, scores: dict[str, float], outputs: Arrays) -> bool:
+        metric, earlier_best = self._plan.metric, self._best_step()
+        self._evaluations.append(Point(step=step, values=scores))
+        self._record(step, {f"validation/{name}": value for name, value in defined(scores).items()})
+        best = self._best_step()
+        if best == step and self._run:
+            self._save(step, outputs)
+            if earlier_best is not None:
+                self._store.remove(Trial.checkpoint_key(self._key, earlier_best))
+        shown = "  ".join(
+            f"{name} {scores.get(name, math.nan):.4f}" for name in dict.fromkeys(["loss", metric])
+        )
+        say(
+            f"  step {step:>{len(str(self._trainer.total_steps))}}  validation {shown}{'  best' * (best == step)}"
+        )
+        since_best = sum(point.step > (best or 0) for point in self._evaluations)
+        patience = self._config.train.patience
+        if patience is not None and since_best >= patience and step < self._trainer.total_steps:
+            say(f"  stopped early: {metric} did not improve in {patience} evaluations")
+            return True
+        return False
+
+    def _best_step(self) -> int | None:
+        scored = ((point.step, point.values[self._plan.metric]) for point in self._evaluations)
+        return best_of(scored, self._higher_is_better)
+
+    def _record(self, step: int, values: dict[str, float]) -> None:
+        self._curves.append(Point(step=step, values=values))
+        if self._run:
+            self._run.log_points(values, step)
+
+    def _save(self, step: int, outputs: Arrays) -> None:
+        folder, learner = self._scratch / "checkpoint", self._trainer.learner
+        learner.model.save_pretrained(folder)
+        learner.tokenizer.save_pretrained(folder)
+        save_arrays(folder / Trial.VALIDATION_OUTPUTS, outputs)
+        self._store.add(Trial.checkpoint_key(self._key, step), folder)
+        shutil.rmtree(folder)

@@ -1,0 +1,15 @@
+"""Phrases that many messages share."""
+
+from collections.abc import Iterable
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """`'a', 'b' and 3 more`"""
+    shown = [repr(name) for name in names]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 row`, `2,400 rows`"""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
