@@ -16,9 +16,7 @@ class Steps:
     their environment, and KFP's cache off: it can't see that the data behind a URI has changed.
     """
 
-    def __init__(
-        self, image: str, *, train_image: str | None = None, evaluate_image: str | None = None
-    ) -> None:
+    def __init__(self, image: str, *, train_image: str | None = None, evaluate_image: str | None = None) -> None:
         from kfp import dsl
 
         from textmill.components import evaluate, finish, promote, select, snapshot, tokenize, train

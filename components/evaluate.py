@@ -37,9 +37,7 @@ def run(job: str, metrics: Metrics, classification: ClassificationMetrics, *, in
 
         plan, selection = step.job.load(Plan), step.job.load(Selection)
         task, targets = get_task(plan.card.task), plan.snapshot.targets
-        rows = pq.read_table(
-            step.store.fetch(plan.snapshot.entry, step.scratch, ["test.parquet"]) / "test.parquet"
-        )
+        rows = pq.read_table(step.store.fetch(plan.snapshot.entry, step.scratch, ["test.parquet"]) / "test.parquet")
         key = content_key("outputs", _LOGIC, selection.checkpoint, plan.snapshot.digest)
         if step.store.find_intact(key, step.scratch) is None:
             weights = step.store.fetch(selection.checkpoint, step.scratch)
@@ -56,9 +54,7 @@ def run(job: str, metrics: Metrics, classification: ClassificationMetrics, *, in
         return job
 
 
-def _to_kfp(
-    scores: dict[str, float], figures: Figures, metrics: Metrics, plots: ClassificationMetrics
-) -> None:
+def _to_kfp(scores: dict[str, float], figures: Figures, metrics: Metrics, plots: ClassificationMetrics) -> None:
     for name, value in scores.items():
         metrics.log_metric(name, value)
     if figures.confusion and len(figures.confusion.labels) <= _MOST_CLASSES_IN_KFP:
@@ -67,9 +63,7 @@ def _to_kfp(
         plots.log_roc_curve(roc.x, roc.y, roc.thresholds)
 
 
-def _to_mlflow(
-    step: Step, plan: Plan, selection: Selection, scores: dict[str, float], figures: Figures
-) -> None:
+def _to_mlflow(step: Step, plan: Plan, selection: Selection, scores: dict[str, float], figures: Figures) -> None:
     from textmill.evaluation.plots import draw_figures
     from textmill.tracking.runs import Run
 

@@ -66,8 +66,6 @@ def _register(step: Step, plan: Plan, selection: Selection) -> int:
             step.store.fetch(selection.checkpoint, step.scratch),
             get_task(plan.card.task).serving,
         )
-        model_id = log_model(
-            Run.attach(step.site, plan.run_id), name, weights, selection.card, serving, step.scratch
-        )
+        model_id = log_model(Run.attach(step.site, plan.run_id), name, weights, selection.card, serving, step.scratch)
         version = registry.register(name, model_id, plan.run_id, identity, {"textmill.job": step.job.id})
     return int(version.version)

@@ -25,9 +25,7 @@ def run(trials: list[str], *, interface: int) -> str:
         from textmill.evaluation.scores import best_of, defined
 
         plan = step.job.load(Plan)
-        results = {
-            number: step.job.load(Trial, number) for number in sorted(item["trial"] for item in references)
-        }
+        results = {number: step.job.load(Trial, number) for number in sorted(item["trial"] for item in references)}
         # A tie goes to the earlier step, and then to the earlier trial.
         candidates = sorted(
             (point.step, number, point.values)
@@ -39,9 +37,7 @@ def run(trials: list[str], *, interface: int) -> str:
         best = best_of(((found, found[2][plan.metric]) for found in candidates), metric.higher_is_better)
         if best is None:
             reasons = "; ".join(dict.fromkeys(str(trial.failure) for trial in results.values()))
-            raise UserError(
-                f"Training diverged, so there is no model: {reasons}.\nLower train.learning_rate."
-            )
+            raise UserError(f"Training diverged, so there is no model: {reasons}.\nLower train.learning_rate.")
         best_step, number, scores = best
         key = Trial.checkpoint_key(results[number].key, best_step)
         uri = step.store.uri(step.store.require(key))

@@ -26,9 +26,7 @@ def run(job: str, *, interface: int) -> list[str]:
         plan = step.job.load(Plan)
         card, base = plan.card, plan.base
         tokenizer = base.entry or f"{base.name}@{base.revision}"
-        key = content_key(
-            "tokens", _LOGIC, plan.snapshot.digest, card.task, card.labels, tokenizer, card.max_length
-        )
+        key = content_key("tokens", _LOGIC, plan.snapshot.digest, card.task, card.labels, tokenizer, card.max_length)
         cached = step.store.find_intact(key, step.scratch)
         truncated = (cached or _encode(step, plan, key)).facts["truncated"]
         step.job.save(Tokens(entry=key, cache="hit" if cached else "miss", truncated=truncated))

@@ -46,9 +46,7 @@ def run(trial: str, *, interface: int) -> str:
             from textmill.trial import TrialRunner
 
             attempt = f"{key}/{uuid.uuid4().hex[:12]}"
-            result = TrialRunner(plan, tokens, config, attempt, title, step.store, step.scratch).train(
-                tracked
-            )
+            result = TrialRunner(plan, tokens, config, attempt, title, step.store, step.scratch).train(tracked)
             write_record(step.store, f"{key}/trial.json", result)
         if result.failure:
             warn(f"{title} diverged: {result.failure}.")
@@ -67,8 +65,4 @@ def _finished(step: Step, key: str) -> Trial | None:
     trial = read_record(step.store, f"{key}/trial.json", Trial)
     if trial is None or trial.best_step is None:
         return trial
-    return (
-        trial
-        if step.store.find_intact(Trial.checkpoint_key(trial.key, trial.best_step), step.scratch)
-        else None
-    )
+    return trial if step.store.find_intact(Trial.checkpoint_key(trial.key, trial.best_step), step.scratch) else None

@@ -55,9 +55,7 @@ def run_and_show(
 ) -> Result:
     config = load_config(target, overrides)
     site = Site.from_environment(store)
-    job = Job(
-        Store.open(site.store), f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
-    )
+    job = Job(Store.open(site.store), f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}")
     log = _new_log(site, job.id)
     show(Event("activity", "Starting the pipeline"))
     with tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
@@ -92,16 +90,12 @@ def _new_log(site: Site, job_id: str) -> Path:
         log.parent.mkdir(parents=True, exist_ok=True)
         log.touch()
     except OSError as error:
-        raise UserError(
-            f"Can't write to {site.home}: {error.strerror}. Set TEXTMILL_HOME to another folder."
-        ) from None
+        raise UserError(f"Can't write to {site.home}: {error.strerror}. Set TEXTMILL_HOME to another folder.") from None
     return log
 
 
 @contextlib.contextmanager
-def _dag_process(
-    request: object, environment: dict[str, str], log: Path
-) -> Iterator[subprocess.Popen[bytes]]:
+def _dag_process(request: object, environment: dict[str, str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
     with (
         log.open("ab") as output,
         subprocess.Popen(
@@ -142,9 +136,7 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _relay(
-    process: subprocess.Popen[bytes], events: Path, log: Path | None, show: Callable[[Event], None]
-) -> None:
+def _relay(process: subprocess.Popen[bytes], events: Path, log: Path | None, show: Callable[[Event], None]) -> None:
     with events.open("rb") as new_events, (log or Path(os.devnull)).open("rb") as new_log:
         ended = False
         while not ended:

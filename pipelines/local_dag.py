@@ -19,9 +19,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     local.init(local.SubprocessRunner(use_venv=False), pipeline_root=request["root"], raise_on_error=False)
     # kfp.local never pulls the image. Overlapping iterations of a loop would leave `print` patched.
-    pipeline = build_pipeline(
-        "textmill", request["config"], Steps("python"), parallelism=1, job_id=request["job"]
-    )
+    pipeline = build_pipeline("textmill", request["config"], Steps("python"), parallelism=1, job_id=request["job"])
     pipeline(force=request["force"])
 
 

@@ -25,9 +25,7 @@ def predictions(model: str, texts: list[str]) -> Iterator[dict[str, Any]]:
 
     site = Site.from_environment()
     if not site.has_state:
-        raise UserError(
-            f"There are no models in {site.home}. Train one with `textmill run`, or set TEXTMILL_HOME."
-        )
+        raise UserError(f"There are no models in {site.home}. Train one with `textmill run`, or set TEXTMILL_HOME.")
     name, version = Registry(site).resolve(model)
     loaded = mlflow.pyfunc.load_model(f"models:/{name}/{version}")
     for start in range(0, len(texts), _ROWS_AT_ONCE):

@@ -55,8 +55,6 @@ def write_config(path: Path, data: str | None) -> None:
         }
     values = {key: json.dumps(value, ensure_ascii=False) for key, value in found.items()}
     try:
-        path.write_text(
-            _TEMPLATE.format(file=path.name, model=Model(), train_keys=Train(), **values), encoding="utf-8"
-        )
+        path.write_text(_TEMPLATE.format(file=path.name, model=Model(), train_keys=Train(), **values), encoding="utf-8")
     except OSError as error:
         raise UserError(f"Can't write {path}: {error.strerror}. Name another file with -o.") from None

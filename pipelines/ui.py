@@ -17,9 +17,7 @@ def require_free(port: int) -> None:
         try:
             probe.bind((HOST, port))
         except OSError as error:
-            raise UserError(
-                f"Can't listen on port {port}: {error.strerror}. Choose another with --port."
-            ) from None
+            raise UserError(f"Can't listen on port {port}: {error.strerror}. Choose another with --port.") from None
 
 
 def serve(site: Site, port: int) -> NoReturn:

@@ -40,14 +40,10 @@ def pin(model: Model, store: Store, site: Site, scratch: Path) -> Base:
         folder = Path(model.name)
     else:
         config_file, revision = _pin_on_hub(model)
-        return Base(
-            name=model.name, revision=revision, entry=None, max_length=_max_length(model, config_file)
-        )
+        return Base(name=model.name, revision=revision, entry=None, max_length=_max_length(model, config_file))
 
     if not (folder / "config.json").is_file():
-        raise UserError(
-            f"model.name: {model.name} has no config.json. Name a folder that save_pretrained wrote."
-        )
+        raise UserError(f"model.name: {model.name} has no config.json. Name a folder that save_pretrained wrote.")
     files = sorted({path for pattern in _SMALL_FILES + _WEIGHTS for path in folder.glob(pattern)})
     _require_safetensors(model, [path.name for path in files])
     max_length = _max_length(model, folder / "config.json")
@@ -68,9 +64,7 @@ def fetch(base: Base, store: Store, scratch: Path, *, weights: bool) -> Path:
     from huggingface_hub import snapshot_download
 
     patterns = _SMALL_FILES + (_WEIGHTS if weights else [])
-    folder = snapshot_download(
-        base.name, revision=base.revision, allow_patterns=patterns, ignore_patterns="*/*"
-    )
+    folder = snapshot_download(base.name, revision=base.revision, allow_patterns=patterns, ignore_patterns="*/*")
     return Path(folder)
 
 
@@ -103,9 +97,7 @@ def _pin_on_hub(model: Model) -> tuple[Path, str]:
 
     names = [file.rfilename for file in info.siblings or []]
     if "config.json" not in names:
-        raise UserError(
-            f"model.name: {model.name} has no config.json, so it is no transformers model. Name another."
-        )
+        raise UserError(f"model.name: {model.name} has no config.json, so it is no transformers model. Name another.")
     _require_safetensors(model, names)
     # By the branch's name, so that the cache learns which commit it is and can answer when offline.
     config_file = Path(hub.hf_hub_download(model.name, "config.json", revision=model.revision))

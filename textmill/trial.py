@@ -58,9 +58,7 @@ class TrialRunner:
         validation = pq.read_table(raw)
         base = base_model.fetch(plan.base, store, scratch, weights=True)
         set_seed(config.train.seed)
-        learner = task.modelling().learner(
-            base, load_tokenizer(encoded / "tokenizer"), rows, plan.card, config
-        )
+        learner = task.modelling().learner(base, load_tokenizer(encoded / "tokenizer"), rows, plan.card, config)
         self._trainer = MillTrainer(
             learner,
             recipe_of(config),
@@ -115,12 +113,8 @@ class TrialRunner:
             self._save(step, outputs)
             if earlier_best is not None:
                 self._store.remove(Trial.checkpoint_key(self._key, earlier_best))
-        shown = "  ".join(
-            f"{name} {scores.get(name, math.nan):.4f}" for name in dict.fromkeys(["loss", metric])
-        )
-        say(
-            f"  step {step:>{len(str(self._trainer.total_steps))}}  validation {shown}{'  best' * (best == step)}"
-        )
+        shown = "  ".join(f"{name} {scores.get(name, math.nan):.4f}" for name in dict.fromkeys(["loss", metric]))
+        say(f"  step {step:>{len(str(self._trainer.total_steps))}}  validation {shown}{'  best' * (best == step)}")
         since_best = sum(point.step > (best or 0) for point in self._evaluations)
         patience = self._config.train.patience
         if patience is not None and since_best >= patience and step < self._trainer.total_steps:

@@ -26,9 +26,7 @@ commands = typer.Typer()
 @commands.command()
 def run(
     target: Annotated[str | None, typer.Argument(help="A config file, or simply a data file.")] = None,
-    example: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Run a bundled example: sentiment.")
-    ] = None,
+    example: Annotated[str | None, typer.Option(metavar="NAME", help="Run a bundled example: sentiment.")] = None,
     sets: Sets = None,
     store: StoreLocation = None,
     force: Force = False,
@@ -47,9 +45,7 @@ def run(
     quieten(verbose)
     try:
         with display(plain=verbose) as show:
-            result = run_and_show(
-                target or example_config(example or ""), sets or (), store, force, show, verbose
-            )
+            result = run_and_show(target or example_config(example or ""), sets or (), store, force, show, verbose)
     except KeyboardInterrupt:
         raise TextmillError("Interrupted. The same command goes on from the last finished step.") from None
     conclude(result, as_json, require_promotion)
@@ -71,9 +67,7 @@ def check(target: Target, sets: Sets = None, as_json: AsJson = False) -> None:
 
 @commands.command()
 def predict(
-    model: Annotated[
-        str, typer.Argument(help="name (its champion), name@alias or name/3.", show_default=False)
-    ],
+    model: Annotated[str, typer.Argument(help="name (its champion), name@alias or name/3.", show_default=False)],
     texts: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", show_default=False)] = None,
     file: Annotated[str | None, typer.Option(metavar="F", help="Predict every row of a data file.")] = None,
     sets: Sets = None,
@@ -106,9 +100,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127
         print(f"Your MLflow has its own UI: {site.shown_tracking_uri}")
         return
     if not site.has_state:
-        raise UserError(
-            f"There are no runs in {site.home}. Start one with `textmill run`, or set TEXTMILL_HOME."
-        )
+        raise UserError(f"There are no runs in {site.home}. Start one with `textmill run`, or set TEXTMILL_HOME.")
     require_free(port)
     print(f"The MLflow UI starts at http://{HOST}:{port} in a few seconds. Stop it with Ctrl-C.", flush=True)
     serve(site, port)
@@ -117,18 +109,14 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127
 @commands.command()
 def init(
     data: Annotated[str | None, typer.Argument(help="A data file to fill the config in from.")] = None,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path(
-        "textmill.yaml"
-    ),
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("textmill.yaml"),
 ) -> None:
     """Write a config to start from."""
     from textmill.pipelines.starter import write_config
 
     quieten()
     write_config(output, data)
-    print(
-        f"Wrote {output}. {'Train' if data else 'Name your data in it, then train'} with: textmill run {output}"
-    )
+    print(f"Wrote {output}. {'Train' if data else 'Name your data in it, then train'} with: textmill run {output}")
 
 
 def quieten(verbose: bool = False) -> None:

@@ -7,13 +7,9 @@ import typer
 Target = Annotated[str, typer.Argument(help="A config file, or simply a data file.", show_default=False)]
 Sets = Annotated[
     list[str] | None,
-    typer.Option(
-        "--set", metavar="KEY=VALUE", help="Override a config key, as in train.epochs=2. Repeatable."
-    ),
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a config key, as in train.epochs=2. Repeatable."),
 ]
-AsJson = Annotated[
-    bool, typer.Option("--json", help="Print one JSON value. Progress goes to standard error.")
-]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value. Progress goes to standard error.")]
 Force = Annotated[bool, typer.Option("--force", help="Train afresh, even if nothing has changed.")]
 RequirePromotion = Annotated[
     bool, typer.Option("--require-promotion", help="Exit with 3 if the new model is not promoted.")

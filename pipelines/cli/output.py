@@ -54,8 +54,7 @@ def print_check(found: "Check") -> None:
         classes.append(f"… {len(largest):,} in all, the smallest with {largest[-1][1]:,}")
     lines = {
         "Format": "; ".join(found.formats),
-        "Rows": f"{found.rows:,}"
-        + (f" ({sum(found.dropped.values()):,} more dropped)" if found.dropped else ""),
+        "Rows": f"{found.rows:,}" + (f" ({sum(found.dropped.values()):,} more dropped)" if found.dropped else ""),
         "Columns": f"text {found.text!r}, label {found.label!r}",
         "Classes": ", ".join(classes),
         "Positive": listed([found.positive]) if found.positive is not None else "",

@@ -45,9 +45,7 @@ def choose_columns(
     label_name = None if label is None else table.column(label, "data.label")
     if text_name is not None and label_name is not None:
         if text_name == label_name:
-            raise UserError(
-                f"data.text and data.label are both the column {text_name!r}. Change one of them."
-            )
+            raise UserError(f"data.text and data.label are both the column {text_name!r}. Change one of them.")
         return text_name, label_name
 
     columns = [column for column in _profile(table, exclude) if column.name not in (text_name, label_name)]
@@ -122,9 +120,7 @@ def _describe(name: str, cells: Sequence[str | None]) -> _Column:
     return _Column(
         name=name,
         example=values[0] if values else "",
-        is_id=is_id_name(name)
-        or 2 * machine > count
-        or (all_different and (2 * codes > count or fixed_width)),
+        is_id=is_id_name(name) or 2 * machine > count or (all_different and (2 * codes > count or fixed_width)),
         is_words=2 * (numbers + nested) < count,
         is_prose=sum(map(_word_count, values)) > 2 * count,
         is_category=2 * count >= len(cells) and 2 <= distinct <= (count / 2 if count > 20 else count - 1),
@@ -141,7 +137,5 @@ def _is_code(value: str) -> bool:
 
 def _word_count(value: str) -> float:
     # Chinese, Japanese and Thai put no spaces between words.
-    unspaced = (
-        0 if value.isascii() else sum(char >= "\u2e80" or "\u0e00" <= char <= "\u0e7f" for char in value)
-    )
+    unspaced = 0 if value.isascii() else sum(char >= "\u2e80" or "\u0e00" <= char <= "\u0e7f" for char in value)
     return max(len(value.split()), unspaced / 2)

@@ -64,9 +64,7 @@ def read(config: Config, task: Task, known: Targets, scratch: Path) -> Reading:
         warnings += notes
         dropped = len(table.cells) - len(parsed.rows[split])
         if not len(parsed.rows[split]):
-            raise UserError(
-                "\n".join([f"data.{split} has no usable rows. Check the file and its columns.", *notes])
-            )
+            raise UserError("\n".join([f"data.{split} has no usable rows. Check the file and its columns.", *notes]))
         if dropped > max(2, config.data.max_dropped * len(table.cells)):
             refusal = (
                 f"{dropped:,} of the {len(table.cells):,} rows of data.{split} can't be used. {' '.join(notes)}\n"
@@ -89,9 +87,7 @@ def prepare(config: Config, task: Task, reading: Reading, known: Targets) -> Dat
     found, warnings = holdout.separated(found)
     data = config.data
     sampled = {
-        split: splits.sample(
-            found[split], data.max_train_rows if split == "train" else data.max_eval_rows, task.strata
-        )
+        split: splits.sample(found[split], data.max_train_rows if split == "train" else data.max_eval_rows, task.strata)
         for split in SPLITS
     }
     targets, of_task = task.targets(config, reading.parsed, sampled, known)

@@ -13,7 +13,5 @@ def separated(found: dict[str, pa.Table]) -> tuple[dict[str, pa.Table], list[str
         shared = np.isin(kept[split]["text_id"].to_numpy(), kept[other]["text_id"].to_numpy())
         if shared.any():
             kept[split] = kept[split].filter(~shared)
-            warnings.append(
-                f"Dropped {counted(int(shared.sum()), split + ' row')} whose text is also in {other}."
-            )
+            warnings.append(f"Dropped {counted(int(shared.sum()), split + ' row')} whose text is also in {other}.")
     return kept, warnings

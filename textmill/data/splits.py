@@ -32,9 +32,7 @@ def identified(rows: pa.Table) -> pa.Table:
     """The rows with `text_id` and `row_id`, in an order that depends only on their content."""
     pairs = zip(values(rows["answer"]), values(rows["text"]), strict=True)
     rows = rows.append_column("text_id", pa.array(text_ids(values(rows["text"]))))
-    rows = rows.append_column(
-        "row_id", pa.array(_ids(f"{answer}\0{text}".encode() for answer, text in pairs))
-    )
+    rows = rows.append_column("row_id", pa.array(_ids(f"{answer}\0{text}".encode() for answer, text in pairs)))
     return rows.sort_by([("text_id", "ascending"), ("answer", "ascending"), ("row_id", "ascending")])
 
 

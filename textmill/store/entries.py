@@ -97,9 +97,7 @@ class Store:
     def require(self, key: str) -> Entry:
         entry = self.find(key)
         if entry is None:
-            raise DamagedEntryError(
-                f"{self.backend.uri(key)} is gone from the store. Run again to rebuild it."
-            )
+            raise DamagedEntryError(f"{self.backend.uri(key)} is gone from the store. Run again to rebuild it.")
         return entry
 
     def add(self, key: str, folder: Path, facts: dict[str, Any] | None = None) -> Entry:
@@ -156,6 +154,4 @@ def require_known_format(document: bytes, place: str) -> None:
     except (ValueError, KeyError, TypeError):
         return
     if isinstance(found, int) and found > FORMAT:
-        raise UserError(
-            f"{place} has format {found}, and this textmill reads up to format {FORMAT}. Upgrade textmill."
-        )
+        raise UserError(f"{place} has format {found}, and this textmill reads up to format {FORMAT}. Upgrade textmill.")

@@ -40,9 +40,7 @@ def experiment_id(client: MlflowClient, site: Site, name: str) -> str:
         location = None if site.has_server else Path(site.home, "artifacts").as_uri()
         try:
             # The tag opens the UI in its training view instead of the GenAI one.
-            return client.create_experiment(
-                name, location, {"mlflow.experimentKind": "custom_model_development"}
-            )
+            return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
         except MlflowException:  # another run may have been first
             if (experiment := client.get_experiment_by_name(name)) is None:
                 raise
@@ -70,6 +68,4 @@ def unreachable(site: Site, error: MlflowException) -> TextmillError:
         cure = "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
     else:
         cure = "Check the address, and that the server is up."
-    return TextmillError(
-        f"MLflow at {site.shown_tracking_uri} doesn't answer as it should: {detail[:200]}\n{cure}"
-    )
+    return TextmillError(f"MLflow at {site.shown_tracking_uri} doesn't answer as it should: {detail[:200]}\n{cure}")

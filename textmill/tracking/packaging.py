@@ -15,7 +15,7 @@ from textmill.tasks.protocol import ModelCard, Serving
 from textmill.tracking.runs import Run
 
 _REQUIREMENTS = ("mlflow", "torch", "transformers", "numpy", "pandas")
-_TYPES = {"string": DataType.string, "double": DataType.double, "map": Map(DataType.double)}
+_TYPES: dict[str, DataType | Map] = {"string": DataType.string, "double": DataType.double, "map": Map(DataType.double)}
 
 
 def library_versions(*names: str) -> dict[str, str]:
@@ -34,9 +34,7 @@ def log_model(run: Run, name: str, weights: Path, card: ModelCard, serving: Serv
         artifacts={"model": str(scratch / "model")},
         signature=_signature(serving.outputs),
         input_example=pd.DataFrame({"text": serving.example}),
-        pip_requirements=[
-            f"{library}=={version}" for library, version in library_versions(*_REQUIREMENTS).items()
-        ],
+        pip_requirements=[f"{library}=={version}" for library, version in library_versions(*_REQUIREMENTS).items()],
         mlflow_model=Model(run_id=run.id, model_id=logged.model_id),
     )
     run.client.log_model_artifacts(logged.model_id, str(scratch / "pyfunc"))

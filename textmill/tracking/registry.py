@@ -43,9 +43,7 @@ class Registry:
     def with_identity(self, name: str, identity: str) -> ModelVersion | None:
         return next((found for found in self.versions(name) if found.tags.get(_IDENTITY) == identity), None)
 
-    def register(
-        self, name: str, model_id: str, run_id: str, identity: str, tags: dict[str, str]
-    ) -> ModelVersion:
+    def register(self, name: str, model_id: str, run_id: str, identity: str, tags: dict[str, str]) -> ModelVersion:
         try:
             self.client.create_registered_model(name)
         except MlflowException as error:
@@ -86,7 +84,5 @@ class Registry:
         root = Path(mlflow.artifacts.download_artifacts(f"models:/{name}/{version}", dst_path=str(scratch)))
         folder = root / "artifacts" / "model"
         if not (folder / "textmill.json").is_file():
-            raise UserError(
-                f"Version {version} of {name!r} was not registered by textmill, so it can't be used."
-            )
+            raise UserError(f"Version {version} of {name!r} was not registered by textmill, so it can't be used.")
         return folder

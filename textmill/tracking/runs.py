@@ -63,9 +63,7 @@ class Run:
         now = int(time.time() * 1000)
         for key, value in values.items():
             if key not in self._last_step and key in self._keys_with_points:
-                self._last_step[key] = max(
-                    point.step for point in self.client.get_metric_history(self.id, key)
-                )
+                self._last_step[key] = max(point.step for point in self.client.get_metric_history(self.id, key))
             if step > self._last_step.get(key, -1):
                 self._last_step[key] = step
                 self._unsent.append(Metric(key, value, now, step))
@@ -84,9 +82,7 @@ class Run:
             source=json.dumps({"uri": without_credentials(source)}),
             profile=json.dumps({"num_rows": sum(rows.values()), **rows}),
         )
-        self.client.log_inputs(
-            self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
-        )
+        self.client.log_inputs(self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])])
 
     def log_folder(self, folder: Path) -> None:
         self.client.log_artifacts(self.id, str(folder))
@@ -102,7 +98,7 @@ class Run:
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """A config as dotted keys. Keys that users choose, such as labels, stay inside their value."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping) and not prefix and key != "sweep":
             flat |= flattened(value, f"{key}.")
@@ -116,6 +112,4 @@ def _having(tags: Mapping[str, str]) -> str:
 
 
 def _as_text(value: Any) -> str:
-    return without_credentials(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[
-        :5000
-    ]
+    return without_credentials(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:5000]

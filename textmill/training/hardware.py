@@ -20,7 +20,7 @@ def best_device() -> torch.device:
 def has_bf16(device: torch.device) -> bool:
     """Whether bf16 runs in hardware. Emulated, it is several times slower than fp32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     if device.type == "cpu":
         return not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(_cpu_flags())
     return False
@@ -28,9 +28,7 @@ def has_bf16(device: torch.device) -> bool:
 
 def choose_precision(wanted: str, device: torch.device) -> str:
     if wanted == "bf16" and not has_bf16(device):
-        raise UserError(
-            f"train.precision is bf16, which this {device.type} device lacks. Set it to auto or fp32."
-        )
+        raise UserError(f"train.precision is bf16, which this {device.type} device lacks. Set it to auto or fp32.")
     return "bf16" if wanted != "fp32" and has_bf16(device) else "fp32"
 
 

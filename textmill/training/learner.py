@@ -44,6 +44,10 @@ class Learner(Protocol):
         """Only what the metrics need of the outputs, with one line per row."""
 
 
+def on_device(batch: Batch, device: torch.device) -> Batch:
+    return {name: tensor.to(device, non_blocking=device.type == "cuda") for name, tensor in batch.items()}
+
+
 def accepted_by(model: torch.nn.Module) -> set[str]:
     """The names of the arguments that a model's forward declares."""
     return set(inspect.signature(model.forward).parameters)
@@ -63,8 +67,7 @@ def load_pretrained(kind: Any, folder: Path, **settings: Any) -> tuple[PreTraine
         )
     except ValueError as error:
         raise UserError(
-            f"This model can't be used for the task: {str(error).splitlines()[0]}\n"
-            "Name another one in model.name."
+            f"This model can't be used for the task: {str(error).splitlines()[0]}\nName another one in model.name."
         ) from error
     resized = (name for name, *_ in loaded["mismatched_keys"])
     return model, frozenset([*loaded["missing_keys"], *resized])

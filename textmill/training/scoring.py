@@ -12,7 +12,7 @@ from torch import distributed
 
 from textmill.progress import Meter
 from textmill.training.batches import Rows, share_of
-from textmill.training.learner import Batch, Learner
+from textmill.training.learner import Batch, Learner, on_device
 
 if TYPE_CHECKING:
     from textmill.tasks.protocol import Arrays
@@ -62,9 +62,7 @@ def score_rows(
         while len(mine):
             size = max(1, _TOKENS_AT_ONCE[model.device.type] // max(1, lengths[mine[0]]))
             chosen, mine = np.split(mine, [min(size, max_rows or size)])
-            batch = {
-                name: value.to(model.device) for name, value in learner.collate(rows.take(chosen)).items()
-            }
+            batch = on_device(learner.collate(rows.take(chosen)), model.device)
             kept = keep(filter_outputs(learner.forward(model, batch), model, ignore_keys), batch)
             # The copy frees the output that a kept slice would otherwise hold on to.
             parts.append((chosen, {name: value.cpu().numpy().copy() for name, value in kept.items()}))
@@ -85,5 +83,6 @@ def _in_order(name: str, parts: list[tuple[Rows, Arrays]], count: int) -> Rows:
     shape = np.max([arrays[name].shape for _, arrays in parts], axis=0)
     joined = np.zeros((count, *shape[1:]), dtype=parts[0][1][name].dtype)
     for chosen, arrays in parts:
-        joined[(chosen, *map(slice, arrays[name].shape[1:]))] = arrays[name]
+        place: Any = (chosen, *map(slice, arrays[name].shape[1:]))
+        joined[place] = arrays[name]
     return joined

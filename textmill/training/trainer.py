@@ -21,7 +21,7 @@ from transformers.trainer_utils import PredictionOutput
 
 from textmill.training.batches import chunks, share_of, step_batches
 from textmill.training.hardware import best_device, choose_precision
-from textmill.training.learner import Batch, Learner
+from textmill.training.learner import Batch, Learner, on_device
 from textmill.training.recipe import Recipe
 from textmill.training.scoring import score_rows
 
@@ -96,18 +96,14 @@ class MillTrainer(Trainer):
     def get_train_dataloader(self) -> Any:
         return _Steps(self)
 
-    def create_scheduler(
-        self, num_training_steps: int, optimizer: torch.optim.Optimizer | None = None
-    ) -> Any:
+    def create_scheduler(self, num_training_steps: int, optimizer: torch.optim.Optimizer | None = None) -> Any:
         self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
             optimizer or self.optimizer,  # type: ignore[arg-type]
             lambda step: self.recipe.rate_factor(step, num_training_steps),
         )
         return self.lr_scheduler
 
-    def training_step(
-        self, model: torch.nn.Module, inputs: Any, num_items_in_batch: Any = None
-    ) -> torch.Tensor:
+    def training_step(self, model: torch.nn.Module, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         """Leave the gradient of the whole batch `inputs["rows"]` on the weights."""
         self._step_started = time.perf_counter()
         if not model.training:
@@ -128,7 +124,7 @@ class MillTrainer(Trainer):
         loss = torch.zeros((), device=device)
         passes = chunks(mine, self.recipe.micro_batch_size or len(mine))
         for part in passes:
-            batch = self._prepare_input(self.learner.collate(self._rows.take(part)))
+            batch = on_device(self.learner.collate(self._rows.take(part)), device)
             with contextlib.nullcontext() if part is passes[-1] else self.accelerator.no_sync(model):
                 with torch.autocast(device.type, torch.bfloat16, enabled=self.precision == "bf16"):
                     outputs = self.learner.forward(model, batch)
@@ -145,16 +141,10 @@ class MillTrainer(Trainer):
         `ignore_keys` overrides the model config's `keys_to_ignore_at_inference`; `[]` ignores none.
         """
         rows = self._validation_rows if eval_dataset is None else eval_dataset
-        outputs = score_rows(
-            self.learner, rows, ignore_keys=ignore_keys, max_rows=self.recipe.micro_batch_size
-        )
+        outputs = score_rows(self.learner, rows, ignore_keys=ignore_keys, max_rows=self.recipe.micro_batch_size)
         scores = self._scorer(outputs)
         self.control.should_evaluate = False
-        if (
-            self.is_in_train
-            and self.observer
-            and self.observer.evaluated(self.state.global_step, scores, outputs)
-        ):
+        if self.is_in_train and self.observer and self.observer.evaluated(self.state.global_step, scores, outputs):
             self.control.should_training_stop = True
         return {f"{metric_key_prefix}_{name}": value for name, value in scores.items()}
 
@@ -205,14 +195,12 @@ class _Steps:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         trainer, recipe = self._trainer, self._trainer.recipe
         steps = range(trainer.state.global_step, trainer.total_steps)
-        return (
-            {"rows": rows} for rows in step_batches(trainer._lengths, recipe.batch_size, recipe.seed, steps)
-        )
+        return ({"rows": rows} for rows in step_batches(trainer._lengths, recipe.batch_size, recipe.seed, steps))
 
 
 def _every_tensor(outputs: Any, batch: Batch, prefix: str = "") -> Batch:
     """Nested outputs get names such as `hidden_states.0`; a tuple's are `0`, `1`, and so on."""
-    found = {}
+    found: Batch = {}
     for name, value in outputs.items() if isinstance(outputs, Mapping) else enumerate(outputs):
         if isinstance(value, Mapping | tuple | list):
             found |= _every_tensor(value, batch, f"{prefix}{name}.")

@@ -60,9 +60,7 @@ def workbook(zipped):
                 body += f'<row r="{line}">{"".join(cells)}</row>'
             files[f"xl/worksheets/{number}.xml"] = f"<worksheet><sheetData>{body}</sheetData></worksheet>"
             listed += f'<sheet name="{name}" sheetId="{number}" r:id="r{number}"/>'
-            links += (
-                f'<Relationship Id="r{number}" Type="{base}/worksheet" Target="worksheets/{number}.xml"/>'
-            )
+            links += f'<Relationship Id="r{number}" Type="{base}/worksheet" Target="worksheets/{number}.xml"/>'
         files["xl/workbook.xml"] = f'<workbook xmlns:r="{base}"><sheets>{listed}</sheets></workbook>'
         files["xl/_rels/workbook.xml.rels"] = f"<Relationships>{links}</Relationships>"
         root = f'<Relationship Id="r" Type="{base}/officeDocument" Target="xl/workbook.xml"/>'

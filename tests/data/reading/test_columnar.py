@@ -28,9 +28,7 @@ def test_typed_columns_become_text(tmp_path):
 
 
 def test_partition_folders_become_a_column(tmp_path, rows):
-    pq.write_to_dataset(
-        pa.table({"text": ["x", "y"], "label": ["a b", "c"]}), tmp_path, partition_cols=["label"]
-    )
+    pq.write_to_dataset(pa.table({"text": ["x", "y"], "label": ["a b", "c"]}), tmp_path, partition_cols=["label"])
     assert rows(read_table(str(tmp_path), ReadOptions())) == [("x", "a b"), ("y", "c")]
 
 

@@ -101,9 +101,7 @@ def test_trailing_empty_columns_are_removed(read, rows):
 
 
 def test_text_in_unnamed_columns_is_joined_again(read, rows):
-    table = read(
-        "a.csv", "v1,v2,,,\n" + lines(",", [(b, a, "", "", "") for a, b in PLAIN]) + "1,yes, and, so,\n"
-    )
+    table = read("a.csv", "v1,v2,,,\n" + lines(",", [(b, a, "", "", "") for a, b in PLAIN]) + "1,yes, and, so,\n")
     assert (table.cells.column_names, rows(table)[-1]) == (["v1", "v2"], ("1", "yes, and, so"))
     assert "a.csv:32: text spilled" in table.notes[-1]
 

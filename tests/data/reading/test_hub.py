@@ -5,9 +5,7 @@ from textmill.data.columns import choose_columns
 from textmill.data.reading import ReadOptions, offered_splits, read_table
 from textmill.errors import TextmillError, UserError
 
-FEATURES = datasets.Features(
-    {"text": datasets.Value("string"), "mood": datasets.ClassLabel(names=["neg", "pos"])}
-)
+FEATURES = datasets.Features({"text": datasets.Value("string"), "mood": datasets.ClassLabel(names=["neg", "pos"])})
 
 
 def dataset(*labels):

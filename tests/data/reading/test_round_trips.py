@@ -66,9 +66,9 @@ def every_form(rows, workbook, zipped):
     return {
         "a.csv": table.encode(),
         "a.txt": write_csv(rows, delimiter="\t").encode("utf-16"),
-        "legacy.csv": (
-            "sep=;\n" + write_csv([("Label", "Text"), *(r[::-1] for r in rows)], delimiter=";")
-        ).encode("cp1252"),
+        "legacy.csv": ("sep=;\n" + write_csv([("Label", "Text"), *(r[::-1] for r in rows)], delimiter=";")).encode(
+            "cp1252"
+        ),
         "a.jsonl": "\n".join(map(json.dumps, records)).encode(),
         "a.json": json.dumps({"data": records}, indent=1).encode(),
         "a.parquet": write_parquet(records),
@@ -93,9 +93,7 @@ def test_every_form_gives_the_same_rows(read, workbook, zipped):
 def test_quoted_dialects(read, rows):
     for seed in range(150):
         rng = random.Random(seed)
-        expected, written = dress(
-            rng, random_rows(rng, WORDS * 3 + rng.choice([[], QUOTES, QUOTES + BREAKS]))
-        )
+        expected, written = dress(rng, random_rows(rng, WORDS * 3 + rng.choice([[], QUOTES, QUOTES + BREAKS])))
         # Python's writer quotes only the line breaks that its own line ending has.
         has_breaks = any("\n" in cell for row in written for cell in row)
         content = write_csv(
@@ -148,7 +146,5 @@ def test_ordinary_files_need_no_heavy_imports(save, workbook, zipped):
         "print(*{'pandas', 'torch', 'datasets', 'charset_normalizer', 'python_calamine'} & set(sys.modules))"
     )
     paths = [save(name, content) for name, content in forms.items() if name != "a.xlsx"]
-    result = subprocess.run(
-        [sys.executable, "-c", script, *paths], capture_output=True, text=True, check=True
-    )
+    result = subprocess.run([sys.executable, "-c", script, *paths], capture_output=True, text=True, check=True)
     assert result.stdout.split() == []

@@ -93,9 +93,7 @@ def test_packing_is_recognised_by_content(read, rows, pack):
 
 
 def test_a_zip_is_read_like_a_folder(read, rows, zipped):
-    table = read(
-        "a.zip", zipped({"d/2.csv": CSV, "d/1.csv.gz": gzip.compress(CSV), "__MACOSX/d/._2.csv": "x"})
-    )
+    table = read("a.zip", zipped({"d/2.csv": CSV, "d/1.csv.gz": gzip.compress(CSV), "__MACOSX/d/._2.csv": "x"}))
     assert (rows(table), table.where(2)) == (ROWS * 2, "a.zip/d/2.csv:2")
 
 

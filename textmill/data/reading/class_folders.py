@@ -54,18 +54,14 @@ def read_class_tree(documents: Sequence[Document], options: ReadOptions) -> Part
         text_column([document.path.parent.name for document in inner]),
     ]
     origins = [Origin(document.name, 1) for document in inner]
-    return Part(
-        pa.Table.from_arrays(columns, ["text", "label"]), origins, "one folder per class", notes=notes
-    )
+    return Part(pa.Table.from_arrays(columns, ["text", "label"]), origins, "one folder per class", notes=notes)
 
 
 def _in_class_folders(documents: Sequence[Document]) -> list[Document]:
     """The files in folders that have no folders below them."""
     folders = {document.path.parent for document in documents}
     above = {parent for folder in folders for parent in folder.parents}
-    return [
-        document for document in documents if document.path.parent not in above and document.path.parent.name
-    ]
+    return [document for document in documents if document.path.parent not in above and document.path.parent.name]
 
 
 def _is_table(document: Document, options: ReadOptions) -> bool:

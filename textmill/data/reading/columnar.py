@@ -101,6 +101,4 @@ def _spell(value: object) -> str | None:
 
 def _damaged(file: str, format: str, error: Exception) -> UserError:
     cause = (str(error).splitlines() or [""])[0][:200]
-    return UserError(
-        f"{file} cannot be read as {format}: {cause}\nIt may be cut short. Copy or export it again."
-    )
+    return UserError(f"{file} cannot be read as {format}: {cause}\nIt may be cut short. Copy or export it again.")

@@ -86,11 +86,7 @@ def _score(lines: list[str], char: str, hints: set[str], is_table: bool) -> floa
     score = regular / len(lines)
     if present >= 0.5 and _has_header(lines, char, hints):
         return 1 + score
-    if (
-        first > 2 * len(body)
-        or (first and len(body) == 1)
-        or present < (0.6 if is_table or char == "\t" else 0.8)
-    ):
+    if first > 2 * len(body) or (first and len(body) == 1) or present < (0.6 if is_table or char == "\t" else 0.8):
         return 0
     if char == "\t":
         # Tabs that only indent or trail a line separate nothing.

@@ -103,9 +103,7 @@ class _Unpacker:
     def unpack(self, path: PurePosixPath, data: bytes, packing: tuple[str, ...]) -> Iterator[Document]:
         kind = _packing(data[:_HEAD_BYTES])
         if kind and len(packing) >= limits.MAX_ARCHIVE_DEPTH:
-            raise UserError(
-                f"{path} is packed more than {limits.MAX_ARCHIVE_DEPTH} times over. Unpack it first."
-            )
+            raise UserError(f"{path} is packed more than {limits.MAX_ARCHIVE_DEPTH} times over. Unpack it first.")
         try:
             members = self._members(kind, path, data) if kind else None
         except _DAMAGE as error:
@@ -119,18 +117,14 @@ class _Unpacker:
         for member, content in members:
             yield from self.unpack(member, content, (*packing, kind))
 
-    def _members(
-        self, kind: str, path: PurePosixPath, data: bytes
-    ) -> list[tuple[PurePosixPath, bytes]] | None:
+    def _members(self, kind: str, path: PurePosixPath, data: bytes) -> list[tuple[PurePosixPath, bytes]] | None:
         """What is inside, or None for a workbook, which is a zip file with a reader of its own."""
         if kind == "zip":
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 self._spend(sum(entry.file_size for entry in archive.infolist()))
                 if _WORKBOOK_MEMBERS & set(archive.namelist()):
                     return None
-                entries = [
-                    e for e in archive.infolist() if e.filename and not e.is_dir() and _is_data(e.filename)
-                ]
+                entries = [e for e in archive.infolist() if e.filename and not e.is_dir() and _is_data(e.filename)]
                 return sorted((path / entry.filename.lstrip("/"), archive.read(entry)) for entry in entries)
         if kind == "tar":
             with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as tar:

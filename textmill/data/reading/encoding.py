@@ -87,9 +87,7 @@ def _convert(data: bytes, encoding: str, file: str) -> bytes:
         return _without_end_mark(data.decode(encoding).encode())
     except UnicodeDecodeError as error:
         line = len((data[: error.start].decode(encoding, "replace") + ".").encode().splitlines())
-        raise UserError(
-            f"{file}:{line} is not valid {encoding} (byte 0x{data[error.start]:02x}).\n{_CURE}"
-        ) from error
+        raise UserError(f"{file}:{line} is not valid {encoding} (byte 0x{data[error.start]:02x}).\n{_CURE}") from error
     except UnicodeError as error:
         raise UserError(f"{file} is not valid {encoding}: {error}.\n{_CURE}") from error
 
@@ -150,9 +148,7 @@ def _decode_legacy(data: bytes, file: str) -> Text:
     title = re.sub(r"^cp(125\d)$", r"Windows-\1", encoding)
     if mixed:
         places = name_lines(file, [index + 1 for index in legacy])
-        note = (
-            f"{places}: not UTF-8, unlike other lines; read as {title}, as in {example!r}. Save it as UTF-8."
-        )
+        note = f"{places}: not UTF-8, unlike other lines; read as {title}, as in {example!r}. Save it as UTF-8."
         title = f"UTF-8 and {title}"
     else:
         note = (
@@ -165,9 +161,7 @@ def _decode_legacy(data: bytes, file: str) -> Text:
 def _guess_code_page(evidence: bytes) -> str | None:
     lines = evidence.splitlines(keepends=True)
     sample = b"".join(lines[:: len(evidence) // _SAMPLE_BYTES + 1])
-    fits = [
-        (_misfit(sample, page, letters), page) for page, letters in _ALPHABETS if _decodes(evidence, page)
-    ]
+    fits = [(_misfit(sample, page, letters), page) for page, letters in _ALPHABETS if _decodes(evidence, page)]
     misfit, page = min(fits, key=lambda fit: fit[0], default=(1.0, ""))
     if misfit <= 0.05:
         return page

@@ -46,9 +46,7 @@ def read_document(document: Document, options: ReadOptions) -> Part:
     part.format = ", ".join([part.format, *reversed(document.packing)])
     folders = (re.fullmatch(r"(\w+)=(.*)", folder) for folder in document.path.parts[:-1])
     part.partition = {
-        folder[1]: unquote(folder[2]).replace("__HIVE_DEFAULT_PARTITION__", "")
-        for folder in folders
-        if folder
+        folder[1]: unquote(folder[2]).replace("__HIVE_DEFAULT_PARTITION__", "") for folder in folders if folder
     }
     return part
 
@@ -107,9 +105,7 @@ def _refuse_stand_ins(text: Text) -> None:
     """A failed download leaves a page or a pointer under the data's name."""
     head = text.data[:200].lstrip().lower()
     if head.startswith(b"version https://git-lfs"):
-        raise UserError(
-            f"{text.file} is a Git LFS pointer, not the data.\nFetch the file with `git lfs pull`."
-        )
+        raise UserError(f"{text.file} is a Git LFS pointer, not the data.\nFetch the file with `git lfs pull`.")
     if head.startswith((b"<!doctype html", b"<html", b"<?xml")):
         raise UserError(
             f"{text.file} is a web page or XML, not a table.\nDownload the raw file, or save the data as CSV."

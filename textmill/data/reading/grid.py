@@ -20,9 +20,7 @@ def to_columns(rows: Sequence[Sequence[str]], width: int) -> list[pa.ChunkedArra
     return [text_column([row[index] if index < len(row) else "" for row in rows]) for index in range(width)]
 
 
-def build_part(
-    columns: list[pa.ChunkedArray], lines: Numbers, layout: Layout, file: str, format: str
-) -> Part:
+def build_part(columns: list[pa.ChunkedArray], lines: Numbers, layout: Layout, file: str, format: str) -> Part:
     """`columns` and `lines` hold the rows below the header. Empty rows are the caller's to remove."""
     header = [tidy_name(cell) for cell in layout.header or ()][: len(columns)]
     header += [""] * (len(columns) - len(header))
@@ -31,9 +29,7 @@ def build_part(
     notes = list(layout.notes)
     names = unique_names(header)
     if renamed := [name for name, cell in zip(names, header, strict=True) if cell and name != cell]:
-        notes.append(
-            f"{file} has several columns of one name; the later ones are called {', '.join(renamed)}."
-        )
+        notes.append(f"{file} has several columns of one name; the later ones are called {', '.join(renamed)}.")
 
     if layout.header is None and len(columns) > 2 and columns[-1].null_count > 0.9 * len(lines):
         places = limits.name_lines(file, lines[matches(columns[-1], r"\S")].tolist())
@@ -47,9 +43,7 @@ def build_part(
             notes.append(f"{places}: the header again, as in joined files; skipped.")
             cells, lines = cells.filter(to_mask(~repeats)), lines[~repeats]
     if cells.num_rows and _TOTAL.fullmatch(cells.column(0)[-1].as_py() or ""):
-        notes.append(
-            f"{file}:{lines[-1]} looks like a row of totals, but was read as data. Remove it if it is."
-        )
+        notes.append(f"{file}:{lines[-1]} looks like a row of totals, but was read as data. Remove it if it is.")
     has_header = layout.header is not None
     format = f"{format}, {'header' if has_header else 'no header'}"
     return Part(cells, [Origin(file, cells.num_rows, lines)], format, has_header, notes)
@@ -62,9 +56,7 @@ def _repeated_headers(cells: pa.Table, header: Sequence[str], lines: Numbers, fi
     if probe is None:
         return repeats
     # A loose pattern finds the few rows that are worth comparing in Python.
-    loose = (
-        re.sub(r"[^a-z0-9]+", ".*", key[:30]) + (".*" if len(key) > 30 else "") for key in keys[:50] if key
-    )
+    loose = (re.sub(r"[^a-z0-9]+", ".*", key[:30]) + (".*" if len(key) > 30 else "") for key in keys[:50] if key)
     suspects = matches(cells.column(probe), rf'(?i)^[\s\x{{feff}}"_-]*({"|".join(loose)})[\s"_-]*$')
     found = cells.filter(to_mask(suspects))
     rows = zip(*(column.to_pylist() for column in found.columns), strict=True)

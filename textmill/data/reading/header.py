@@ -48,14 +48,10 @@ def find_layout(rows: Sequence[Row], lines: Sequence[int], file: str, options: R
     shown = ", ".join(cell.strip()[:30] for cell in rows[index][:5])
     if evidence[index] < _Evidence.LIKELY and options.header is None:
         if evidence[index] is _Evidence.UNCLEAR:
-            notes.append(
-                f"{file}:{lines[0]} ({shown}) was read as data. If it is a header, set data.header=true."
-            )
+            notes.append(f"{file}:{lines[0]} ({shown}) was read as data. If it is a header, set data.header=true.")
         return Layout(None, 0, tuple(notes))
     if evidence[index] is _Evidence.LIKELY and options.header is None:
-        notes.append(
-            f"{file}:{lines[index]} ({shown}) was read as the header. If it is data, set data.header=false."
-        )
+        notes.append(f"{file}:{lines[index]} ({shown}) was read as the header. If it is data, set data.header=false.")
     if index:
         notes.append(
             f"{file}: {index} title row(s) above the header on line {lines[index]} were skipped. "

@@ -12,9 +12,7 @@ from textmill.data.reading.table import Part
 from textmill.errors import TextmillError, UserError
 
 _SCHEME = "hf://"
-_HUB_SOURCE = re.compile(
-    r"hf://(?:datasets/)?(?P<path>[\w.-]+/[\w.-]+)(?:/(?P<name>[^/@]+))?/?(?:@(?P<revision>.+))?"
-)
+_HUB_SOURCE = re.compile(r"hf://(?:datasets/)?(?P<path>[\w.-]+/[\w.-]+)(?:/(?P<name>[^/@]+))?/?(?:@(?P<revision>.+))?")
 _SPLIT_NAMES = {
     "train": ("train", "training"),
     "validation": ("validation", "valid", "val", "dev"),
@@ -51,9 +49,7 @@ def read_dataset(source: str, split: str) -> Part:
     }
     place = source if folder is None else folder.absolute().name
     description = "Hugging Face data set" + (f", split {name}" if name else "")
-    return from_arrow(
-        dataset.with_format("arrow")[:], f"{place} ({name})" if name else place, description, classes
-    )
+    return from_arrow(dataset.with_format("arrow")[:], f"{place} ({name})" if name else place, description, classes)
 
 
 def _saved_folder(source: str) -> Path | None:
@@ -84,9 +80,7 @@ def _split_names(source: str) -> list[str] | None:
 
 def _match(split: str, names: Collection[str]) -> str | None:
     by_spelling = {name.lower(): name for name in names}
-    return next(
-        (by_spelling[alias] for alias in _SPLIT_NAMES.get(split, (split,)) if alias in by_spelling), None
-    )
+    return next((by_spelling[alias] for alias in _SPLIT_NAMES.get(split, (split,)) if alias in by_spelling), None)
 
 
 def _choose(split: str, names: list[str], source: str) -> str:

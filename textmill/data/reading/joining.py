@@ -35,9 +35,7 @@ def join_parts(source: str, parts: Sequence[Part]) -> Table:
             notes.append(f"{part.file} lacks columns that other files have: {', '.join(missing[:10])}.")
     notes = list(dict.fromkeys(notes))
     if len(notes) > _MAX_NOTES:
-        notes[_MAX_NOTES:] = [
-            f"{len(notes) - _MAX_NOTES:,} more notes on the files of {source} are left out."
-        ]
+        notes[_MAX_NOTES:] = [f"{len(notes) - _MAX_NOTES:,} more notes on the files of {source} are left out."]
 
     table = Table(
         source=source,

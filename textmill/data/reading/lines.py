@@ -27,13 +27,9 @@ _OPENERS = re.compile(
 
 def is_fasttext(data: bytes) -> bool:
     lines = [line for line in data[: 2**16].splitlines()[:100] if line.strip()]
-    tagged = sum(
-        re.match(rb"\s*__label__[^\s,;]+,?(\s|$)|.*\s__label__\S+\s*$", line) is not None for line in lines
-    )
+    tagged = sum(re.match(rb"\s*__label__[^\s,;]+,?(\s|$)|.*\s__label__\S+\s*$", line) is not None for line in lines)
     # A table may hold such labels in one of its columns.
-    has_header = bool(lines) and any(
-        map(is_known_name, re.split(r"[\t,;|]", lines[0].decode(errors="replace")))
-    )
+    has_header = bool(lines) and any(map(is_known_name, re.split(r"[\t,;|]", lines[0].decode(errors="replace"))))
     return 2 * tagged > len(lines) and not (has_header and b"__label__" not in lines[0])
 
 
@@ -64,9 +60,7 @@ def read_fasttext(text: Text, options: ReadOptions) -> Part:
         if len(tags) > 1:
             several.append(number)
         rows.append([json.dumps(sorted(tags), ensure_ascii=False) if len(tags) > 1 else "".join(tags), rest])
-    part = build_part(
-        to_columns(rows, 2), np.array(numbers, np.int64), Layout(("label", "text"), 0), text.file, ""
-    )
+    part = build_part(to_columns(rows, 2), np.array(numbers, np.int64), Layout(("label", "text"), 0), text.file, "")
     part.format = f"fastText, {text.encoding}"
     if several:
         part.notes.append(

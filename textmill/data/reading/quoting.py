@@ -57,9 +57,7 @@ def quotes_are_literal(data: bytes, delimiter: str, rows: int) -> bool:
     cells = list(_quoted_cells(data, delimiter))
     loose = data.count(b'"') - sum(cell.count(b'"') for cell in cells)
     escaped = sum(b'""' in cell[1:-1] for cell in cells)
-    if delimiter != "\t" and re.search(
-        rb'%s +"[^"]*"(?![^%s])' % (re.escape(delimiter.encode()), edge), data
-    ):
+    if delimiter != "\t" and re.search(rb'%s +"[^"]*"(?![^%s])' % (re.escape(delimiter.encode()), edge), data):
         return False
     return 2 * escaped < loose and (len(cells) <= loose or 2 * len(cells) < rows)
 

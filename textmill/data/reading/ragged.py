@@ -31,9 +31,7 @@ def table_width(header: Sequence[str] | None, rows: Sequence[Sequence[str]]) -> 
     return width
 
 
-def mend_rows(
-    rows: list[list[str]], lines: Sequence[int], width: int, delimiter: str, file: str
-) -> list[str]:
+def mend_rows(rows: list[list[str]], lines: Sequence[int], width: int, delimiter: str, file: str) -> list[str]:
     """Gives every row `width` cells, in place, and returns notes on those that had not.
 
     Extra cells come from delimiters in unquoted text. They are joined again if the cells that then land in

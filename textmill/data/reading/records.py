@@ -230,6 +230,4 @@ def _cell(value: Any, file: str) -> str | None:
 
 
 def _too_deep(file: str) -> UserError:
-    return UserError(
-        f"{file} nests values deeper than the limit of {limits.MAX_JSON_DEPTH} levels.\n{_SHAPE_CURE}"
-    )
+    return UserError(f"{file} nests values deeper than the limit of {limits.MAX_JSON_DEPTH} levels.\n{_SHAPE_CURE}")

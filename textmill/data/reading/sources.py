@@ -32,12 +32,8 @@ def source_files(source: str) -> list[Path]:
     except OSError as error:
         raise unreadable(error, source) from error
     if not files:
-        cause = (
-            f"The folder {source} holds no data files" if path.is_dir() else f"No data file matches {source}"
-        )
-        raise UserError(
-            f"{cause}.\nCheck the path. Hidden files, READMEs and markers such as _SUCCESS don't count."
-        )
+        cause = f"The folder {source} holds no data files" if path.is_dir() else f"No data file matches {source}"
+        raise UserError(f"{cause}.\nCheck the path. Hidden files, READMEs and markers such as _SUCCESS don't count.")
     return sorted(set(files))
 
 
@@ -55,9 +51,7 @@ def is_side_file(relative: PurePath) -> bool:
 
 
 def unreadable(error: OSError, place: str) -> UserError:
-    return UserError(
-        f"{error.filename or place} cannot be read: {error.strerror or error}.\nCheck its permissions."
-    )
+    return UserError(f"{error.filename or place} cannot be read: {error.strerror or error}.\nCheck its permissions.")
 
 
 def _is_side_folder(name: str) -> bool:

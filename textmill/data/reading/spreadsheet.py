@@ -63,8 +63,7 @@ def _load_sheets(data: bytes, file: str, options: ReadOptions) -> list[_Sheet]:
             grids = [workbook.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names]
     except (CalamineError, OSError) as error:
         raise UserError(
-            f"{file} cannot be read as a workbook: {error}.\n"
-            "Save it again as xlsx without a password, or as CSV."
+            f"{file} cannot be read as a workbook: {error}.\nSave it again as xlsx without a password, or as CSV."
         ) from error
 
     sheets = []

@@ -24,8 +24,7 @@ def figures(statistics: Arrays, targets: Targets) -> Figures:
     tally = Tally.of(statistics, once)
     columns = {"precision": tally.precision(), "recall": tally.recall(), "f1": tally.f1(), "rows": tally.true}
     per_class = {
-        label: {name: float(values[number]) for name, values in columns.items()}
-        for number, label in enumerate(labels)
+        label: {name: float(values[number]) for name, values in columns.items()} for number, label in enumerate(labels)
     }
     curves = {}
     if targets.positive is not None:

@@ -100,18 +100,14 @@ def _overall(figure: Callable[[Tally], float], statistics: Arrays, counts: Vecto
     return figure(Tally.of(statistics, counts))
 
 
-def _of_class(
-    figure: Callable[[Tally], Vector], positive: int | None, statistics: Arrays, counts: Vector
-) -> float:
+def _of_class(figure: Callable[[Tally], Vector], positive: int | None, statistics: Arrays, counts: Vector) -> float:
     tally = Tally.of(statistics, counts)
     if positive is not None:
         return float(figure(tally)[positive])
     return float(figure(tally)[tally.true + tally.predicted > 0].mean())
 
 
-def _area(
-    area: Callable[[Vector, Vector], float], positive: int | None, statistics: Arrays, counts: Vector
-) -> float:
+def _area(area: Callable[[Vector, Vector], float], positive: int | None, statistics: Arrays, counts: Vector) -> float:
     truth, probabilities = statistics["truth"], statistics["probabilities"]
     present = np.unique(truth[counts > 0])
     if len(present) < 2 or (positive is not None and positive not in present):

@@ -36,7 +36,7 @@ class Classifier:
         new_weights: frozenset[str] = frozenset(),
     ) -> None:
         self.model, self.tokenizer = model, tokenizer
-        self._weights = np.ones(model.config.num_labels) if weights is None else weights
+        self._weights = np.ones(len(model.config.id2label or ())) if weights is None else weights
         self._accepted = accepted_by(model) - {"labels"}
         self._new_weights = new_weights
 
@@ -92,13 +92,11 @@ class ClassifyModelling:
     def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
         tokenizer = load_tokenizer(folder)
         model, _ = load_pretrained(AutoModelForSequenceClassification, folder)
-        learner = Classifier(model.to(best_device()), tokenizer)  # type: ignore[arg-type]
+        learner = Classifier(model.to(best_device()), tokenizer)
         return score_rows(learner, self.encode(tokenizer, rows, card), activity=activity)
 
 
-def label_weights(
-    wanted: str | Mapping[str, float] | None, labels: list[str], counts: NDArray[Any]
-) -> NDArray[Any]:
+def label_weights(wanted: str | Mapping[str, float] | None, labels: list[str], counts: NDArray[Any]) -> NDArray[Any]:
     if isinstance(wanted, str):
         return np.asarray(counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)))
     by_key = {label_key(label): weight for label, weight in (wanted or {}).items()}
@@ -107,8 +105,6 @@ def label_weights(
 
 def _logits(outputs: Any) -> torch.Tensor:
     if isinstance(outputs, Mapping) and "logits" not in outputs:
-        raise ValueError(
-            "The metrics need `logits`: take it out of ignore_keys or keys_to_ignore_at_inference."
-        )
+        raise ValueError("The metrics need `logits`: take it out of ignore_keys or keys_to_ignore_at_inference.")
     logits: torch.Tensor = outputs["logits"] if isinstance(outputs, Mapping) else outputs[0]
     return logits

@@ -23,9 +23,7 @@ def parse(config: Config, tables: Mapping[str, Table], known: Targets) -> Parsed
     usable, dropped = {}, {}
     for split, table in tables.items():
         names = (text, label) if split == "train" else _like_train(table, text, label, config)
-        usable[split], dropped[split] = _usable(
-            *(table.cells[name].cast(pa.large_string()) for name in names)
-        )
+        usable[split], dropped[split] = _usable(*(table.cells[name].cast(pa.large_string()) for name in names))
 
     # Training's spellings name the classes, so that a test file can't rename one.
     names_in_train, notes = name_classes(value_counts(usable["train"]["label"]), known.labels)
@@ -67,8 +65,7 @@ def _like_train(table: Table, text: str, label: str, config: Config) -> tuple[st
 
 def _usable(texts: pa.ChunkedArray, labels: pa.ChunkedArray) -> tuple[pa.Table, dict[str, list[int]]]:
     no_text, no_label = (
-        pc.fill_null(pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)), True).to_numpy()
-        for cells in (texts, labels)
+        pc.fill_null(pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)), True).to_numpy() for cells in (texts, labels)
     )
     reasons = {"no_text": no_text, "no_label": no_label & ~no_text}
     rows = pa.table({"text": texts, "label": labels, "source_row": np.arange(len(texts))})

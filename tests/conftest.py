@@ -1,0 +1,66 @@
+import os
+import shutil
+
+import pytest
+
+# Before any library reads them. No test reaches a host that it did not start itself.
+for name in list(os.environ):
+    if name.startswith(("AWS_", "MLFLOW_", "TEXTMILL_", "KUBERNETES_", "KF_PIPELINES_")):
+        del os.environ[name]
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "KUBECONFIG": os.devnull,
+    "OMP_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+
+def pytest_collection_modifyitems(items):
+    """The long tests go first, so that parallel workers end together."""
+    items.sort(key=lambda item: item.get_closest_marker("dag") is None)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A folder with a randomly initialised two-layer BERT and its tokenizer."""
+    from support.tiny import save_tiny_model
+
+    return save_tiny_model(tmp_path_factory.mktemp("tiny") / "model")
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """MLflow takes seconds to create its tables, so tests copy this file."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    folder = tmp_path_factory.mktemp("database")
+    SqlAlchemyStore(f"sqlite:///{folder}/mlflow.db", str(folder)).engine.dispose()
+    return folder / "mlflow.db"
+
+
+@pytest.fixture(scope="session")
+def new_mill(tmp_path_factory, tiny_model, empty_database):
+    """Makes a `Mill` with its own home, and points the environment at it through a MonkeyPatch."""
+    from support.mill import Mill
+
+    def make(patch):
+        folder = tmp_path_factory.mktemp("mill")
+        (folder / "home").mkdir()
+        shutil.copy(empty_database, folder / "home")
+        patch.setenv("TEXTMILL_HOME", str(folder / "home"))
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/home/mlflow.db")
+        return Mill(folder, tiny_model)
+
+    return make
+
+
+@pytest.fixture
+def mill(new_mill, monkeypatch):
+    return new_mill(monkeypatch)

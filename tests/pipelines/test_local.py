@@ -1,0 +1,77 @@
+"""The real command, kfp.local and a process for each step."""
+
+import json
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.mill import textmill
+from support.rows import make_rows
+from support.servers import free_port, serving, wait_until
+
+pytestmark = pytest.mark.dag
+COMMAND = Path(sys.executable).with_name("textmill")
+
+
+def test_a_file_becomes_a_model_that_predicts(mill):
+    # kfp.local rewrites `python3` in arguments, and a folder named like a library must not shadow it.
+    data = mill.write(make_rows(400), "python3 rows.csv")
+    (mill.folder / "mlflow.py").write_text("raise SystemExit('imported the wrong mlflow')")
+    mill.tokenize({"name": "earlier"})
+    finished = textmill("run", mill.config_file, "--set", f"data.train={data}", "--json", cwd=mill.folder)
+    assert finished.returncode == 0, finished.stderr
+    result = json.loads(finished.stdout)
+    assert (result["status"], result["decision"]) == ("trained", "promoted")
+    assert (result["model"], result["cache"]) == ({"name": "reviews", "version": 1}, {"tokenize": "hit"})
+    assert result["resumed_from_step"] is None
+    assert min(result["metrics"][name] for name in ("accuracy", "precision", "recall", "f1")) > 0.8
+    assert Path(result["best"]["uri"], "config.json").is_file()
+    assert mill.mlflow.get_run(result["run_id"]).info.status == "FINISHED"
+    lines = finished.stderr.splitlines()
+    assert len(lines) < 15, finished.stderr
+    assert lines[0].startswith("Read 400 rows")
+    assert sum("validation loss" in line for line in lines) == 3
+
+    texts = mill.write([("w1 good w2 w3", "7"), ("w4 w5 bad w6", "8")], "new.csv", header=("text", "id"))
+    predicted = textmill("predict", "reviews", "--file", texts, "--json")
+    assert [row["label"] for row in json.loads(predicted.stdout)] == ["positive", "negative"]
+    assert predicted.stderr == ""
+
+
+def test_a_mistake_that_a_step_finds_exits_with_2(mill):
+    finished = textmill("run", mill.config_file, "--set", "data.text=review")
+    assert finished.returncode == 2
+    assert "Its columns are: text, label" in finished.stderr
+    assert len(finished.stderr.splitlines()) <= 4
+
+
+def test_sigterm_stops_every_step_and_closes_the_run_as_killed(mill):
+    arguments = [COMMAND, "run", mill.config_file, "--set", "train.max_steps=1000000"]
+    mill.tokenize({"name": "earlier"})
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            next(line for line in process.stderr if "steps on" in line)
+            children = psutil.Process(process.pid).children(recursive=True)
+        finally:
+            process.send_signal(signal.SIGTERM)
+        assert "Interrupted" in process.stderr.read()
+    assert process.returncode == 1
+    assert len(children) >= 2
+    wait_until(lambda: not any(child.is_running() for child in children), "the steps to end", 10)
+    assert [run.info.status for run in mill.runs()[1:]] == ["KILLED", "KILLED"]
+
+
+def test_ui_serves_the_runs_on_loopback_only(mill):
+    mill.snapshot()
+    port = free_port()
+    with serving([COMMAND, "ui", "--port", port], port) as url:
+        with urllib.request.urlopen(f"{url}/api/2.0/mlflow/experiments/get-by-name?experiment_name=reviews") as answer:
+            assert json.load(answer)["experiment"]["name"] == "reviews"
+        listening = [found.laddr for found in psutil.net_connections() if found.status == "LISTEN"]
+        assert {address.ip for address in listening if address.port == port} == {"127.0.0.1"}
+        assert "Choose another with --port" in textmill("ui", "--port", port).stderr

@@ -1,0 +1,65 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from textmill.errors import TextmillError, UserError
+from textmill.store.entries import DamagedEntryError, Store
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store.open(str(tmp_path / "store"))
+
+
+def folder_with(path, content):
+    (path / "sub").mkdir(parents=True)
+    (path / "sub" / "file").write_text(content)
+    return path
+
+
+def test_an_entry_comes_back_with_its_files_and_facts(store, tmp_path):
+    assert store.find("things/a") is None
+    store.add("things/a", folder_with(tmp_path / "in", "one"), {"rows": 3})
+    assert store.find("things/a").facts == {"rows": 3}
+    assert (store.fetch("things/a", tmp_path) / "sub" / "file").read_text() == "one"
+
+
+def test_the_first_writer_wins_and_the_second_leaves_nothing(store, tmp_path):
+    first = store.add("things/a", folder_with(tmp_path / "1", "one"))
+    assert store.add("things/a", folder_with(tmp_path / "2", "two")) == first
+    assert set(store.backend.keys("things")) == {"things/a/manifest.json", f"{first.prefix}/sub/file"}
+
+
+def test_files_without_a_manifest_do_not_count(store, tmp_path):
+    store.add("things/a", folder_with(tmp_path / "in", "one"))
+    store.backend.delete("things/a/manifest.json")
+    assert store.find("things/a") is None
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.write_text("two"), Path.unlink])
+def test_a_damaged_entry_is_noticed_and_can_be_rebuilt(store, tmp_path, damage):
+    source = folder_with(tmp_path / "in", "one")
+    damage(Path(store.uri(store.add("things/a", source)), "sub", "file"))
+    with pytest.raises(DamagedEntryError, match="file is missing or doesn't match"):
+        store.fetch("things/a", tmp_path)
+    store.add("things/a", source)
+    assert store.find_intact("things/a", tmp_path) is not None
+
+
+def test_a_manifest_cannot_point_outside_the_store(store):
+    manifest = {"format": 1, "key": "things/a", "writer": "w", "files": {"../../../secret": "0"}}
+    store.backend.write("things/a/manifest.json", json.dumps(manifest).encode())
+    assert store.find("things/a") is None
+
+
+def test_a_newer_format_is_refused(store, tmp_path):
+    store.backend.write("store.json", b'{"format": 2}')
+    with pytest.raises(UserError, match=r"has format 2.*Upgrade textmill"):
+        Store.open(str(tmp_path / "store"))
+
+
+def test_a_folder_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(TextmillError, match=f"Can't write to the store in {tmp_path}/file/store"):
+        Store.open(str(tmp_path / "file" / "store"))

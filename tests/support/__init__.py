@@ -1,0 +1,1 @@
+"""What tests share: tiny models, made-up rows, servers, and a driver for the steps."""

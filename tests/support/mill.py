@@ -1,0 +1,100 @@
+"""Drives the steps in this process, in the DAG's order, over a real store and a real MLflow database."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import yaml
+from kfp import dsl
+
+from support.rows import make_rows, write_csv
+from textmill.components import evaluate, finish, promote, select, snapshot, tokenize, train
+from textmill.config.loading import load_config
+from textmill.errors import TextmillError
+from textmill.pipelines.parameters import config_parameter
+from textmill.records import Result
+from textmill.site import Site
+from textmill.store.entries import Store
+from textmill.store.jobs import Job
+from textmill.tracking.client import connect
+
+QUICK = {"train.max_steps": 2}
+"""For tests that don't need the model to have learnt anything."""
+
+
+def textmill(*arguments, **options):
+    """The installed command, in a process of its own."""
+    command = [Path(sys.executable).with_name("textmill"), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+
+
+class Mill:
+    """`config_file` trains the tiny model on `data_file` until it gets nearly every row right."""
+
+    def __init__(self, folder, model):
+        self.folder, self.data_file, self.config_file = folder, folder / "rows.csv", folder / "reviews.yaml"
+        self.write(make_rows(400))
+        keys = {
+            "data": {"train": "rows.csv"},
+            "model": {"name": str(model), "max_length": 16},
+            "train": {"epochs": 3, "batch_size": 16, "learning_rate": 0.01, "precision": "fp32"},
+        }
+        self.config_file.write_text(yaml.safe_dump(keys))
+        self.job = None
+        """The latest job."""
+
+    @property
+    def site(self):
+        return Site.from_environment()
+
+    @property
+    def store(self):
+        return Store.open(self.site.store)
+
+    @property
+    def mlflow(self):
+        return connect(self.site)
+
+    def write(self, rows, name="rows.csv", **options):
+        return write_csv(self.folder / name, rows, **options)
+
+    def snapshot(self, overrides=(), force=False, job_id=None):
+        config = config_parameter(load_config(self.config_file, overrides))
+        self.job = Job(self.store, job_id or uuid.uuid4().hex)
+        return snapshot.snapshot(config, self.job.id, force=force)
+
+    def tokenize(self, overrides=(), **options):
+        return tokenize.tokenize(self.snapshot(overrides, **options))
+
+    def select(self, overrides=(), **options):
+        return self._select(self.snapshot(overrides, **options))
+
+    def run(self, overrides=(), **options):
+        """All steps, the exit handler too. Returns the result."""
+        try:
+            job = self.snapshot(overrides, **options)
+            if job != "unchanged":
+                self.kfp_metrics, self.kfp_plots = dsl.Metrics(), dsl.ClassificationMetrics()
+                job = evaluate.evaluate(self._select(job), self.kfp_metrics, self.kfp_plots)
+                assert json.loads(promote.promote(job))["status"] == "trained"
+        except Exception:
+            if self.job:
+                with contextlib.suppress(TextmillError):
+                    finish.run(self.job.id, cancelled=False, interface=1)
+            raise
+        finish.run(self.job.id, cancelled=False, interface=1)
+        return self.job.load(Result)
+
+    def runs(self):
+        """Every MLflow run, oldest first."""
+        experiments = [experiment.experiment_id for experiment in self.mlflow.search_experiments()]
+        return self.mlflow.search_runs(experiments, order_by=["attributes.start_time"])
+
+    def aliases(self, name="reviews"):
+        return {alias: int(version) for alias, version in self.mlflow.get_registered_model(name).aliases.items()}
+
+    def _select(self, job):
+        return select.select([train.train(trial) for trial in tokenize.tokenize(job)])

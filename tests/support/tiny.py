@@ -1,0 +1,50 @@
+"""Real models, tiny and randomly initialised, and trainers over them."""
+
+import dataclasses
+
+import pyarrow as pa
+import torch
+from transformers import BertConfig, BertModel, BertTokenizer
+
+from support.rows import WORDS, make_rows
+from textmill.config.schema import Config
+from textmill.evaluation.scores import score
+from textmill.tasks import get_task
+from textmill.tasks.protocol import ModelCard, Targets
+from textmill.training.encoding import load_tokenizer
+from textmill.training.trainer import MillTrainer
+from textmill.trial import recipe_of
+
+TARGETS = Targets(["negative", "positive"], "positive")
+CARD = ModelCard("classify", 32, TARGETS.labels, TARGETS.positive)
+
+
+def save_tiny_model(folder, words=WORDS, **settings):
+    """Dropout is off, so that runs which split a batch differently can be compared."""
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    BertTokenizer(vocab={token: number for number, token in enumerate(tokens)}).save_pretrained(folder)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    still = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0, "initializer_range": 0.08}
+    torch.manual_seed(0)
+    config = BertConfig(vocab_size=len(tokens), max_position_embeddings=64, **(sizes | still | settings))
+    BertModel(config).save_pretrained(folder)
+    return folder
+
+
+def raw_rows(pairs):
+    return pa.table({"text": [text for text, _ in pairs], "answer": [label for _, label in pairs]})
+
+
+def make_trainer(model_folder, scratch, pairs=None, observer=None, freeze_backbone=False, **train):
+    """A trainer whose validation rows are its training rows."""
+    config = Config(name="t", data={"train": "unused"}, train={"precision": "fp32", **train})
+    task, tokenizer, raw = get_task("classify"), load_tokenizer(model_folder), raw_rows(pairs or make_rows(24))
+    rows = task.modelling().encode(tokenizer, raw, CARD)
+    torch.manual_seed(1)
+    learner = task.modelling().learner(model_folder, tokenizer, rows, CARD, config)
+
+    def scorer(outputs):
+        return score(task.metrics(TARGETS), task.statistics(outputs, raw, CARD, TARGETS))
+
+    recipe = dataclasses.replace(recipe_of(config), freeze_backbone=freeze_backbone)
+    return MillTrainer(learner, recipe, rows, rows, scorer, scratch, observer)

@@ -1,0 +1,77 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn import metrics as sk
+
+from textmill.evaluation.scores import score
+from textmill.tasks.classify.figures import figures
+from textmill.tasks.classify.metrics import metrics
+from textmill.tasks.protocol import Targets
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@st.composite
+def scored_rows(draw):
+    """Few distinct probabilities, so that ties and empty classes are common."""
+    classes, rows = draw(st.integers(2, 4)), draw(st.integers(1, 25))
+
+    def column(values, size=rows):
+        return np.array(draw(st.lists(values, min_size=size, max_size=size)))
+
+    weights = column(st.integers(1, 4), rows * classes).reshape(rows, classes)
+    statistics = {
+        "truth": column(st.integers(0, classes - 1)),
+        "predicted": column(st.integers(0, classes - 1)),
+        "probabilities": weights / weights.sum(axis=1, keepdims=True),
+    }
+    counts = column(st.integers(0, 3))
+    counts[0] += 1
+    return statistics, counts, classes, draw(st.none() | st.integers(0, classes - 1))
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(scored_rows())
+def test_every_metric_equals_scikit_learns_on_any_resample(case):
+    statistics, counts, classes, positive = case
+    labels = list("abcd"[:classes])
+    truth, predicted, probabilities = (np.repeat(values, counts, axis=0) for values in statistics.values())
+    macro = sk.precision_recall_fscore_support(truth, predicted, average="macro", zero_division=0)[:3]
+    own = macro
+    if positive is not None:
+        own = sk.precision_recall_fscore_support(truth, predicted, labels=[positive], average="macro", zero_division=0)
+    ranked = [c for c in (set(truth) if positive is None else [positive]) if 0 < (truth == c).sum() < len(truth)]
+
+    def area(function):
+        return np.mean([function(truth == c, probabilities[:, c]) for c in ranked]) if ranked else math.nan
+
+    expected = {
+        "accuracy": sk.accuracy_score(truth, predicted),
+        **dict(zip(["precision", "recall", "f1"], own[:3], strict=True)),
+        **dict(zip(["macro_precision", "macro_recall", "macro_f1"], macro, strict=True)),
+        "roc_auc": area(sk.roc_auc_score),
+        "pr_auc": area(sk.average_precision_score),
+        "mcc": sk.matthews_corrcoef(truth, predicted),
+        "balanced_accuracy": sk.balanced_accuracy_score(truth, predicted),
+        "loss": sk.log_loss(truth, probabilities, labels=range(classes)),
+    }
+    targets = Targets(labels, None if positive is None else labels[positive])
+    found = {name: metric.compute(statistics, counts) for name, metric in metrics(targets).items()}
+    assert {name: found[name] for name in expected} == pytest.approx(expected, nan_ok=True)
+
+    shown = figures({"truth": truth, "predicted": predicted, "probabilities": probabilities}, targets)
+    assert shown.confusion.counts == sk.confusion_matrix(truth, predicted, labels=range(classes)).tolist()
+    per_class = sk.precision_recall_fscore_support(truth, predicted, labels=range(classes), zero_division=0)
+    np.testing.assert_allclose([list(shown.per_class[label].values()) for label in labels], np.transpose(per_class))
+
+
+def test_a_model_that_never_says_yes_scores_zero_and_one_that_says_nan_scores_nan():
+    statistics = {"truth": np.array([0, 1]), "predicted": np.array([0, 0]), "probabilities": np.full((2, 2), 0.5)}
+    binary = metrics(Targets(["no", "yes"], "yes"))
+    found = score(binary, statistics)
+    assert (found["precision"], found["recall"], found["f1"], found["mcc"]) == (0, 0, 0, 0)
+    statistics["probabilities"][0] = math.nan
+    assert all(map(math.isnan, score(binary, statistics).values()))

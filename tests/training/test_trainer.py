@@ -1,0 +1,170 @@
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from transformers import GPT2Config, GPT2Model
+
+from support.rows import make_rows
+from support.tiny import make_trainer, save_tiny_model
+from textmill.tasks.classify.model import label_weights
+from textmill.training import hardware
+from textmill.training.trainer import DivergedError
+
+UNEQUAL = [("good", "positive"), ("w1 " * 25 + "bad", "negative"), *make_rows(5), ("awful", "negative")]
+
+
+class Notes:
+    def __init__(self, stop_at=None):
+        self.logs, self.evaluations, self.stop_at, self.on_step = {}, {}, stop_at, lambda step: None
+
+    def stepped(self, step):
+        self.on_step(step)
+
+    def logged(self, step, values):
+        self.logs[step] = values
+
+    def evaluated(self, step, scores, outputs):
+        self.evaluations[step] = outputs
+        return step == self.stop_at
+
+
+def gradient(model):
+    return torch.cat([weight.grad.flatten() for weight in model.parameters()])
+
+
+@pytest.mark.parametrize("micro_batch_size", [None, 1, 3])
+@pytest.mark.parametrize(("weights", "expected"), [(None, [1, 1]), ({"Positive": 4, "other": 9}, [1, 4])])
+def test_micro_batches_give_the_gradient_of_the_whole_batch(tiny_model, tmp_path, micro_batch_size, weights, expected):
+    trainer = make_trainer(tiny_model, tmp_path, UNEQUAL, micro_batch_size=micro_batch_size, label_weights=weights)
+    model, tokenizer = trainer.model, trainer.learner.tokenizer
+    logits = model(**tokenizer([text for text, _ in UNEQUAL], padding=True, return_tensors="pt")).logits
+    labels = torch.tensor([int(label == "positive") for _, label in UNEQUAL])
+    plain = torch.nn.functional.cross_entropy(logits, labels, weight=torch.tensor(expected, dtype=torch.float32))
+    plain.backward()
+    whole = gradient(model)
+    model.zero_grad()
+    loss = trainer.training_step(model, {"rows": np.arange(len(UNEQUAL))})
+    torch.testing.assert_close(loss, plain.detach())
+    torch.testing.assert_close(gradient(model), whole, atol=1e-6, rtol=1e-4)
+
+
+def test_balanced_weights_are_scikit_learns():
+    assert label_weights("balanced", ["a", "b"], np.array([30, 10])).tolist() == [40 / 60, 40 / 20]
+
+
+def test_the_model_gets_only_what_it_accepts_padded_to_the_longest_row(tiny_model, tmp_path):
+    trainer, seen = make_trainer(tiny_model, tmp_path, UNEQUAL), []
+    trainer._rows = trainer._rows.append_column("style_vector", pa.array([[0.5, 1.0]] * len(UNEQUAL)))
+    trainer.model.register_forward_pre_hook(lambda _, __, inputs: seen.append(inputs), with_kwargs=True)
+    trainer.training_step(trainer.model, {"rows": np.array([0, 7])})
+    shapes = {name: tuple(value.shape) for name, value in seen[0].items()}
+    assert shapes == dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), (2, 3))
+
+
+def test_a_decoder_without_token_types_trains_and_padding_changes_no_score(tmp_path):
+    folder = save_tiny_model(tmp_path / "gpt")
+    GPT2Model(GPT2Config(vocab_size=80, n_embd=16, n_layer=1, n_head=2, n_positions=64)).save_pretrained(folder)
+    trainer = make_trainer(folder, tmp_path, UNEQUAL, max_steps=2)
+    trainer.train()
+    together, alone = (trainer.predict(rows).predictions["logits"][0] for rows in (trainer._rows, trainer._rows[:1]))
+    np.testing.assert_allclose(together, alone, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("decay", "rates"),
+    [("linear", [0.5, 1, 1, 0.8, 0.6, 0.4]), ("cosine", [0.5, 1, 1, 0.8828, 0.6, 0.3172])],
+)
+def test_the_rate_warms_up_and_decays_towards_the_floor(tiny_model, tmp_path, decay, rates):
+    notes, keys = Notes(), {"max_steps": 6, "warmup": 2, "floor": 0.2, "learning_rate": 0.001, "decay": decay}
+    trainer = make_trainer(tiny_model, tmp_path, observer=notes, **keys)
+    trainer.train()
+    assert [log["learning_rate"] * 1000 for log in notes.logs.values()] == pytest.approx(rates, abs=1e-4)
+    assert trainer.recipe.rate_factor(6, 6) == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(
+    ("keys", "steps"),
+    [({"epochs": 2.5}, [3, 6, 8]), ({"max_steps": 5, "eval_steps": 2}, [2, 4, 5]), ({"eval_steps": 500}, [9])],
+)
+def test_it_evaluates_on_schedule_and_always_at_the_end(tiny_model, tmp_path, keys, steps):
+    notes = Notes()
+    make_trainer(tiny_model, tmp_path, observer=notes, batch_size=10, **keys).train()
+    assert list(notes.evaluations) == steps
+    assert {name: value.shape for name, value in notes.evaluations[steps[0]].items()} == {"logits": (24, 2)}
+
+
+def test_tokens_per_second_counts_no_padding(tiny_model, tmp_path):
+    notes = Notes()
+    trainer = make_trainer(tiny_model, tmp_path, UNEQUAL, notes, max_steps=1)
+    trainer.train()
+    real = sum(len(text.split()) + 2 for text, _ in UNEQUAL)
+    assert notes.logs[1]["tokens_per_second"] * trainer._seconds == pytest.approx(real)
+
+
+@pytest.mark.parametrize(("freeze", "moving"), [(False, [1, 2, 3, 4]), (1, [3, 4]), (True, [])])
+def test_a_frozen_backbone_stands_still_while_the_head_learns(tiny_model, tmp_path, freeze, moving):
+    notes = Notes()
+    trainer = make_trainer(tiny_model, tmp_path, None, notes, freeze, epochs=2, batch_size=12)
+    watched = {"backbone": trainer.model.bert.encoder.layer[0].output.dense, "head": trainer.model.classifier}
+    history = {name: [layer.weight.detach().clone()] for name, layer in watched.items()}
+    notes.on_step = lambda _: [history[name].append(layer.weight.detach().clone()) for name, layer in watched.items()]
+    trainer.train()
+    moved = {name: [n for n in range(1, 5) if not seen[n].equal(seen[n - 1])] for name, seen in history.items()}
+    assert moved == {"backbone": moving, "head": [1, 2, 3, 4]}
+
+
+def test_bf16_computes_in_bf16_keeps_fp32_weights_and_evaluates_in_fp32(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "has_bf16", lambda device: True)
+    trainer, seen = make_trainer(tiny_model, tmp_path, precision="auto", max_steps=1), []
+    trainer.model.classifier.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
+    trainer.train()
+    assert seen == [torch.bfloat16, torch.float32]
+    assert trainer.model.dtype == torch.float32
+
+
+def test_a_loss_that_is_no_number_ends_training(tiny_model, tmp_path):
+    trainer = make_trainer(tiny_model, tmp_path)
+    trainer.model.classifier.bias.data.fill_(float("nan"))
+    with pytest.raises(DivergedError, match="nan at step 1"):
+        trainer.train()
+
+
+class TestOutputFiltering:
+    @pytest.fixture(params=["ModelOutput", "dict", "tuple"])
+    def trainer(self, request, tiny_model, tmp_path):
+        trainer = make_trainer(tiny_model, tmp_path, UNEQUAL)
+        trainer.model.config.output_hidden_states = True
+        trainer.model.config.keys_to_ignore_at_inference = ["hidden_states"]
+        shape = {"ModelOutput": lambda output: output, "dict": dict, "tuple": lambda output: output.to_tuple()}
+        trainer.model.register_forward_hook(lambda _, __, output: shape[request.param](output))
+        trainer.has_keys = request.param != "tuple"
+        return trainer
+
+    @pytest.mark.parametrize(
+        ("ignore_keys", "kept"),
+        [(None, {"logits"}), ([], {"logits", "hidden_states"}), (["logits"], {"hidden_states"})],
+    )
+    def test_predict(self, trainer, ignore_keys, kept):
+        outputs = trainer.predict(trainer._rows, ignore_keys=ignore_keys).predictions
+        assert {name.split(".")[0] for name in outputs} == (kept if trainer.has_keys else {"0", "1"})
+        assert {len(value) for value in outputs.values()} == {len(UNEQUAL)}
+
+    @pytest.mark.parametrize(("ignore_keys", "count"), [(None, 1), ([], 2)])
+    def test_evaluate(self, trainer, ignore_keys, count):
+        keep, seen = trainer.learner.keep, []
+        trainer.learner.keep = lambda outputs, batch: seen.append(len(outputs)) or keep(outputs, batch)
+        assert 0 < trainer.evaluate(ignore_keys=ignore_keys)["eval_loss"] < 1
+        assert seen == [count if trainer.has_keys else 2]
+
+
+def test_training_imports_on_a_bare_pytorch_image():
+    absent = ["pydantic", "mlflow", "kfp", "datasets", "pandas", "sklearn", "scipy", "boto3", "matplotlib"]
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
+        "import textmill.training.trainer, textmill.tasks.classify.model"
+    )
+    finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
