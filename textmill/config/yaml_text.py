@@ -12,7 +12,7 @@ from textmill.errors import UserError
 
 
 class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 - replaces YAML 1.1's guesses
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # replaces YAML 1.1's guesses
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
