@@ -10,12 +10,13 @@ from textmill.errors import TextmillError, UserError
 
 if TYPE_CHECKING:
     from textmill.pipelines.checking import check
+    from textmill.pipelines.cluster.compiling import compile_pipeline
     from textmill.pipelines.local import run
     from textmill.pipelines.prediction import predict
 
-__all__ = ["TextmillError", "UserError", "check", "predict", "run"]
+__all__ = ["TextmillError", "UserError", "check", "compile_pipeline", "predict", "run"]
 
-_HOMES = {"check": "checking", "predict": "prediction", "run": "local"}
+_HOMES = {"check": "checking", "compile_pipeline": "cluster.compiling", "predict": "prediction", "run": "local"}
 
 
 def __getattr__(name: str) -> Any:

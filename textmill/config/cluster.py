@@ -1,8 +1,53 @@
 """Where to run: the cluster profile. It holds names and addresses, and never a credential."""
 
-from typing import Literal
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from textmill.config.schema import Count, Section, Text
+from pydantic import AfterValidator, Field, model_validator
+
+from textmill.config.schema import Count, Section, Text, Whole
+from textmill.config.validation import validate
+from textmill.config.yaml_text import read_yaml
+
+_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
+_CPU = r"[1-9][0-9]*m|(?=.*[1-9])([0-9]*\.)?[0-9]+"
+_MEMORY = r"[1-9][0-9]*[MGT]i?"
+
+
+def _matching(pattern: str, wish: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"should be {wish}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _web_address(text: str) -> str:
+    try:
+        parts = urlsplit(text)
+        fit = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        fit = False
+    if not fit or re.search(r"[\s#]", text):
+        raise ValueError("should be an address such as https://example.com or http://name.namespace:5000")
+    return text.rstrip("/")
+
+
+Name = Annotated[Text, _matching(_NAME, "a Kubernetes name: lower-case letters, digits and dashes")]
+Address = Annotated[str, AfterValidator(_web_address)]
+Image = Annotated[
+    str, _matching(r"[a-z0-9][\w./:@-]*(?<![:/])", "an image such as registry.example.com/textmill:0.1.0")
+]
+Memory = Annotated[Text, _matching(_MEMORY, "a whole number with a unit, such as 512Mi or 2Gi")]
+Prefix = Annotated[
+    str,
+    _matching(r"s3://[\w.-]+(/[^/\s]+)*/?", "an s3:// prefix such as s3://acme/textmill, since pods share no disk"),
+    AfterValidator(lambda uri: uri.rstrip("/")),
+]
 
 
 class Toleration(Section):
@@ -12,10 +57,18 @@ class Toleration(Section):
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
 
 
+def _tolerable(toleration: Toleration) -> Toleration:
+    if toleration.operator == "Exists" and toleration.value:
+        raise ValueError("has a value with `operator: Exists`. Remove one of the two.")
+    if toleration.operator == "Equal" and not toleration.key:
+        raise ValueError("has no key. Add the taint's key, or `operator: Exists` to tolerate every taint.")
+    return toleration
+
+
 class Images(Section):
-    cpu: str
+    cpu: Image
     """The image of every step that has no GPU."""
-    gpu: str | None = None
+    gpu: Image | None = None
     """The CUDA image."""
 
 
@@ -24,40 +77,146 @@ class Resources(Section):
     memory: Text
 
 
+def _quantities(resources: Resources) -> Resources:
+    if not re.fullmatch(_CPU, resources.cpu):
+        raise ValueError(f"has cpu {resources.cpu!r}. Write a number of cores, such as 2 or 500m.")
+    if not re.fullmatch(_MEMORY, resources.memory):
+        raise ValueError(f"has memory {resources.memory!r}. Write a whole number with a unit, such as 512Mi or 8Gi.")
+    return resources
+
+
+Sized = Annotated[Resources, AfterValidator(_quantities)]
+
+
+class StepResources(Section):
+    snapshot: Sized = Resources(cpu="1", memory="4Gi")
+    """Each step's request, which is also its limit. Give `cpu`, `memory` or both. Snapshot holds all rows in memory."""
+    tokenize: Sized = Resources(cpu="2", memory="4Gi")
+    """Tokenizing uses every core it gets."""
+    train: Sized = Resources(cpu="3", memory="12Gi")
+    """Per pod, whatever its number of GPUs. The default fits a node with 4 cores and 16 GiB."""
+    select: Sized = Resources(cpu="1", memory="4Gi")
+    """For choosing the checkpoint."""
+    evaluate: Sized = Resources(cpu="2", memory="6Gi")
+    """For scoring the test rows."""
+    promote: Sized = Resources(cpu="1", memory="4Gi")
+    """For registering the model."""
+    finish: Sized = Resources(cpu="500m", memory="1Gi")
+    """For the exit handler, and for the pod that starts and follows a TrainJob."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        defaults = {step: field.default.model_dump() for step, field in cls.model_fields.items()}
+        return {
+            step: defaults.get(step, {}) | given if isinstance(given, dict) else given for step, given in values.items()
+        }
+
+
 class Gpu(Section):
     count: Count = 1
     """GPUs per pod. More than one trains with DDP."""
     nodes: Count = 1
     """Pods per trial. More than one needs Kubeflow Trainer."""
-    resource: str = "nvidia.com/gpu"
+    resource: Annotated[str, _matching(r"[\w.-]+/[\w.-]+", "a resource name such as nvidia.com/gpu")] = "nvidia.com/gpu"
     """The name under which nodes offer their GPUs."""
     node_selector: dict[str, Text] = {}
     """Labels of the GPU pool's nodes."""
-    tolerations: list[Toleration] = []
+    tolerations: list[Annotated[Toleration, AfterValidator(_tolerable)]] = []
     """For the pool's taints, as in a pod."""
-    shared_memory: str = "2Gi"
+    shared_memory: Memory = "2Gi"
     """The size of /dev/shm. It counts against the pod's memory."""
     evaluate: bool = False
     """Whether evaluate gets one GPU too."""
-    runtime: str = "torch-distributed"
+    runtime: Name = "torch-distributed"
     """The ClusterTrainingRuntime of a TrainJob."""
 
 
+class Client(Section):
+    token_file: Path | None = None
+    """A file with a bearer token for `host`. Default: `$TEXTMILL_KFP_TOKEN`, else a pod's projected KFP token."""
+    ca_file: Path | None = None
+    """The certificates, as PEM, of the authority that signed `host`."""
+    mlflow: Address | None = None
+    """MLflow as your machine reaches it, for links and `doctor`. Default: `mlflow`."""
+    s3_endpoint: Address | None = None
+    """The S3 service as your machine reaches it. Default: `s3_endpoint`."""
+    kube_context: str | None = None
+    """The kubeconfig context that `doctor` looks at. Default: the current one."""
+
+
 class Cluster(Section):
-    host: str
+    host: Address
     """The address of the Kubeflow Pipelines API."""
-    namespace: str | None = None
-    """Where runs are created."""
-    store: str
+    namespace: Name | None = None
+    """Where runs are created. A single-user KFP runs them in its own namespace: name that one."""
+    service_account: Name | None = None
+    """The pods' service account. Default: KFP's own, `default-editor` or `pipeline-runner`."""
+    store: Prefix
     """An `s3://` prefix."""
-    s3_endpoint: str | None = None
-    """For S3 services other than AWS."""
-    mlflow: str
+    s3_endpoint: Address | None = None
+    """For S3 services other than AWS, as pods reach it."""
+    region: Annotated[str, _matching(r"[\w-]+", "a region such as eu-west-1")] | None = None
+    """The bucket's region."""
+    mlflow: Address
     """The MLflow server, as pods reach it."""
-    secret: str | None = None
+    secret: Name | None = None
     """A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. None with IRSA or workload identity."""
+    mlflow_secret: Name | None = None
+    """A Secret with MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."""
+    hub_secret: Name | None = None
+    """A Secret with HF_TOKEN, for private or gated models and datasets."""
     images: Images
+    image_pull_secrets: list[Name] = []
+    """Secrets for a private registry."""
     parallelism: Count = 1
     """Trials at once."""
+    retries: Annotated[Whole, Field(ge=0)] = 2
+    """How often a failed step is started again."""
+    retry_policy: Literal["Always", "OnFailure", "OnError", "OnTransientError"] | None = None
+    """Which failures count. Default: the cluster's choice. Set `Always` if your KFP knows this field."""
+    resources: StepResources = StepResources()
     gpu: Gpu | None = None
     """The GPU pool. Without it, training runs on CPUs."""
+    client: Client = Client()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_credentials(cls, values: Any) -> Any:
+        """Runs before the keys' own checks, whose messages quote the value."""
+        if not isinstance(values, dict):
+            return values
+        client = values["client"] if isinstance(values.get("client"), dict) else {}
+        addresses = {key: values.get(key) for key in ("host", "store", "s3_endpoint", "mlflow")}
+        for key, value in (addresses | {f"client.{key}": client.get(key) for key in ("mlflow", "s3_endpoint")}).items():
+            if re.search(r"[@?]", str(value)):
+                raise ValueError(
+                    f"{key} holds a user, a password or a query. Remove it: pods get credentials from "
+                    "secret and mlflow_secret, and this machine from its environment and client.token_file."
+                )
+        for key in ("secret", "mlflow_secret", "hub_secret"):
+            if values.get(key) is not None and not re.fullmatch(_NAME, str(values[key])):
+                raise ValueError(
+                    f"{key} should be the name of a Kubernetes Secret, in lower-case letters, digits and dashes, "
+                    "and never the credential itself."
+                )
+        return values
+
+    @model_validator(mode="after")
+    def _gpu_has_an_image(self) -> Self:
+        if self.gpu and not self.images.gpu:
+            raise ValueError("gpu needs images.gpu, the CUDA image. Add it, or remove gpu to train on CPUs.")
+        return self
+
+
+def load_cluster(path: str | os.PathLike[str]) -> Cluster:
+    """The profile in a YAML file. Its paths are relative to that file."""
+    file = Path(path).expanduser()
+    values = {key: value for key, value in read_yaml(file).items() if value is not None}
+    cluster = validate(Cluster, values, os.fspath(path))
+    files = {
+        key: file.absolute().parent / given.expanduser() for key, given in cluster.client if isinstance(given, Path)
+    }
+    return cluster.model_copy(update={"client": cluster.client.model_copy(update=files)})
