@@ -1,14 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+TOOLS := .tools/servers
+SERVERS := kubernetes-server=1.34 kubernetes-client=1.34 etcd kustomize minio-server postgresql=18
 
-.PHONY: demo test lint format docs install
+.PHONY: demo test test-cluster test-images images lint format docs install tools
 
 demo: install  ## Train the bundled example
 	$(BIN)/textmill run --example sentiment
 
 test: install  ## The test suite; it needs no network
 	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+test-cluster: tools install  ## The tests against real Kubernetes, S3 and PostgreSQL servers
+	$(BIN)/pytest -q -m cluster
+
+test-images: tools install  ## Build the CPU image with podman, and run the steps in it
+	$(BIN)/pytest -q -m images
+
+images:  ## Build the CPU and CUDA images; docs/kubernetes.md lists the settings
+	images/build $(TARGETS)
 
 lint: install  ## ruff, mypy and the direction of imports
 	$(BIN)/ruff check .
@@ -33,3 +44,17 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
+
+tools: $(TOOLS)/.installed
+
+# The stamp holds the list, so that only a change to the list installs again.
+$(TOOLS)/.installed: Makefile
+	@if [ "$$(cat $@ 2>/dev/null)" != "$(SERVERS)" ]; then \
+	    command -v micromamba >/dev/null || { \
+	        echo "micromamba is not on PATH. The cluster tests install their servers with it, from conda-forge." >&2; \
+	        echo "Install it (https://mamba.readthedocs.io), and run make again." >&2; exit 1; }; \
+	    echo "Installing $(SERVERS) into $(TOOLS)"; rm -rf $(TOOLS); \
+	    micromamba create --yes --quiet --root-prefix "$(CURDIR)/.tools/mamba" --prefix "$(CURDIR)/$(TOOLS)" \
+	        --override-channels --channel conda-forge $(SERVERS); \
+	fi
+	@echo "$(SERVERS)" > $@
