@@ -5,10 +5,10 @@ from dataclasses import asdict
 
 from kfp.dsl import ClassificationMetrics, Metrics, Output
 
-from textmill.components.step import Step, running
 from textmill.evaluation.figures import Figures
 from textmill.progress import announce
 from textmill.records import Evaluation, Plan, Selection
+from textmill.step import Step, running
 from textmill.store.entries import content_key
 from textmill.tasks import get_task
 
@@ -40,6 +40,10 @@ def run(job: str, metrics: Metrics, classification: ClassificationMetrics, *, in
         rows = pq.read_table(step.store.fetch(plan.snapshot.entry, step.scratch, ["test.parquet"]) / "test.parquet")
         key = content_key("outputs", _LOGIC, selection.checkpoint, plan.snapshot.digest)
         if step.store.find_intact(key, step.scratch) is None:
+            from textmill.training.hardware import require_gpus, respect_cpu_limit
+
+            require_gpus()
+            respect_cpu_limit()
             weights = step.store.fetch(selection.checkpoint, step.scratch)
             (step.scratch / "scored").mkdir()
             outputs = task.modelling().infer(weights, rows, selection.card, "Scoring the test rows")

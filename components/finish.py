@@ -3,8 +3,8 @@
 from kfp.dsl import PipelineTaskFinalStatus
 
 from textmill.closing import close_job
-from textmill.components.step import running
 from textmill.errors import TextmillError
+from textmill.step import running
 
 
 def finish(job_id: str, status: PipelineTaskFinalStatus) -> None:

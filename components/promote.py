@@ -2,9 +2,9 @@
 
 from dataclasses import asdict
 
-from textmill.components.step import Step, running
 from textmill.progress import announce
 from textmill.records import Best, Evaluation, Plan, Result, Selection, Tokens, Version
+from textmill.step import Step, running
 from textmill.store.entries import content_key
 from textmill.tasks import get_task
 

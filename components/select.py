@@ -2,9 +2,9 @@
 
 import json
 
-from textmill.components.step import running
 from textmill.errors import UserError
 from textmill.records import Plan, Selection, Trial
+from textmill.step import running
 from textmill.tasks import get_task
 
 

@@ -5,7 +5,6 @@ import platform
 from dataclasses import asdict
 
 from textmill import __version__
-from textmill.components.step import Step, running
 from textmill.config.loading import overridden
 from textmill.config.schema import Config
 from textmill.config.validation import validate
@@ -13,6 +12,7 @@ from textmill.config.yaml_text import parse_yaml
 from textmill.errors import UserError
 from textmill.progress import announce, say, warn
 from textmill.records import Plan, Snapshot, Start
+from textmill.step import Step, running
 from textmill.store.entries import content_key
 from textmill.tasks import get_task
 from textmill.tasks.protocol import Targets, Task

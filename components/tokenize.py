@@ -2,9 +2,9 @@
 
 import json
 
-from textmill.components.step import Step, running
 from textmill.progress import announce, say
 from textmill.records import Plan, Tokens
+from textmill.step import Step, running
 from textmill.store.entries import Entry, content_key
 
 _LOGIC = 1

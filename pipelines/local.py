@@ -18,6 +18,7 @@ import psutil
 from textmill.closing import close_job
 from textmill.config.loading import Overrides, load_config
 from textmill.errors import UserError
+from textmill.launching import PROCESSES_VARIABLE
 from textmill.pipelines.display import PlainDisplay
 from textmill.pipelines.outcome import outcome
 from textmill.pipelines.parameters import config_parameter
@@ -36,13 +37,14 @@ def run(
     *,
     store: str | None = None,
     force: bool = False,
+    processes: int = 1,
 ) -> Result:
     """Run the whole DAG here, as `textmill run` does, and return its result.
 
     `target` is a config file or a data file. Raises UserError for a mistake in either, and
     TextmillError if a step fails otherwise.
     """
-    return run_and_show(target, overrides, store, force, PlainDisplay().show)
+    return run_and_show(target, overrides, store, force, processes, PlainDisplay().show)
 
 
 def run_and_show(
@@ -50,11 +52,16 @@ def run_and_show(
     overrides: Overrides,
     store: str | None,
     force: bool,
+    processes: int,
     show: Callable[[Event], None],
     verbose: bool = False,
 ) -> Result:
     config = load_config(target, overrides)
     site = Site.from_environment(store)
+    if site.store.startswith("s3://"):
+        from textmill.store.s3 import S3Access
+
+        Store.open(site.store, S3Access(attempts=3))  # a wrong address should not cost a minute of retries
     job = Job(Store.open(site.store), f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}")
     log = _new_log(site, job.id)
     show(Event("activity", "Starting the pipeline"))
@@ -70,6 +77,7 @@ def run_and_show(
         environment = {
             **site.environment(),
             EVENTS_VARIABLE: str(events),
+            PROCESSES_VARIABLE: str(processes),
             "TMPDIR": scratch,  # what a killed step leaves behind goes with it
             "PYTHONSAFEPATH": "1",  # a folder called `datasets` in the user's project must not be imported
             "PYTHONUNBUFFERED": "1",

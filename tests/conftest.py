@@ -21,6 +21,8 @@ os.environ |= {
     "TOKENIZERS_PARALLELISM": "false",
 }
 
+pytest_plugins = ["support.s3"]
+
 
 def pytest_collection_modifyitems(items):
     """The long tests go first, so that parallel workers end together."""

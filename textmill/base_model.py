@@ -34,8 +34,12 @@ def pin(model: Model, store: Store, site: Site, scratch: Path) -> Base:
         from textmill.tracking.registry import Registry
 
         folder = Registry(site).download_uri(model.name, scratch / "registered")
+    elif model.name.startswith("s3://"):
+        from textmill.store.s3_inputs import download_input
+
+        folder = Path(download_input(model.name, scratch / "downloaded"))
     elif is_remote(model.name):
-        raise UserError(f"model.name is {model.name}. Name a Hub id, a folder or a models:/ URI.")
+        raise UserError(f"model.name is {model.name}. Name a Hub id, a folder, s3:// or a models:/ URI.")
     elif Path(model.name).is_absolute():
         folder = Path(model.name)
     else:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict
 
 from textmill.config.schema import Config
+from textmill.errors import TextmillError, UserError
 from textmill.tasks.protocol import ModelCard, Targets
 
 
@@ -125,6 +126,9 @@ class Failure(Record):
     message: str
     users_mistake: bool = False
     traceback: str | None = None
+
+    def as_error(self) -> TextmillError:
+        return (UserError if self.users_mistake else TextmillError)(self.message)
 
 
 class Best(BaseModel):

@@ -30,6 +30,7 @@ def run(
     sets: Sets = None,
     store: StoreLocation = None,
     force: Force = False,
+    processes: Annotated[int, typer.Option(min=1, metavar="N", help="Train with DDP over N processes.")] = 1,
     require_promotion: RequirePromotion = False,
     as_json: AsJson = False,
     verbose: Verbose = False,
@@ -45,7 +46,9 @@ def run(
     quieten(verbose)
     try:
         with display(plain=verbose) as show:
-            result = run_and_show(target or example_config(example or ""), sets or (), store, force, show, verbose)
+            result = run_and_show(
+                target or example_config(example or ""), sets or (), store, force, processes, show, verbose
+            )
     except KeyboardInterrupt:
         raise TextmillError("Interrupted. The same command goes on from the last finished step.") from None
     conclude(result, as_json, require_promotion)

@@ -140,7 +140,7 @@ def test_repeating_every_step_makes_no_second_run_point_or_version(mill):
 
 
 def test_a_failed_step_closes_its_runs_as_failed(mill, monkeypatch):
-    monkeypatch.setattr("textmill.trial.TrialRunner.train", lambda *_: 1 / 0)
+    monkeypatch.setattr("textmill.trial_runner.TrialRunner.train", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         mill.run()
     parent, trial = mill.runs()

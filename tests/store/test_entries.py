@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 
@@ -7,9 +6,10 @@ from textmill.errors import TextmillError, UserError
 from textmill.store.entries import DamagedEntryError, Store
 
 
-@pytest.fixture
-def store(tmp_path):
-    return Store.open(str(tmp_path / "store"))
+@pytest.fixture(params=["folder", "s3"])
+def store(request, tmp_path):
+    in_s3 = request.param == "s3"
+    return Store.open(f"s3://{request.getfixturevalue('bucket')}/some/prefix/" if in_s3 else str(tmp_path / "store"))
 
 
 def folder_with(path, content):
@@ -37,10 +37,12 @@ def test_files_without_a_manifest_do_not_count(store, tmp_path):
     assert store.find("things/a") is None
 
 
-@pytest.mark.parametrize("damage", [lambda path: path.write_text("two"), Path.unlink])
+@pytest.mark.parametrize(
+    "damage", [lambda backend, key: backend.write(key, b"two"), lambda backend, key: backend.delete(key)]
+)
 def test_a_damaged_entry_is_noticed_and_can_be_rebuilt(store, tmp_path, damage):
     source = folder_with(tmp_path / "in", "one")
-    damage(Path(store.uri(store.add("things/a", source)), "sub", "file"))
+    damage(store.backend, f"{store.add('things/a', source).prefix}/sub/file")
     with pytest.raises(DamagedEntryError, match="file is missing or doesn't match"):
         store.fetch("things/a", tmp_path)
     store.add("things/a", source)
@@ -53,10 +55,10 @@ def test_a_manifest_cannot_point_outside_the_store(store):
     assert store.find("things/a") is None
 
 
-def test_a_newer_format_is_refused(store, tmp_path):
+def test_a_newer_format_is_refused(store):
     store.backend.write("store.json", b'{"format": 2}')
     with pytest.raises(UserError, match=r"has format 2.*Upgrade textmill"):
-        Store.open(str(tmp_path / "store"))
+        Store.open(store.backend.uri(""))
 
 
 def test_a_folder_that_cannot_be_written_is_named(tmp_path):

@@ -13,7 +13,7 @@ from textmill.tasks import get_task
 from textmill.tasks.protocol import ModelCard, Targets
 from textmill.training.encoding import load_tokenizer
 from textmill.training.trainer import MillTrainer
-from textmill.trial import recipe_of
+from textmill.trial_runner import recipe_of
 
 TARGETS = Targets(["negative", "positive"], "positive")
 CARD = ModelCard("classify", 32, TARGETS.labels, TARGETS.positive)

@@ -1,5 +1,8 @@
 """Reads the sources that a config names."""
 
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from textmill.config.loading import is_remote
@@ -10,32 +13,40 @@ from textmill.errors import UserError
 
 def read_sources(data: Data, scratch: Path) -> dict[str, Table]:
     """The table of each split that has a source, be it named in the config or part of data.train."""
-    options = _options(data)
-    train = localised(data.train, scratch / "train")
-    tables = {"train": read_table(train, options)}
-    offered = offered_splits(train)
-    for split, source in (("validation", data.validation), ("test", data.test)):
-        if source is not None:
-            tables[split] = read_table(localised(source, scratch / split), options, split)
-        elif split in offered:
-            tables[split] = read_table(train, options, split)
+    given = {split: source for split in ("validation", "test") if (source := getattr(data, split)) is not None}
+    with _opened(data.train, scratch / "train") as local:
+        own = ["train", *sorted(offered_splits(local) - set(given))]
+        tables = {split: _read(data.train, local, data, split) for split in own}
+    for split, source in given.items():
+        with _opened(source, scratch / split) as local:
+            tables[split] = _read(source, local, data, split)
     return tables
 
 
 def read_source(data: Data, scratch: Path) -> Table:
     """The table of data.train alone."""
-    return read_table(localised(data.train, scratch), _options(data))
+    with _opened(data.train, scratch) as local:
+        return _read(data.train, local, data, "train")
 
 
-def localised(source: str, scratch: Path) -> str:
-    """A source that the reader can open."""
-    if is_remote(source) and not source.startswith("hf://"):
-        raise UserError(f"Can't read {source}. Data comes from a file, a folder, a glob or hf://.")
-    return source
+@contextmanager
+def _opened(source: str, scratch: Path) -> Iterator[str]:
+    """The source in a form that the reader can open. Its errors name the source, not a local copy."""
+    if source.startswith("s3://"):
+        from textmill.store.s3_inputs import download_input
+
+        try:
+            yield download_input(source, scratch)
+        except UserError as error:
+            raise UserError(str(error).replace(str(scratch), "/".join(source.split("/")[:3]))) from None
+    elif is_remote(source) and not source.startswith("hf://"):
+        raise UserError(f"Can't read {source}. Data comes from a file, a folder, a glob, s3:// or hf://.")
+    else:
+        yield source
 
 
-def _options(data: Data) -> ReadOptions:
-    return ReadOptions(
+def _read(source: str, local: str, data: Data, split: str) -> Table:
+    options = ReadOptions(
         format=data.format,
         encoding=data.encoding,
         delimiter=data.delimiter,
@@ -45,3 +56,5 @@ def _options(data: Data) -> ReadOptions:
         sheet=data.sheet,
         columns=tuple(column for column in (data.text, data.label) if column is not None),
     )
+    table = read_table(local, options, split)
+    return table if local == source else dataclasses.replace(table, source=source)

@@ -8,7 +8,7 @@ import hashlib
 import json
 import uuid
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
@@ -16,6 +16,9 @@ from textmill.config.loading import is_remote
 from textmill.errors import TextmillError, UserError
 from textmill.store.backend import Backend
 from textmill.store.folder import FolderBackend
+
+if TYPE_CHECKING:
+    from textmill.store.s3 import S3Access
 
 FORMAT = 1
 
@@ -68,11 +71,17 @@ class Store:
         self.backend = backend
 
     @classmethod
-    def open(cls, location: str) -> Self:
+    def open(cls, location: str, access: "S3Access | None" = None) -> Self:
         """The store in a folder or under an `s3://` prefix, created if it is new."""
-        if is_remote(location):
-            raise UserError(f"The store {location} should be a folder.")
-        backend: Backend = FolderBackend(Path(location))
+        backend: Backend
+        if location.startswith("s3://"):
+            from textmill.store.s3 import S3Backend
+
+            backend = S3Backend(location, access)
+        elif is_remote(location):
+            raise UserError(f"The store {location} should be a folder or an s3:// prefix.")
+        else:
+            backend = FolderBackend(Path(location))
         marker = backend.read("store.json")
         if marker is None:
             backend.create("store.json", json.dumps({"format": FORMAT}).encode())

@@ -48,5 +48,8 @@ class Job:
             )
         return record
 
+    def forget(self, kind: type[Record], trial: int | None = None) -> None:
+        self.store.backend.delete(self._key(kind, trial))
+
     def _key(self, kind: type[Record], trial: int | None) -> str:
         return f"jobs/{self.id}/{kind.file_stem}{'' if trial is None else f'-{trial}'}.json"

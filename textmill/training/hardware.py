@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from textmill.errors import UserError
+from textmill.wording import counted
 
 
 def best_device() -> torch.device:
@@ -15,6 +16,19 @@ def best_device() -> torch.device:
     # Several processes talk over gloo, which has no MPS support.
     alone = os.environ.get("WORLD_SIZE", "1") == "1"
     return torch.device("mps" if alone and torch.backends.mps.is_available() else "cpu")
+
+
+def require_gpus() -> None:
+    """A pod that was placed on GPUs says so in TEXTMILL_GPUS. It should fail rather than crawl on its CPU."""
+    wanted, found = int(os.environ.get("TEXTMILL_GPUS") or 0), torch.cuda.device_count()
+    if wanted and not (torch.cuda.is_available() and found >= wanted):
+        cause = "its torch has no CUDA support" if torch.version.cuda is None else "the node's driver may be too old"
+        raise UserError(
+            f"This step asked for {counted(wanted, 'GPU')} and can use {found}: {cause}.\n"
+            "Check that images.gpu is the CUDA image, and the pool's driver and device plugin."
+        )
+    if 0 < found < (processes := int(os.environ.get("LOCAL_WORLD_SIZE", "1"))):
+        raise UserError(f"{processes} processes need a GPU each, and there are {found}. Lower --processes.")
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 import pyarrow as pa
 import torch
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
@@ -85,6 +86,7 @@ class MillTrainer(Trainer):
             save_strategy="no",
             report_to=[],
             disable_tqdm=True,
+            ddp_backend=torch.distributed.get_backend() if torch.distributed.is_initialized() else None,
             ddp_find_unused_parameters=thaws,
             ddp_broadcast_buffers=False,
         )
@@ -112,6 +114,9 @@ class MillTrainer(Trainer):
             weight.requires_grad_(self.state.global_step >= self._frozen_steps)
 
         rows, device, ranks = inputs["rows"], self.args.device, self.args.world_size
+        # Ranks get different dropout masks, and a step's masks don't depend on what ran before it.
+        entropy = np.random.SeedSequence([self.recipe.seed, self.state.global_step, self.args.process_index])
+        torch.manual_seed(int(entropy.generate_state(1)[0]))
         self._tokens += int(self._lengths[rows].sum())
         # DDP averages the ranks' gradients, where their shares of the loss have to add up.
         totals = self.learner.loss_totals(self._rows.take(rows))

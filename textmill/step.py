@@ -30,7 +30,7 @@ class Step:
 
 
 @contextlib.contextmanager
-def running(name: str, job_id: str, interface: int) -> Iterator[Step]:
+def running(name: str, job_id: str, interface: int, trial: int | None = None) -> Iterator[Step]:
     site = Site.from_environment()
     job = Job(Store.open(site.store), job_id)
     try:
@@ -50,5 +50,5 @@ def running(name: str, job_id: str, interface: int) -> Iterator[Step]:
             traceback=None if explained else without_credentials(traceback.format_exc()),
         )
         with contextlib.suppress(TextmillError):  # the store itself may be what failed
-            job.save(failure)
+            job.save(failure, trial)
         raise

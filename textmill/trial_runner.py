@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import shutil
+import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,14 +17,16 @@ from textmill import base_model
 from textmill.config.schema import Config
 from textmill.evaluation.scores import best_of, defined, save_arrays, score
 from textmill.progress import Meter, announce, say
-from textmill.records import Plan, Point, Tokens, Trial
+from textmill.records import Point, Trial
+from textmill.step import Step
 from textmill.store.entries import Store
 from textmill.tasks import get_task
 from textmill.tracking.runs import Run
 from textmill.training.encoding import load_rows, load_tokenizer
-from textmill.training.hardware import respect_cpu_limit
+from textmill.training.hardware import require_gpus, respect_cpu_limit
 from textmill.training.recipe import Recipe
 from textmill.training.trainer import DivergedError, MillTrainer
+from textmill.trials import TrialPlan
 
 if TYPE_CHECKING:
     from textmill.tasks.protocol import Arrays
@@ -34,21 +37,31 @@ def recipe_of(config: Config) -> Recipe:
     return Recipe(**{field.name: keys[field.name] for field in dataclasses.fields(Recipe)})
 
 
-class TrialRunner:
-    """The trainer's `Observer`. Under DDP every rank has one, and only rank 0 writes."""
+def run_trial(step: Step, trial: TrialPlan, *, writes: bool) -> None:
+    """Train, and leave the trial's record in the store. Under DDP, only one rank `writes`."""
+    require_gpus()
+    respect_cpu_limit()
+    run = Run.attach(step.site, trial.plan.run_id).of_trial(trial.number) if writes else None
+    result = TrialRunner(trial, run, step.store, step.scratch).train()
+    if run:
+        trial.save(result)
+        run.flush()
 
-    def __init__(
-        self, plan: Plan, tokens: Tokens, config: Config, key: str, title: str, store: Store, scratch: Path
-    ) -> None:
-        self._plan, self._config, self._key, self._title = plan, config, key, title
-        self._store, self._scratch = store, scratch
-        self._run: Run | None = None
+
+class TrialRunner:
+    """The trainer's `Observer`. Every rank has one; those without a `run` write nothing."""
+
+    def __init__(self, trial: TrialPlan, run: Run | None, store: Store, scratch: Path) -> None:
+        plan, tokens, config, title = trial.plan, trial.tokens, trial.config, trial.title
+        self._plan, self._config, self._title = plan, config, title
+        # Two attempts at one trial give different weights on a GPU, so they never share checkpoints.
+        self._key = f"{trial.key}/{uuid.uuid4().hex[:12]}"
+        self._run, self._store, self._scratch = run, store, scratch
         self._evaluations: list[Point] = []
         self._curves: list[Point] = []
         self._detail = ""
 
         announce(f"Loading {plan.base.name}")
-        respect_cpu_limit()
         task, targets = get_task(config.task), plan.snapshot.targets
         metrics = task.metrics(targets)
         self._higher_is_better = metrics[plan.metric].higher_is_better
@@ -70,9 +83,8 @@ class TrialRunner:
         )
         self._meter = Meter(title, self._trainer.total_steps)
 
-    def train(self, run: Run | None) -> Trial:
-        """`run` is None on all ranks but the one that writes."""
-        self._run, trainer, failure = run, self._trainer, None
+    def train(self) -> Trial:
+        trainer, failure = self._trainer, None
         device, processes = trainer.args.device, trainer.args.world_size
         hardware = {
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
