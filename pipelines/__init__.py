@@ -11,12 +11,50 @@ from textmill.errors import TextmillError, UserError
 if TYPE_CHECKING:
     from textmill.pipelines.checking import check
     from textmill.pipelines.cluster.compiling import compile_pipeline
+    from textmill.pipelines.cluster.doctor import doctor
+    from textmill.pipelines.cluster.placement import Placement
+    from textmill.pipelines.cluster.schedules import (
+        apply_schedule,
+        delete_schedule,
+        list_schedules,
+        pause_schedule,
+        resume_schedule,
+    )
+    from textmill.pipelines.cluster.submitting import submit
     from textmill.pipelines.local import run
     from textmill.pipelines.prediction import predict
 
-__all__ = ["TextmillError", "UserError", "check", "compile_pipeline", "predict", "run"]
+__all__ = [
+    "Placement",
+    "TextmillError",
+    "UserError",
+    "apply_schedule",
+    "check",
+    "compile_pipeline",
+    "delete_schedule",
+    "doctor",
+    "list_schedules",
+    "pause_schedule",
+    "predict",
+    "resume_schedule",
+    "run",
+    "submit",
+]
 
-_HOMES = {"check": "checking", "compile_pipeline": "cluster.compiling", "predict": "prediction", "run": "local"}
+_HOMES = {
+    "Placement": "cluster.placement",
+    "apply_schedule": "cluster.schedules",
+    "check": "checking",
+    "compile_pipeline": "cluster.compiling",
+    "delete_schedule": "cluster.schedules",
+    "doctor": "cluster.doctor",
+    "list_schedules": "cluster.schedules",
+    "pause_schedule": "cluster.schedules",
+    "predict": "prediction",
+    "resume_schedule": "cluster.schedules",
+    "run": "local",
+    "submit": "cluster.submitting",
+}
 
 
 def __getattr__(name: str) -> Any:

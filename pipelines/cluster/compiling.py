@@ -1,10 +1,12 @@
 """Compiles the DAG for a cluster. The same config and profile give the same bytes."""
 
+import contextlib
 import hashlib
 import json
 import os
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from kfp.compiler import Compiler
@@ -62,6 +64,15 @@ def pipeline_yaml(config: Config, cluster: Cluster, options: KubernetesManifestO
             pipeline, str(file), kubernetes_manifest_options=options, kubernetes_manifest_format=bool(options)
         )
         return file.read_text()
+
+
+@contextlib.contextmanager
+def pipeline_file(text: str) -> Iterator[str]:
+    """kfp.Client takes a pipeline only as a path."""
+    with tempfile.TemporaryDirectory(prefix="textmill-pipeline-") as scratch:
+        file = Path(scratch, "pipeline.yaml")
+        file.write_text(text)
+        yield str(file)
 
 
 def manifests(config: Config, cluster: Cluster) -> str:

@@ -1,12 +1,13 @@
 """Gives each step's pod what the cluster profile says: resources, environment, secrets and its pool."""
 
+import os
 from typing import Any
 
 from kfp import kubernetes
 
 from textmill.components import Steps
 from textmill.config import train_job
-from textmill.config.cluster import Cluster, Gpu, Resources
+from textmill.config.cluster import Cluster, Gpu, Resources, load_cluster
 from textmill.config.train_job import SecretVariable, TrainJobSettings
 
 S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
@@ -15,10 +16,13 @@ HUB_KEY = "HF_TOKEN"
 
 
 class Placement:
-    """`steps` are the components on the profile's images, and `place` puts one of their tasks on the cluster."""
+    """textmill's steps for a DAG on a cluster. `cluster` is a profile's path.
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    `steps` has the components, on the profile's images. Pass each of their tasks to `place`.
+    """
+
+    def __init__(self, cluster: str | os.PathLike[str] | Cluster) -> None:
+        self._cluster = cluster = cluster if isinstance(cluster, Cluster) else load_cluster(cluster)
         self.steps = Steps(
             cluster.images.cpu,
             train_image=cluster.images.gpu if self._gpus("train") else None,

@@ -1,0 +1,173 @@
+"""Commands that work on a cluster: compile, submit, schedule and doctor."""
+
+import json
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from textmill.errors import TextmillError, UserError
+from textmill.pipelines.cli.local import quieten
+from textmill.pipelines.cli.options import AsJson, Force, RequirePromotion, Sets, Target
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from textmill.pipelines.cluster.schedules import Schedule
+
+Profile = Annotated[str, typer.Option("--cluster", metavar="PROFILE", help="The cluster profile, a YAML file.")]
+Name = Annotated[str, typer.Argument(help="The config's name, as `schedule list` shows it.", show_default=False)]
+
+commands = typer.Typer()
+schedule = typer.Typer(help="Retrain on a schedule.", no_args_is_help=True)
+commands.add_typer(schedule, name="schedule")
+
+
+@commands.command("compile")
+def compile_(
+    target: Target,
+    cluster: Profile,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("pipeline.yaml"),
+    sets: Sets = None,
+    kubernetes: Annotated[
+        bool, typer.Option("--kubernetes", help="Write Pipeline and PipelineVersion manifests instead.")
+    ] = False,
+) -> None:
+    """Write the pipeline as KFP IR YAML."""
+    quieten()
+    from textmill.pipelines.cluster.compiling import compile_pipeline
+
+    compile_pipeline(target, cluster, output, sets or (), kubernetes=kubernetes)
+    use = f"Apply it with: kubectl apply -f {output}" if kubernetes else "Upload it in the KFP UI."
+    print(f"Wrote {output}. {use}")
+
+
+@commands.command()
+def submit(
+    target: Target,
+    cluster: Profile,
+    sets: Sets = None,
+    force: Force = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the run, and print its result.")] = False,
+    require_promotion: RequirePromotion = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start one run on the cluster. Local data is uploaded first."""
+    if require_promotion and not wait:
+        raise UserError("--require-promotion needs the run's result. Add --wait.")
+    quieten()
+    from textmill.pipelines.cli.output import conclude
+    from textmill.pipelines.cluster.submitting import submit_and_show
+    from textmill.pipelines.display import display
+
+    try:
+        with display() as show:
+            submission = submit_and_show(target, cluster, sets or (), force, wait, show)
+    except KeyboardInterrupt:
+        raise TextmillError("Interrupted. A run that has started goes on; stop it in the KFP UI.") from None
+    if submission.result:
+        conclude(submission.result, as_json, require_promotion)
+    elif as_json:
+        print(submission.model_dump_json(indent=2, exclude={"result"}))
+    else:
+        print(f"The run has started.\n  KFP:     {submission.kfp_url}\n  MLflow:  {submission.mlflow_url}")
+
+
+@commands.command()
+def doctor(cluster: Profile, as_json: AsJson = False) -> None:
+    """Check the cluster before a run is wasted on it."""
+    quieten()
+    from textmill.pipelines.cluster.doctor import doctor
+    from textmill.pipelines.display import printable
+
+    findings = doctor(cluster)
+    if as_json:
+        _print_json(findings)
+    else:
+        width = max(len(finding.check) for finding in findings)
+        for finding in findings:
+            message = textwrap.indent(finding.message, " " * (width + 11)).lstrip()
+            print(printable(f"{finding.status:<7}  {finding.check:<{width}}  {message}"))
+    if failed := [finding.check for finding in findings if finding.status == "failed"]:
+        raise UserError(f"Mend this before a run: {', '.join(failed)}.")
+
+
+@schedule.command()
+def apply(
+    target: Target,
+    cluster: Profile,
+    cron: Annotated[str, typer.Option(metavar="EXPR", help="Five fields, in UTC: '0 3 * * 1' is Mondays at 03:00.")],
+    sets: Sets = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create the config's schedule, or replace it. Safe to repeat."""
+    quieten()
+    from textmill.pipelines.cluster.schedules import apply_schedule
+
+    try:
+        applied = apply_schedule(target, cluster, sets or (), cron=cron)
+    except KeyboardInterrupt:
+        raise TextmillError("Interrupted. The schedule may be half changed and paused. Repeat this command.") from None
+    if as_json:
+        print(applied.model_dump_json(indent=2))
+    else:
+        _print_schedule(applied)
+
+
+@schedule.command("list")
+def list_(cluster: Profile, as_json: AsJson = False) -> None:
+    """Show the schedules, and when they fire next."""
+    quieten()
+    from textmill.pipelines.cluster.schedules import list_schedules
+
+    schedules = list_schedules(cluster)
+    if as_json:
+        _print_json(schedules)
+    elif not schedules:
+        print("There are no schedules. Make one with `textmill schedule apply`.")
+    else:
+        for found in schedules:
+            _print_schedule(found)
+
+
+@schedule.command()
+def pause(name: Name, cluster: Profile) -> None:
+    """Start no more runs until it is resumed."""
+    quieten()
+    from textmill.pipelines.cluster.schedules import pause_schedule
+
+    _print_schedule(pause_schedule(name, cluster))
+
+
+@schedule.command()
+def resume(name: Name, cluster: Profile) -> None:
+    """Start runs again."""
+    quieten()
+    from textmill.pipelines.cluster.schedules import resume_schedule
+
+    _print_schedule(resume_schedule(name, cluster))
+
+
+@schedule.command()
+def delete(name: Name, cluster: Profile) -> None:
+    """Remove a schedule. Its past runs and models stay."""
+    quieten()
+    from textmill.pipelines.cluster.schedules import delete_schedule
+
+    delete_schedule(name, cluster)
+    print(f"Deleted the schedule of {name}.")
+
+
+def _print_schedule(found: "Schedule") -> None:
+    from textmill.pipelines.display import printable
+
+    times = ", ".join(f"{time:%a %Y-%m-%d %H:%M %Z}" for time in found.next_runs)
+    lines = [f"{found.name}: {found.cron}, {'enabled' if found.enabled else 'paused'}"]
+    lines += [f"  Next:  {times}"] * found.enabled + [f"  KFP:   {found.kfp_url}"]
+    print(printable("\n".join(lines)))
+
+
+def _print_json(records: Sequence["BaseModel"]) -> None:
+    print(json.dumps([record.model_dump(mode="json") for record in records], indent=2, ensure_ascii=False))

@@ -1,0 +1,47 @@
+"""The profile's store and MLflow as this machine reaches them, which is not always as pods do."""
+
+import os
+import re
+from urllib.parse import urlsplit
+
+from textmill.config.cluster import Cluster
+from textmill.errors import UserError
+from textmill.store.entries import Store
+from textmill.store.s3 import S3Access
+
+
+class OnlyInClusterError(UserError):
+    """The address is a Kubernetes service's, and this machine is not a pod."""
+
+
+def open_store(cluster: Cluster, attempts: int = S3Access.attempts) -> Store:
+    endpoint = cluster.client.s3_endpoint or cluster.s3_endpoint
+    if endpoint and not cluster.client.s3_endpoint:
+        _require_reachable("s3_endpoint", endpoint, cluster)
+    return Store.open(cluster.store, S3Access(endpoint, cluster.region, attempts))
+
+
+def mlflow_link(cluster: Cluster) -> str:
+    return cluster.client.mlflow or cluster.mlflow
+
+
+def mlflow_address(cluster: Cluster) -> str:
+    """Like `mlflow_link`, but safe to send credentials to."""
+    if not cluster.client.mlflow:
+        _require_reachable("mlflow", cluster.mlflow, cluster)
+    return mlflow_link(cluster)
+
+
+def _require_reachable(key: str, address: str, cluster: Cluster) -> None:
+    # It is not simply tried: outside the cluster, a service's name such as mlflow.ml is a stranger's domain.
+    parts = urlsplit(address)
+    host = parts.hostname or ""
+    short = re.fullmatch(r"(?!localhost$)[\w-]+(?:\.([\w-]+))?", host)
+    is_service = re.search(r"\.svc(\.|$)", host) or (
+        short and (parts.scheme == "http" or short[1] in (None, cluster.namespace))
+    )
+    if is_service and "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise OnlyInClusterError(
+            f"{key} is {address}, a name that only pods resolve. Set client.{key} in the profile to the address "
+            "from this machine, such as that of a `kubectl port-forward`."
+        )

@@ -1,0 +1,168 @@
+"""Connects to the KFP API, and says what is wrong when that fails."""
+
+import contextlib
+import io
+import json
+import os
+import re
+import ssl
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import kfp.client
+import urllib3
+from kfp_server_api import ApiException
+
+from textmill.config.cluster import Cluster
+from textmill.errors import TextmillError, UserError
+
+TOKEN_VARIABLE = "TEXTMILL_KFP_TOKEN"
+_TIMEOUT = (10, 60)
+_LOG_IN = f"Put a valid bearer token in {TOKEN_VARIABLE}, or in the file that client.token_file names."
+
+
+class UnavailableError(TextmillError):
+    """KFP didn't answer, or failed. Asking again may help."""
+
+
+@contextlib.contextmanager
+def connected(cluster: Cluster) -> Iterator[Any]:
+    """A `kfp.Client`. Inside, its failures become errors that name a cure."""
+    _require_certificates(cluster.client.ca_file)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            client = _Client(cluster)
+        yield client
+    except ApiException as error:
+        raise _refusal(cluster, error) from None
+    except urllib3.exceptions.HTTPError as error:
+        raise _silence(cluster, getattr(error, "reason", None) or error) from None
+
+
+def without_links() -> contextlib.AbstractContextManager[object]:
+    """kfp.Client prints a link for all that it creates, and standard output belongs to the result."""
+    return contextlib.redirect_stdout(io.StringIO())
+
+
+def experiment_id(client: Any, name: str) -> str:
+    """The KFP experiment of this name, created if it is new."""
+    with without_links():
+        return str(client.create_experiment(name).experiment_id)
+
+
+class _Client(kfp.client.Client):
+    """The stock client waits for ever, takes a login page for an empty answer, and can't spare a run in progress."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        ca_file = cluster.client.ca_file
+        super().__init__(
+            host=cluster.host,
+            namespace=cluster.namespace or "kubeflow",
+            credentials=_credentials(cluster),
+            ssl_ca_cert=str(ca_file) if ca_file else None,
+        )
+        transport = self._run_api.api_client
+        self._send, transport.request = transport.request, self._request
+
+    def get_user_namespace(self) -> str:
+        return self._cluster.namespace or super().get_user_namespace()
+
+    def get_kfp_healthz(self, sleep_duration: int = 0) -> Any:
+        return self._healthz_api.healthz_service_get_healthz(_request_timeout=_TIMEOUT)
+
+    def delete_recurring_run(self, recurring_run_id: str) -> Any:
+        return self._recurring_run_api.recurring_run_service_delete_recurring_run(
+            recurring_run_id, propagation_policy="ORPHAN"
+        )
+
+    def _request(self, *arguments: Any, **options: Any) -> Any:
+        response = self._send(*arguments, **options | {"_request_timeout": _TIMEOUT})
+        try:
+            json.loads(response.data or "{}")
+        except ValueError:
+            raise UserError(
+                f"{self._cluster.host} answers with a web page, not with the KFP API.\n"
+                f"If it is a login page: {_LOG_IN}\nOtherwise check host. On Kubeflow it ends in /pipeline."
+            ) from None
+        return response
+
+
+class _Token(kfp.client.TokenCredentialsBase):
+    """Read for each request, since a projected token is replaced while a run is followed."""
+
+    def __init__(self, file: Path | None) -> None:
+        self._file = file
+
+    def refresh_api_key_hook(self, config: Any) -> None:
+        try:
+            text = self._file.read_text(errors="replace") if self._file else os.environ[TOKEN_VARIABLE]
+        except OSError as error:
+            raise UserError(f"Can't read the token in {self._file}: {error.strerror}. {_LOG_IN}") from None
+        token = text.strip().removeprefix("Bearer ")
+        if not re.fullmatch(r"[!-~]+", token):  # the HTTP library would quote it in its own error
+            raise UserError(f"{self._file or TOKEN_VARIABLE} should hold one bearer token and nothing else.")
+        config.api_key["authorization"] = token
+
+
+def _credentials(cluster: Cluster) -> _Token | None:
+    if cluster.client.token_file or os.environ.get(TOKEN_VARIABLE):
+        return _Token(cluster.client.token_file)
+    projected = Path(os.environ.get(kfp.client.KF_PIPELINES_SA_TOKEN_ENV) or kfp.client.KF_PIPELINES_SA_TOKEN_PATH)
+    return _Token(projected) if os.access(projected, os.R_OK) else None
+
+
+def _require_certificates(file: Path | None) -> None:
+    try:
+        if file:
+            ssl.create_default_context(cafile=file)
+    except OSError as error:
+        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise UserError(f"Can't use client.ca_file, {file}: {cause}. Name your authority's PEM file.") from None
+
+
+def _silence(cluster: Cluster, reason: object) -> TextmillError:
+    detail = re.sub(r"^(<.*?>|\w+\(.*?\)): ", "", str(reason))
+    if "CERTIFICATE_VERIFY_FAILED" in detail:
+        return UserError(
+            f"The certificate of {cluster.host} is not trusted: {detail}\n"
+            "Check host, or name your authority's PEM file as client.ca_file."
+        )
+    return UnavailableError(
+        f"KFP at {cluster.host} doesn't answer: {detail}\nCheck host, and your VPN or `kubectl port-forward`."
+    )
+
+
+def _refusal(cluster: Cluster, error: ApiException) -> TextmillError:
+    if not error.status:
+        return _silence(cluster, error.reason)
+    try:
+        detail = str(json.loads(error.body)["message"])
+    except (ValueError, KeyError, TypeError):
+        detail = str(error.reason)
+    said = f"KFP at {cluster.host} answers {error.status}: {detail[:500]}"
+    if cluster.service_account and re.search(r"service ?account", detail, re.IGNORECASE) and error.status < 500:
+        cure = (
+            f"KFP's API server must list {cluster.service_account} in ALLOWEDSERVICEACCOUNTS, and you need the "
+            "verb `use` on it. Or remove service_account from the profile."
+        )
+    elif error.status == 401 or "User identity is empty" in detail:
+        cure = _LOG_IN
+    elif error.status == 403 and cluster.namespace:
+        cure = f"Check that you may use the namespace {cluster.namespace}. {_LOG_IN}"
+    elif error.status == 403:
+        cure = f"Set namespace in the profile to one of yours. {_LOG_IN}"
+    elif error.status >= 500 or error.status == 429:
+        return UnavailableError(f"{said}\nTry again, or look at the log of the ml-pipeline deployment.")
+    elif "namespace" in detail.lower():
+        cure = "Set namespace in the profile to one of yours."
+    elif "unknown field" in detail:
+        cure = "This KFP is older than a setting in the pipeline. Remove retry_policy from the profile, or upgrade KFP."
+    elif error.status == 404:
+        cure = "Check host: it should be a KFP 2 API, and on Kubeflow it ends in /pipeline."
+    else:
+        return TextmillError(said)
+    return UserError(f"{said}\n{cure}")

@@ -1,0 +1,185 @@
+"""The doctor's checks of what pods will need from Kubernetes. They only read."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import urllib3
+import yaml
+from kubernetes import client, config
+from kubernetes.client import ApiClient, ApiException
+from kubernetes.utils import parse_quantity
+
+from textmill.config.cluster import Cluster, Gpu, Resources, Toleration
+from textmill.errors import UserError
+from textmill.pipelines.cluster.finding import Finding
+from textmill.pipelines.cluster.placement import HUB_KEY, MLFLOW_KEYS, S3_KEYS
+from textmill.wording import counted
+
+_TIMEOUT = (5, 20)
+
+
+def check_kubernetes(cluster: Cluster) -> list[Finding]:
+    """All checks, with the kubeconfig that kubectl would use, or a pod's own service account."""
+    settings, context = client.Configuration(), cluster.client.kube_context
+    settings.retries = 0
+    try:
+        if "KUBERNETES_SERVICE_HOST" in os.environ and not (context or os.environ.get("KUBECONFIG")):
+            config.load_incluster_config(settings)
+        else:
+            config.load_kube_config(os.environ.get("KUBECONFIG") or None, context, settings, persist_config=False)
+    except (config.ConfigException, OSError, yaml.YAMLError):  # their messages may quote the file
+        wanted = f"the context {context}" if context else "a current context"
+        message = (
+            f"There is no kubeconfig with {wanted}, so Secrets and nodes were not checked. "
+            "Set KUBECONFIG, or client.kube_context in the profile."
+        )
+        return [Finding(check="Kubernetes", status="unknown", message=message)]
+    with ApiClient(settings) as api:
+        checks = (check_secrets, check_service_account, check_gpu_pool, check_training_runtime)
+        return [finding for check in checks for finding in check(api, cluster)]
+
+
+def check_secrets(api: ApiClient, cluster: Cluster) -> list[Finding]:
+    """Each Secret that the profile names is there, with its keys."""
+    wanted: list[tuple[str | None, list[tuple[str, ...]]]] = [
+        (cluster.secret, [S3_KEYS]),
+        (cluster.mlflow_secret, [MLFLOW_KEYS[:1], MLFLOW_KEYS[1:]]),
+        (cluster.hub_secret, [(HUB_KEY,)]),
+        *((name, [(".dockerconfigjson",), (".dockercfg",)]) for name in cluster.image_pull_secrets),
+    ]
+    return [_secret(api, cluster, name, choices) for name, choices in wanted if name]
+
+
+def check_service_account(api: ApiClient, cluster: Cluster) -> list[Finding]:
+    name, namespace = cluster.service_account, _namespace(cluster)
+
+    def look() -> str:
+        client.CoreV1Api(api).read_namespaced_service_account(name, namespace, _request_timeout=_TIMEOUT)
+        return f"{name} is in the namespace {namespace}."
+
+    missing = f"There is no {name} in the namespace {namespace}. Apply textmill's manifests, or remove service_account."
+    return [_finding("Service account", look, missing)] if name else []
+
+
+def check_gpu_pool(api: ApiClient, cluster: Cluster) -> list[Finding]:
+    """Enough nodes have the pool's labels, no taint that isn't tolerated, and room for a training pod."""
+    gpu = cluster.gpu
+    if gpu is None:
+        return []
+
+    def look() -> str:
+        selector = ",".join(f"{label}={value}" for label, value in gpu.node_selector.items())
+        nodes = client.CoreV1Api(api).list_node(label_selector=selector, _request_timeout=_TIMEOUT).items
+        if not nodes:
+            raise UserError(
+                f"No node has the labels {selector}. Compare gpu.node_selector with `kubectl get nodes --show-labels`. "
+                "If the pool scales up from zero, a run may still work."
+            )
+        return _judge_pool(nodes, gpu, cluster.resources.train)
+
+    return [_finding("GPU pool", look, "The cluster doesn't list its nodes. Check your kubeconfig.")]
+
+
+def check_training_runtime(api: ApiClient, cluster: Cluster) -> list[Finding]:
+    """Kubeflow Trainer and the profile's runtime are installed, if a trial spans nodes."""
+    gpu = cluster.gpu
+    if gpu is None or gpu.nodes == 1:
+        return []
+
+    def look() -> str:
+        client.CustomObjectsApi(api).get_cluster_custom_object(
+            "trainer.kubeflow.org", "v1alpha1", "clustertrainingruntimes", gpu.runtime, _request_timeout=_TIMEOUT
+        )
+        return f"The runtime {gpu.runtime} is installed."
+
+    missing = (
+        f"There is no ClusterTrainingRuntime {gpu.runtime}. "
+        "Install Kubeflow Trainer with its runtimes, name another as gpu.runtime, or set gpu.nodes to 1."
+    )
+    return [_finding("Kubeflow Trainer", look, missing)]
+
+
+def _finding(check: str, look: Callable[[], str], missing: str) -> Finding:
+    try:
+        return Finding(check=check, status="ok", message=look())
+    except UserError as error:
+        return Finding(check=check, status="failed", message=str(error))
+    except ApiException as error:
+        if error.status == 404:
+            return Finding(check=check, status="failed", message=missing)
+        message = {
+            401: "Kubernetes doesn't accept your kubeconfig's credentials. Log in again.",
+            403: "You are forbidden to look. Ask someone who may to run `textmill doctor`.",
+        }.get(error.status, f"Kubernetes answers {error.status} {error.reason}. Check your kubeconfig.")
+    except urllib3.exceptions.HTTPError:
+        message = "Kubernetes doesn't answer. Check that `kubectl version` works."
+    return Finding(check=check, status="unknown", message=message)
+
+
+def _namespace(cluster: Cluster) -> str:
+    return cluster.namespace or "kubeflow"  # where a single-user KFP is installed by default
+
+
+def _secret(api: ApiClient, cluster: Cluster, name: str, choices: list[tuple[str, ...]]) -> Finding:
+    namespace = _namespace(cluster)
+
+    def look() -> str:
+        data = client.CoreV1Api(api).read_namespaced_secret(name, namespace, _request_timeout=_TIMEOUT).data or {}
+        for keys in choices:
+            if all(data.get(key) for key in keys):
+                return f"It has {' and '.join(keys)}."
+        lacking = ", or ".join(" and ".join(key for key in keys if not data.get(key)) for keys in choices)
+        raise UserError(f"It lacks {lacking}. Add that with: kubectl -n {namespace} edit secret {name}")
+
+    if name in cluster.image_pull_secrets:
+        arguments = f"docker-registry {name} --docker-server=… --docker-username=… --docker-password=…"
+    else:
+        arguments = " ".join([f"generic {name}", *(f"--from-literal={key}=…" for key in choices[0])])
+    missing = f"It is not in the namespace {namespace}. Create it: kubectl -n {namespace} create secret {arguments}"
+    return _finding(f"Secret {name}", look, missing)
+
+
+def _judge_pool(nodes: list[Any], gpu: Gpu, train: Resources) -> str:
+    nodes = sorted(nodes, key=lambda node: -_offered(node, gpu.resource))  # the nearest miss explains best
+    obstacles = [_obstacle(node, gpu, train) for node in nodes]
+    fit = [node for node, obstacle in zip(nodes, obstacles, strict=True) if obstacle is None]
+    if not fit:
+        raise UserError(f"The node {nodes[0].metadata.name} {obstacles[0]}")
+    pods = sum(_offered(node, gpu.resource) // gpu.count for node in fit)
+    if pods < gpu.nodes:
+        raise UserError(f"The pool has GPUs for {counted(pods, 'pod')}. Add nodes, or lower gpu.nodes.")
+    untainted = "" if all(node.spec.taints for node in fit) else " Taint the pool, or other steps may land on it too."
+    return f"{counted(len(fit), 'node')} can take a pod with {counted(gpu.count, 'GPU')}.{untainted}"
+
+
+def _obstacle(node: Any, gpu: Gpu, train: Resources) -> str | None:
+    if (offered := _offered(node, gpu.resource)) < gpu.count:
+        cure = "Lower gpu.count." if offered else "Install the GPU device plugin, or check gpu.resource."
+        return f"offers {offered} {gpu.resource}, and a pod needs {gpu.count}. {cure}"
+    if node.spec.unschedulable:
+        return f"is cordoned. Run: kubectl uncordon {node.metadata.name}"
+    for taint in node.spec.taints or []:
+        if taint.effect == "PreferNoSchedule" or any(_tolerates(given, taint) for given in gpu.tolerations):
+            continue
+        if taint.key.startswith("node.kubernetes.io/"):
+            return f"is unwell: {taint.key}. See: kubectl describe node {node.metadata.name}"
+        toleration = f"{{key: {taint.key}, operator: Exists, effect: {taint.effect}}}"
+        return f"has a taint that is not tolerated. Add to gpu.tolerations: {toleration}"
+    for resource, wanted in train:
+        allocatable = (node.status.allocatable or {}).get(resource, "0")
+        if parse_quantity(allocatable) < parse_quantity(wanted):
+            return f"has {resource} {allocatable}, and train asks for {wanted}. Lower resources.train.{resource}."
+    return None
+
+
+def _offered(node: Any, resource: str) -> int:
+    return int(parse_quantity((node.status.allocatable or {}).get(resource, "0")))
+
+
+def _tolerates(toleration: Toleration, taint: Any) -> bool:
+    return (
+        toleration.effect in (None, taint.effect)
+        and (not toleration.key or toleration.key == taint.key)
+        and (toleration.operator == "Exists" or (toleration.value or "") == (taint.value or ""))
+    )
