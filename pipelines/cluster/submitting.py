@@ -89,10 +89,10 @@ def _follow(cluster: Cluster, job: Job, url: str, show: Callable[[Event], None])
         try:
             with connected(cluster) as client:
                 run = client.get_run(job.id)
-        except UnavailableError as error:
+        except TextmillError as error:
             silent_polls += 1
-            if silent_polls > _MOST_SILENT_POLLS:
-                raise TextmillError(f"{error}\nThe run was not stopped: {url}") from None
+            if silent_polls > _MOST_SILENT_POLLS or not isinstance(error, UnavailableError):
+                raise type(error)(f"{error}\nThe run was not stopped: {url}") from None
             if silent_polls == 1:
                 show(Event("warning", f"{str(error).splitlines()[0]} Trying again."))
         else:
