@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 TOOLS := .tools/servers
-SERVERS := kubernetes-server=1.34 kubernetes-client=1.34 etcd kustomize minio-server postgresql=18
+SERVERS := kubernetes-server=1.34 kubernetes-client=1.34 etcd kustomize minio-server seaweedfs=4.18 postgresql=18
 
 .PHONY: demo test test-cluster test-images images lint format docs install tools
 

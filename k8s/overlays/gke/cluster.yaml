@@ -1,0 +1,20 @@
+# The cluster profile of this overlay, for the GPU pool of node-pool.yaml.
+host: https://kubeflow.example.com/pipeline
+namespace: ml
+service_account: textmill
+store: s3://acme/textmill
+s3_endpoint: https://s3.example.com # it must honour If-None-Match on writes: see docs/kubernetes.md
+mlflow: http://mlflow.ml:5000
+secret: textmill-s3
+images:
+  cpu: registry.example.com/textmill:0.1.0
+  gpu: registry.example.com/textmill:0.1.0-cuda
+parallelism: 2
+resources:
+  train: {cpu: 6, memory: 24Gi}
+gpu:
+  count: 1
+  node_selector: {pool: textmill-gpu}
+  tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+client:
+  mlflow: http://127.0.0.1:5000 # kubectl -n ml port-forward service/mlflow 5000

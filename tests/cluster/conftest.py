@@ -1,0 +1,13 @@
+import pytest
+
+from support.kubernetes import api_server
+from support.manifests import render
+
+
+@pytest.fixture(scope="module")
+def kubernetes(tmp_path_factory):
+    """An API server with k8s/base applied."""
+    with api_server(tmp_path_factory.mktemp("kubernetes")) as server:
+        server.add_namespace("ml")
+        server.apply(*render("base"))
+        yield server
