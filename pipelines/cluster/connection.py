@@ -53,7 +53,7 @@ def experiment_id(client: Any, name: str) -> str:
         return str(client.create_experiment(name).experiment_id)
 
 
-class _Client(kfp.client.Client):
+class _Client(kfp.client.Client):  # type: ignore[misc]
     """The stock client waits for ever, takes a login page for an empty answer, and can't spare a run in progress."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -91,7 +91,7 @@ class _Client(kfp.client.Client):
         return response
 
 
-class _Token(kfp.client.TokenCredentialsBase):
+class _Token(kfp.client.TokenCredentialsBase):  # type: ignore[misc]
     """Read for each request, since a projected token is replaced while a run is followed."""
 
     def __init__(self, file: Path | None) -> None:

@@ -46,8 +46,9 @@ def check_secrets(api: ApiClient, cluster: Cluster) -> list[Finding]:
         (cluster.secret, [S3_KEYS]),
         (cluster.mlflow_secret, [MLFLOW_KEYS[:1], MLFLOW_KEYS[1:]]),
         (cluster.hub_secret, [(HUB_KEY,)]),
-        *((name, [(".dockerconfigjson",), (".dockercfg",)]) for name in cluster.image_pull_secrets),
     ]
+    for pull_secret in cluster.image_pull_secrets:
+        wanted.append((pull_secret, [(".dockerconfigjson",), (".dockercfg",)]))
     return [_secret(api, cluster, name, choices) for name, choices in wanted if name]
 
 
