@@ -1,15 +1,18 @@
-"""Picks the best checkpoint of all trials, by validation alone."""
+"""Picks the best checkpoint of all trials and calibrates it, by validation alone."""
 
 import json
+from dataclasses import asdict
 
 from textmill.errors import UserError
-from textmill.records import Plan, Selection, Trial
+from textmill.progress import announce, say, warn
+from textmill.records import Plan, Point, Selection, Trial
 from textmill.step import running
+from textmill.store.entries import content_key
 from textmill.tasks import get_task
 
 
 def select(trials: list[str]) -> str:
-    """Pick the best checkpoint by select.metric on the validation rows. Returns the job.
+    """Pick the best checkpoint by select.metric, and fit its temperature and threshold. Returns the job.
 
     Args:
         trials: The collected outputs of train.
@@ -22,33 +25,55 @@ def select(trials: list[str]) -> str:
 def run(trials: list[str], *, interface: int) -> str:
     references = [json.loads(trial) for trial in trials]
     with running("select", references[0]["job"], interface) as step:
-        from textmill.evaluation.scores import best_of, defined
+        announce("Selecting the best checkpoint")
+        from textmill.data.dataset import stored_split
+        from textmill.evaluation.scores import defined, load_arrays
 
         plan = step.job.load(Plan)
-        results = {number: step.job.load(Trial, number) for number in sorted(item["trial"] for item in references)}
-        # A tie goes to the earlier step, and then to the earlier trial.
-        candidates = sorted(
-            (point.step, number, point.values)
-            for number, trial in results.items()
-            for point in trial.evaluations
-            if point.step == trial.best_step
+        results = {item["trial"]: step.job.load(Trial, item["trial"]) for item in references}
+        number, best = _best(plan, results)
+        if len(results) > 1:
+            say(f"Selected trial {number}, step {best.step}: validation {plan.metric} {best.values[plan.metric]:.4f}")
+
+        key = Trial.checkpoint_key(results[number].key, best.step)
+        outputs = load_arrays(
+            step.store.fetch(key, step.scratch, [Trial.VALIDATION_OUTPUTS]) / Trial.VALIDATION_OUTPUTS
         )
-        metric = get_task(plan.card.task).metrics(plan.snapshot.targets)[plan.metric]
-        best = best_of(((found, found[2][plan.metric]) for found in candidates), metric.higher_is_better)
-        if best is None:
-            reasons = "; ".join(dict.fromkeys(str(trial.failure) for trial in results.values()))
-            raise UserError(f"Training diverged, so there is no model: {reasons}.\nLower train.learning_rate.")
-        best_step, number, scores = best
-        key = Trial.checkpoint_key(results[number].key, best_step)
-        uri = step.store.uri(step.store.require(key))
+        rows = stored_split(step, plan, "validation")
+        card, warnings = get_task(plan.card.task).calibrate(
+            outputs, rows, plan.card, plan.snapshot.targets, plan.config
+        )
+        for warning in warnings:
+            warn(warning)
         step.job.save(
             Selection(
                 trial=number,
-                step=best_step,
+                step=best.step,
                 checkpoint=key,
-                uri=uri,
-                validation=defined(scores),
-                card=plan.card,
+                uri=step.store.uri(step.store.require(key)),
+                validation=defined(best.values),
+                card=card,
+                identity=content_key("versions", key, asdict(card)),
+                warnings=warnings,
             )
         )
         return step.job.id
+
+
+def _best(plan: Plan, trials: dict[int, Trial]) -> tuple[int, Point]:
+    """A tie goes to the earlier step, and then to the earlier trial."""
+    from textmill.evaluation.scores import best_of
+
+    kept = [
+        (number, point)
+        for number, trial in trials.items()
+        for point in trial.evaluations
+        if point.step == trial.best_step
+    ]
+    kept.sort(key=lambda candidate: (candidate[1].step, candidate[0]))
+    metric = get_task(plan.card.task).metrics(plan.snapshot.targets)[plan.metric]
+    best = best_of(((candidate, candidate[1].values[plan.metric]) for candidate in kept), metric.higher_is_better)
+    if best is None:
+        reasons = "; ".join(dict.fromkeys(str(trial.failure) for trial in trials.values()))
+        raise UserError(f"Training diverged, so there is no model: {reasons}.\nLower train.learning_rate.")
+    return best

@@ -2,6 +2,7 @@
 
 import json
 
+from textmill.config.sweep import trial_overrides
 from textmill.progress import announce, say
 from textmill.records import Plan, Tokens
 from textmill.step import Step, running
@@ -33,24 +34,23 @@ def run(job: str, *, interface: int) -> list[str]:
         say(
             f"{'Tokens are cached' if cached else 'Tokenized'}: {truncated:.1%} of rows cut at {card.max_length} tokens"
         )
-        return [json.dumps({"job": job, "trial": 0})]
+        return [json.dumps({"job": job, "trial": number}) for number in range(len(trial_overrides(plan.config)))]
 
 
 def _encode(step: Step, plan: Plan, key: str) -> Entry:
     announce("Tokenizing")
-    import pyarrow.parquet as pq
-
     from textmill import base_model
+    from textmill.data.dataset import stored_split
     from textmill.tasks import get_task
     from textmill.training.encoding import load_tokenizer, save_rows
 
     modelling = get_task(plan.card.task).modelling()
     tokenizer = load_tokenizer(base_model.fetch(plan.base, step.store, step.scratch, weights=False))
-    snapshot, folder = step.store.fetch(plan.snapshot.entry, step.scratch), step.scratch / "encoded"
+    folder = step.scratch / "encoded"
     tokenizer.save_pretrained(folder / "tokenizer")
     truncated = 0
     for split in plan.snapshot.rows:
-        rows = modelling.encode(tokenizer, pq.read_table(snapshot / f"{split}.parquet"), plan.card)
+        rows = modelling.encode(tokenizer, stored_split(step, plan, split), plan.card)
         truncated += int(rows["truncated"].to_numpy().sum())
         save_rows(folder / f"{split}.arrow", rows)
     return step.store.add(key, folder, {"truncated": truncated / sum(plan.snapshot.rows.values())})

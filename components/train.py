@@ -2,6 +2,7 @@
 
 import json
 
+from textmill.config.schema import flattened
 from textmill.launching import launch
 from textmill.progress import announce, say, warn
 from textmill.records import Trial
@@ -24,7 +25,7 @@ def run(reference: str, *, interface: int) -> str:
     job, number = (json.loads(reference)[name] for name in ("job", "trial"))
     with running("train", job, interface) as step:
         announce("Starting the trial")
-        from textmill.tracking.runs import Run, flattened
+        from textmill.tracking.runs import Run
 
         trial = TrialPlan.of(step.job, number)
         parent = Run.attach(step.site, trial.plan.run_id)

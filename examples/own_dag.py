@@ -48,7 +48,7 @@ def build(profile: str):
                 select = place("select", steps.select(trials=dsl.Collected(train.output)))
                 evaluate = place("evaluate", steps.evaluate(job=select.output))
                 promote = place("promote", steps.promote(job=evaluate.outputs["Output"]))
-                announce(result=promote.output).set_caching_options(False)
+                announce(result=promote.outputs["Output"]).set_caching_options(False)
 
     return export_and_retrain
 

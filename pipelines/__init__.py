@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from textmill.pipelines.cluster.submitting import submit
     from textmill.pipelines.local import run
     from textmill.pipelines.prediction import predict
+    from textmill.pipelines.versions import promote, rollback, status
 
 __all__ = [
     "Placement",
@@ -36,8 +37,11 @@ __all__ = [
     "list_schedules",
     "pause_schedule",
     "predict",
+    "promote",
     "resume_schedule",
+    "rollback",
     "run",
+    "status",
     "submit",
 ]
 
@@ -51,8 +55,11 @@ _HOMES = {
     "list_schedules": "cluster.schedules",
     "pause_schedule": "cluster.schedules",
     "predict": "prediction",
+    "promote": "versions",
     "resume_schedule": "cluster.schedules",
+    "rollback": "versions",
     "run": "local",
+    "status": "versions",
     "submit": "cluster.submitting",
 }
 

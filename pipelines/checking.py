@@ -44,7 +44,7 @@ def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
         reading = dataset.read(config, task, Targets(), Path(scratch))
     try:
         data = dataset.prepare(config, task, reading, Targets())
-        warnings = data.warnings
+        warnings = data.warnings + data.findings(reading)
     except UserError as error:
         data, warnings = None, [f"This can't be trained on. {error}"]
     rows = reading.parsed.rows["train"]
@@ -55,12 +55,12 @@ def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
         text=reading.parsed.columns["text"],
         label=reading.parsed.columns["label"],
         labels={label: counts[label] for label in order_classes(counts)},
-        fingerprint=reading.fingerprint,
+        fingerprint=reading.fingerprints["train"],
         dropped={reason: len(found) for reason, found in reading.parsed.dropped["train"].items()},
-        warnings=reading.warnings + warnings,
+        warnings=reading.file_notes + reading.warnings + warnings,
         positive=data.targets.positive if data else None,
         splits=data.sizes if data else None,
-        formats=reading.formats,
+        formats=reading.origins["train"].formats,
         characters={"min": int(lengths.min()), "median": int(np.median(lengths)), "max": int(lengths.max())},
         examples=first.select(["text", "label"]).to_pylist(),
     )

@@ -7,7 +7,6 @@ from typing import Any
 
 from textmill.config.loading import Overrides, load_config
 from textmill.data.splits import values
-from textmill.errors import UserError
 from textmill.site import Site
 
 _ROWS_AT_ONCE = 2048
@@ -23,10 +22,7 @@ def predictions(model: str, texts: list[str]) -> Iterator[dict[str, Any]]:
 
     from textmill.tracking.registry import Registry
 
-    site = Site.from_environment()
-    if not site.has_state:
-        raise UserError(f"There are no models in {site.home}. Train one with `textmill run`, or set TEXTMILL_HOME.")
-    name, version = Registry(site).resolve(model)
+    name, version = Registry.existing(Site.from_environment()).resolve(model)
     loaded = mlflow.pyfunc.load_model(f"models:/{name}/{version}")
     for start in range(0, len(texts), _ROWS_AT_ONCE):
         yield from loaded.predict(texts[start : start + _ROWS_AT_ONCE]).to_dict("records")

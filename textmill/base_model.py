@@ -9,12 +9,12 @@ from textmill.config.loading import is_remote
 from textmill.config.schema import Model
 from textmill.errors import TextmillError, UserError
 from textmill.progress import warn
-from textmill.records import Base
+from textmill.records import LINEAGE_FILE, Base
 from textmill.site import Site
 from textmill.store.entries import Store, content_key, file_hash
 
 DEFAULT_MAX_LENGTH = 256
-_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes"]
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", LINEAGE_FILE]
 _WEIGHTS = ["model.safetensors", "model-*.safetensors"]
 # These number their positions from the padding id upwards.
 _OFFSET_POSITIONS = {
@@ -46,10 +46,7 @@ def pin(model: Model, store: Store, site: Site, scratch: Path) -> Base:
         config_file, revision = _pin_on_hub(model)
         return Base(name=model.name, revision=revision, entry=None, max_length=_max_length(model, config_file))
 
-    if not (folder / "config.json").is_file():
-        raise UserError(f"model.name: {model.name} has no config.json. Name a folder that save_pretrained wrote.")
-    files = sorted({path for pattern in _SMALL_FILES + _WEIGHTS for path in folder.glob(pattern)})
-    _require_safetensors(model, [path.name for path in files])
+    files = model_files(model, folder)
     max_length = _max_length(model, folder / "config.json")
     key = content_key("bases", {path.name: file_hash(path) for path in files})
     if store.find(key) is None:
@@ -58,6 +55,15 @@ def pin(model: Model, store: Store, site: Site, scratch: Path) -> Base:
             shutil.copyfile(path, scratch / "base" / path.name)
         store.add(key, scratch / "base")
     return Base(name=model.name, revision=key.split("/")[1], entry=key, max_length=max_length)
+
+
+def model_files(model: Model, folder: Path) -> list[Path]:
+    """Not the optimizer state or the same weights in other formats, which can be many times the model."""
+    if not (folder / "config.json").is_file():
+        raise UserError(f"model.name: {model.name} has no config.json. Name a folder that save_pretrained wrote.")
+    files = sorted({path for pattern in _SMALL_FILES + _WEIGHTS for path in folder.glob(pattern)})
+    _require_safetensors(model, [path.name for path in files])
+    return files
 
 
 def fetch(base: Base, store: Store, scratch: Path, *, weights: bool) -> Path:

@@ -10,6 +10,12 @@ from pydantic import BaseModel, ConfigDict
 from textmill.config.schema import Config
 from textmill.errors import TextmillError, UserError
 from textmill.tasks.protocol import ModelCard, Targets
+from textmill.wording import counted
+
+Decision = Literal["promoted", "rejected", "inconclusive"]
+
+# Beside the weights of a registered model: hashes of its rows, and a summary of them.
+LINEAGE_FILE, PROFILE_FILE = "lineage.npz", "profile.json"
 
 
 class Record(BaseModel):
@@ -29,15 +35,57 @@ class Base(BaseModel):
     max_length: int
 
 
+class Profile(BaseModel):
+    """A summary of data.train."""
+
+    rows: int
+    classes: dict[str, int]
+    median_characters: float
+    targets: Targets
+
+
+class Drift(BaseModel):
+    """Against the champion's data. Pairs are then and now."""
+
+    rows: tuple[int, int]
+    rows_lost: float
+    class_shares: dict[str, tuple[float, float]]
+    class_shift: float
+    new_labels: list[str]
+    vanished_labels: list[str]
+    median_characters: tuple[float, float]
+
+
+class Changes(BaseModel):
+    """Since the last completed run. A row whose label changed counts as removed and added."""
+
+    rows_added: int | None
+    rows_removed: int | None
+    config: list[str]
+    revision: tuple[str, str] | None
+
+    def __str__(self) -> str:
+        parts = [f"{counted(self.rows_added, 'row')} added"] if self.rows_added else []
+        parts += [f"{counted(self.rows_removed, 'row')} removed"] if self.rows_removed else []
+        parts += [", ".join(self.config)] if self.config else []
+        parts += [f"model revision {self.revision[0][:8]} to {self.revision[1][:8]}"] if self.revision else []
+        return "; ".join(parts) or "no text, label or config key"
+
+
 class Snapshot(BaseModel):
     entry: str
+    lineage: str
+    """The entry with the hashes of its rows, and its profile."""
     fingerprint: str
     """Of data.train, as `textmill check` shows it."""
     digest: str
     """Of the three splits, after sampling."""
     rows: dict[str, int]
     targets: Targets
+    file_notes: list[str]
+    """Warnings that may quote a cell."""
     warnings: list[str]
+    drift: Drift | None
 
 
 class Start(Record):
@@ -46,6 +94,7 @@ class Start(Record):
     file_stem = "start"
     settings: dict[str, Any]
     run_id: str | None = None
+    notified: bool = False
 
 
 class Plan(Record):
@@ -58,11 +107,17 @@ class Plan(Record):
     snapshot: Snapshot
     metric: str
     nonce: str
+    """Tells a forced training from the one before it."""
     run_id: str
+    changes: Changes | None
 
     @property
     def config(self) -> Config:
         return Config.model_validate(self.settings)
+
+    @property
+    def gate_metric(self) -> str:
+        return self.config.gate.metric or self.metric
 
     @property
     def card(self) -> ModelCard:
@@ -111,13 +166,70 @@ class Selection(Record):
     uri: str
     validation: dict[str, float]
     card: ModelCard
+    identity: str
+    """Of checkpoint and card. They are one model version, however often they are selected."""
+    warnings: list[str]
+
+
+class Comparison(BaseModel):
+    """The challenger beside the champion or a baseline, on the same rows. A positive gain is better."""
+
+    against: str
+    metric: str
+    challenger: float
+    other: float
+    gain: float
+    lower: float
+    upper: float
+    confidence: float
+    margin: float
+    rows: int
+    units: int
+    """The rows or groups that were resampled."""
+    rows_needed: int | None
+    """To settle a gain of this size four times in five."""
+
+
+class Slice(BaseModel):
+    column: str
+    value: str
+    rows: int
+    metrics: dict[str, float]
+    compared_rows: int = 0
+    gain: float | None = None
+    """Over the champion, by the gate's metric."""
+
+
+class Champion(BaseModel):
+    """The model that was in production when the test rows were scored."""
+
+    version: int
+    age_days: float
+    inconclusive_in_a_row: int
+    """Verdicts against it so far, the latest included."""
+    rows_left_out: int
+    """Test rows that either model had trained on."""
+    new_rows: int
+    """Compared rows that were not in its data."""
+    on_new_rows: dict[str, float]
+    """The gate's metric there, for `challenger` and `champion`."""
 
 
 class Evaluation(Record):
     file_stem = "evaluation"
     entry: str
-    """Per-row statistics on the test rows."""
+    """Each model's per-row statistics on the test rows: see `evaluation.contest`."""
     metrics: dict[str, float]
+    uncalibrated: dict[str, float]
+    intervals: dict[str, tuple[float, float]]
+    slices: list[Slice]
+    scoreboard: dict[str, dict[str, float]]
+    """The headline metrics of challenger, champion and baselines, on the compared rows."""
+    compared_rows: int
+    champion_version: int | None
+    """What the alias pointed at. The verdict holds only while it still does."""
+    champion: Champion | None
+    """Set if the champion was scored: it was not, if it is the very model that is evaluated."""
 
 
 class Failure(Record):
@@ -158,6 +270,19 @@ class Result(Record):
     positive: str | None
     metrics: dict[str, float]
     model: Version
-    decision: Literal["promoted", "rejected", "inconclusive"]
+    intervals: dict[str, tuple[float, float]] = {}
+    """95% intervals of the headline metrics."""
+    temperature: float = 1.0
+    threshold: float | None = None
+    decision: Decision
     reason: str
+    comparison: Comparison | None = None
+    champion: Champion | None = None
+    changes: Changes | None = None
     warnings: list[str]
+
+
+class Latest(Record):
+    """Names a model's last completed job."""
+
+    job: str

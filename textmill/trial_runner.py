@@ -6,20 +6,18 @@ import dataclasses
 import math
 import shutil
 import uuid
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pyarrow.parquet as pq
 import torch
 from transformers import set_seed
 
 from textmill import base_model
 from textmill.config.schema import Config
+from textmill.data.dataset import stored_split
 from textmill.evaluation.scores import best_of, defined, save_arrays, score
 from textmill.progress import Meter, announce, say
 from textmill.records import Point, Trial
 from textmill.step import Step
-from textmill.store.entries import Store
 from textmill.tasks import get_task
 from textmill.tracking.runs import Run
 from textmill.training.encoding import load_rows, load_tokenizer
@@ -42,7 +40,7 @@ def run_trial(step: Step, trial: TrialPlan, *, writes: bool) -> None:
     require_gpus()
     respect_cpu_limit()
     run = Run.attach(step.site, trial.plan.run_id).of_trial(trial.number) if writes else None
-    result = TrialRunner(trial, run, step.store, step.scratch).train()
+    result = TrialRunner(trial, run, step).train()
     if run:
         trial.save(result)
         run.flush()
@@ -51,7 +49,8 @@ def run_trial(step: Step, trial: TrialPlan, *, writes: bool) -> None:
 class TrialRunner:
     """The trainer's `Observer`. Every rank has one; those without a `run` write nothing."""
 
-    def __init__(self, trial: TrialPlan, run: Run | None, store: Store, scratch: Path) -> None:
+    def __init__(self, trial: TrialPlan, run: Run | None, step: Step) -> None:
+        store, scratch = step.store, step.scratch
         plan, tokens, config, title = trial.plan, trial.tokens, trial.config, trial.title
         self._plan, self._config, self._title = plan, config, title
         # Two attempts at one trial give different weights on a GPU, so they never share checkpoints.
@@ -67,8 +66,7 @@ class TrialRunner:
         self._higher_is_better = metrics[plan.metric].higher_is_better
         encoded = store.fetch(tokens.entry, scratch)
         rows = load_rows(encoded / "train.arrow")
-        raw = store.fetch(plan.snapshot.entry, scratch, ["validation.parquet"]) / "validation.parquet"
-        validation = pq.read_table(raw)
+        validation = stored_split(step, plan, "validation")
         base = base_model.fetch(plan.base, store, scratch, weights=True)
         set_seed(config.train.seed)
         learner = task.modelling().learner(base, load_tokenizer(encoded / "tokenizer"), rows, plan.card, config)

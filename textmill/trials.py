@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from textmill.config.schema import Config
+from textmill.config.sweep import trial_config, trial_overrides
 from textmill.records import Plan, Tokens, Trial
 from textmill.store.entries import content_key
 from textmill.store.jobs import Job, read_record, write_record
@@ -24,11 +25,16 @@ class TrialPlan:
 
     @property
     def config(self) -> Config:
-        return self.plan.config
+        return trial_config(self.plan.config, self.overrides)
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        return trial_overrides(self.plan.config)[self.number]
 
     @property
     def title(self) -> str:
-        return "Training"
+        swept = ", ".join(f"{key.partition('.')[2]} {value}" for key, value in self.overrides.items())
+        return f"Trial {self.number} ({swept})" if swept else "Training"
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -13,3 +13,7 @@ def listed(names: Iterable[object], most: int = 8) -> str:
 def counted(number: int, noun: str) -> str:
     """`1 row`, `2,400 rows`"""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def age(days: float) -> str:
+    return "less than a day" if days < 1 else counted(round(days), "day")

@@ -8,7 +8,7 @@ import typer
 
 from textmill import __version__
 from textmill.errors import TextmillError, UserError
-from textmill.pipelines.cli import cluster, local
+from textmill.pipelines.cli import cluster, local, versions
 
 app = typer.Typer(
     help="Retrain text models on Kubeflow Pipelines, or on this machine with the same DAG.",
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(local.commands)
+app.add_typer(versions.commands)
 app.add_typer(cluster.commands)
 
 

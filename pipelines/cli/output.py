@@ -8,12 +8,11 @@ import typer
 
 from textmill.pipelines.display import printable
 from textmill.records import Result
+from textmill.review.summary import champion_notes, title
 from textmill.wording import listed
 
 if TYPE_CHECKING:
     from textmill.pipelines.checking import Check
-
-_HEADLINE = ("accuracy", "precision", "recall", "f1", "roc_auc", "pr_auc", "mcc")
 
 
 def conclude(result: Result, as_json: bool, require_promotion: bool) -> None:
@@ -26,22 +25,28 @@ def conclude(result: Result, as_json: bool, require_promotion: bool) -> None:
 
 
 def _result_lines(result: Result) -> list[str]:
-    shown = {name: result.metrics[name] for name in _HEADLINE if name in result.metrics}
-    about = f"positive class {result.positive!r}" if result.positive is not None else "macro averages"
+    shown = {name: result.metrics[name] for name in result.intervals}
+    about = f", positive class {result.positive!r}" if result.positive is not None else ""
+    about += f", threshold {result.threshold:.3f}" if result.threshold is not None else ""
+    earlier = "Unchanged. The last run's model, on" if result.status == "unchanged" else "On"
     page = f"/#/experiments/{result.experiment_id}/runs/{result.run_id}"
     if result.tracking_uri.startswith("http"):
         review = result.tracking_uri.rstrip("/") + page
     else:
         review = f"textmill ui, then http://127.0.0.1:5000{page}"
     model = result.model
-    reference = model.name if result.decision == "promoted" else f"{model.name}/{model.version}"
+    reference = (
+        model.name if (result.status, result.decision) == ("trained", "promoted") else f"{model.name}/{model.version}"
+    )
     return [
         "",
-        f"On {result.rows['test']:,} test rows, from step {result.best.step} ({about}):",
-        "  " + "  ".join(f"{name:>9}" for name in shown),
-        "  " + "  ".join(f"{value:>9.4f}" for value in shown.values()),
+        f"{earlier} {result.rows['test']:,} test rows (step {result.best.step}{about}), with 95% intervals:",
+        *(
+            "  {:<18}{:.4f}   {:.3f} to {:.3f}".format(name, value, *result.intervals[name])
+            for name, value in shown.items()
+        ),
         "",
-        textwrap.fill(f"{model.name} version {model.version}: {result.decision}. {result.reason}", 100),
+        textwrap.fill(" ".join([f"{title(result)}.", result.reason, *champion_notes(result)]), 100),
         f"  Review:   {review}",
         f"  Predict:  textmill predict {shlex.quote(reference)} 'Some text'",
     ]

@@ -10,6 +10,7 @@ from kubernetes import client, config
 from kubernetes.client import ApiClient, ApiException
 from kubernetes.utils import parse_quantity
 
+from textmill import webhook
 from textmill.config.cluster import Cluster, Gpu, Resources, Toleration
 from textmill.errors import UserError
 from textmill.pipelines.cluster.finding import Finding
@@ -46,6 +47,7 @@ def check_secrets(api: ApiClient, cluster: Cluster) -> list[Finding]:
         (cluster.secret, [S3_KEYS]),
         (cluster.mlflow_secret, [MLFLOW_KEYS[:1], MLFLOW_KEYS[1:]]),
         (cluster.hub_secret, [(HUB_KEY,)]),
+        (cluster.webhook_secret, [(webhook.VARIABLE,)]),
     ]
     for pull_secret in cluster.image_pull_secrets:
         wanted.append((pull_secret, [(".dockerconfigjson",), (".dockercfg",)]))

@@ -5,6 +5,7 @@ from typing import Any
 
 from kfp import kubernetes
 
+from textmill import webhook
 from textmill.components import Steps
 from textmill.config import train_job
 from textmill.config.cluster import Cluster, Gpu, Resources, load_cluster
@@ -45,7 +46,7 @@ class Placement:
         task.set_memory_request(resources.memory).set_memory_limit(resources.memory)
         for name, value in environment.items():
             task.set_env_variable(name, value)
-        for variable in _secrets(cluster):
+        for variable in _secrets(cluster, step):
             kubernetes.use_secret_as_env(task, variable.secret, {variable.name: variable.name}, variable.optional)
         if cluster.image_pull_secrets:
             kubernetes.set_image_pull_secrets(task, cluster.image_pull_secrets)
@@ -83,10 +84,12 @@ def _environment(cluster: Cluster) -> dict[str, str]:
     return {name: value for name, value in variables.items() if value}
 
 
-def _secrets(cluster: Cluster) -> list[SecretVariable]:
+def _secrets(cluster: Cluster, step: str) -> list[SecretVariable]:
     wanted = [(cluster.secret, key, False) for key in S3_KEYS]
     wanted += [(cluster.mlflow_secret, key, True) for key in MLFLOW_KEYS]  # it holds a token or a password
     wanted += [(cluster.hub_secret, HUB_KEY, False)]
+    # Optional, since a webhook's failure must not keep the exit handler from starting.
+    wanted += [(cluster.webhook_secret, webhook.VARIABLE, True)] if step == "finish" else []
     return [SecretVariable(name=key, secret=secret, optional=optional) for secret, key, optional in wanted if secret]
 
 
@@ -105,5 +108,5 @@ def _train_job(cluster: Cluster, gpu: Gpu) -> TrainJobSettings:
         service_account=cluster.service_account,
         image_pull_secrets=cluster.image_pull_secrets,
         environment=_environment(cluster),
-        secrets=_secrets(cluster),
+        secrets=_secrets(cluster, "train"),
     )

@@ -3,23 +3,20 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from textmill.base_model import model_files
 from textmill.config.schema import Config
 from textmill.data.reading.sources import source_files, source_root, unreadable
-from textmill.errors import UserError
 from textmill.pipelines.cluster.compiling import local_inputs
 from textmill.progress import Event
 from textmill.store.entries import Store, content_key, file_hash
 from textmill.wording import counted
-
-# Not the optimizer state or the same weights in other formats, which can be many times the model.
-_MODEL_SUFFIXES = (".json", ".txt", ".model", ".codes", ".safetensors")
 
 
 def with_inputs_uploaded(config: Config, store: Store, show: Callable[[Event], None]) -> Config:
     """`config` with `s3://` in place of each local path. Files keep their names, which the reader goes by."""
     for key, source in local_inputs(config).items():
         section, leaf = key.split(".")
-        files = _model_files(Path(source)) if section == "model" else source_files(source)
+        files = model_files(config.model, Path(source)) if section == "model" else source_files(source)
         root = source_root(source)
         named = {file.relative_to(root).as_posix(): file for file in files}
         try:
@@ -35,9 +32,3 @@ def with_inputs_uploaded(config: Config, store: Store, show: Callable[[Event], N
         changed = getattr(config, section).model_copy(update={leaf: f"{store.backend.uri(prefix)}/{rest}"})
         config = config.model_copy(update={section: changed})
     return config
-
-
-def _model_files(folder: Path) -> list[Path]:
-    if not (folder / "config.json").is_file():
-        raise UserError(f"model.name: {folder} has no config.json. Name a folder that save_pretrained wrote.")
-    return sorted(file for file in folder.iterdir() if file.suffix in _MODEL_SUFFIXES and file.is_file())

@@ -18,9 +18,8 @@ from support.servers import free_port, serving
 from textmill import pipelines
 from textmill.components import finish, snapshot
 from textmill.errors import TextmillError, UserError
-from textmill.evaluation.scores import load_arrays
-from textmill.records import Evaluation, Failure, Plan, Selection
-from textmill.tasks import get_task
+from textmill.evaluation.contest import Contest
+from textmill.records import Evaluation, Failure, Plan
 
 
 @pytest.mark.xdist_group("first run")
@@ -30,7 +29,7 @@ class TestFirstRun:
     def mill(cls, new_mill):
         with pytest.MonkeyPatch.context() as patch:
             mill = new_mill(patch)
-            mill.result = mill.run({"model.max_length": 10})
+            mill.result = mill.run({"model.max_length": 10, "select.threshold": 0.8})
             yield mill
 
     def test_the_model_learns_and_becomes_champion(self, mill):
@@ -67,10 +66,11 @@ class TestFirstRun:
     def test_the_registered_model_gives_evaluations_probabilities(self, mill):
         plan = mill.job.load(Plan)
         rows = pq.read_table(mill.store.fetch(plan.snapshot.entry, mill.folder) / "test.parquet")
-        outputs = load_arrays(mill.store.fetch(mill.job.load(Evaluation).entry, mill.folder) / "test.npz")
-        expected = get_task("classify").statistics(outputs, rows, mill.job.load(Selection).card, plan.snapshot.targets)
+        expected = Contest.load(mill.store.fetch(mill.job.load(Evaluation).entry, mill.folder)).statistics["challenger"]
         found = pd.DataFrame(pipelines.predict("reviews", rows["text"].to_pylist()))
         np.testing.assert_allclose(pd.DataFrame(list(found.probabilities)), expected["probabilities"], atol=1e-5)
+        assert mill.result.temperature != 1
+        assert list(found.label == "positive") == [row["positive"] >= 0.8 for row in found.probabilities]
         assert (found.label == rows["label"].to_pylist()).mean() == mill.result.metrics["accuracy"]
 
     def test_it_takes_lists_and_frames_and_text_of_any_length(self, mill):
@@ -124,7 +124,7 @@ def test_a_second_model_is_the_challenger_and_can_start_from_the_first(mill):
     mill.run()
     result = mill.run(QUICK | {"model.name": "models:/reviews@champion", "train.learning_rate": 1e-6})
     assert result.metrics["accuracy"] > 0.8
-    assert mill.aliases() == {"champion": 1, "challenger": 2}
+    assert (result.decision, mill.aliases()) == ("inconclusive", {"champion": 1, "challenger": 2})
 
 
 def test_repeating_every_step_makes_no_second_run_point_or_version(mill):
@@ -132,10 +132,10 @@ def test_repeating_every_step_makes_no_second_run_point_or_version(mill):
         runs = mill.runs()
         history = mill.mlflow.get_metric_history
         points = [len(history(run.info.run_id, key)) for run in runs for key in sorted(run.data.metrics)]
-        return [run.info.status for run in runs], points, len(mill.mlflow.search_model_versions())
+        return [run.info.status for run in runs], points, pipelines.status("reviews").versions
 
-    first, before = mill.run(QUICK, job_id="same"), state()
-    assert mill.run(QUICK, job_id="same").model == first.model
+    first, before = mill.run(job_id="same"), state()
+    assert mill.run(job_id="same").model == first.model
     assert state() == before
 
 

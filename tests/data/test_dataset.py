@@ -21,7 +21,7 @@ def prepare(tmp_path):
         task, known = get_task("classify"), known or Targets()
         reading = dataset.read(config, task, known, tmp_path)
         data = dataset.prepare(config, task, reading, known)
-        return data, " ".join(reading.warnings + data.warnings)
+        return data, " ".join(reading.warnings + data.warnings + data.findings(reading))
 
     return prepare
 
@@ -131,3 +131,51 @@ def test_names_and_positive_class_follow_the_model_in_production(prepare):
     rows = relabelled(["SPAM", "SPAM", "ham"])
     assert prepare(rows)[0].targets == Targets(["ham", "SPAM"], "ham")
     assert prepare(rows, Targets(["ham", "spam"], "spam"))[0].targets == Targets(["ham", "spam"], "spam")
+
+
+def test_one_file_for_validation_and_test_only_tests(prepare):
+    held_out = make_rows(40, seed=1)
+    data, warnings = prepare(make_rows(300), validation=held_out, test=held_out)
+    assert (data.sizes["test"], data.sizes["train"] + data.sizes["validation"]) == (40, 300)
+    assert "A tenth of train validates" in warnings
+    with pytest.raises(UserError, match="every train row is also in test"):
+        prepare(held_out, test=held_out)
+
+
+def test_conflicts_and_near_duplicates_are_reported_by_line_and_kept(prepare):
+    sentence = "the parcel came two weeks late and the box was wet all through"
+    rows = [("Same text", "positive"), ("same  text", "negative"), (sentence, "negative"), *make_rows(200)]
+    test = [*make_rows(20, seed=1), (f"{sentence}, sadly!", "negative"), ("the parcel came early", "positive")]
+    data, warnings = prepare(rows, test=test, validation=make_rows(20, seed=2))
+    assert "Found 1 conflict of labels for one text, such as rows.csv:3 and rows.csv:2." in warnings
+    assert "near-duplicate in train for 1 test row of 22, such as test.csv:22 and rows.csv:4." in warnings
+    assert data.sizes == {"train": 203, "validation": 20, "test": 22}
+
+
+class TestGroups:
+    HEADER = ("text", "label", "customer")
+    ROWS = [(*row, f"c{number // 4}") for number, row in enumerate(make_rows(400))]
+
+    def splits_of_customers(self, data):
+        split_of = {text: split for split, rows in data.splits.items() for text in rows["text"].to_pylist()}
+        found = {}
+        for text, _, customer in self.ROWS:
+            found.setdefault(customer, set()).update([split_of[text]] if text in split_of else [])
+        return found
+
+    def test_a_group_stays_in_one_split(self, prepare):
+        loose, _ = prepare(self.ROWS, header=self.HEADER, label="label")
+        assert max(map(len, self.splits_of_customers(loose).values())) > 1
+        grouped, _ = prepare(self.ROWS, header=self.HEADER, group="customer")
+        assert set(map(len, self.splits_of_customers(grouped).values())) == {1}
+
+    def test_training_loses_the_groups_of_a_given_test_file(self, prepare):
+        test = [(*row, "c0") for row in make_rows(10, seed=1)]
+        data, warnings = prepare(self.ROWS, header=self.HEADER, group="customer", test=test)
+        assert self.splits_of_customers(data)["c0"] == set()
+        assert "rows whose group is also in test" in warnings
+
+    @pytest.mark.parametrize("keys", [{"group": "client"}, {"slices": ["client"]}])
+    def test_a_missing_column_is_refused(self, prepare, keys):
+        with pytest.raises(UserError, match="Its columns are: text, label, customer"):
+            prepare(self.ROWS, header=self.HEADER, label="label", **keys)

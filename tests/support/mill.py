@@ -43,6 +43,7 @@ class Mill:
             "train": {"epochs": 3, "batch_size": 16, "learning_rate": 0.01, "precision": "fp32"},
         }
         self.config_file.write_text(yaml.safe_dump(keys))
+        self.report_file = folder / "kfp" / "report"
         self.job = None
         """The latest job."""
 
@@ -72,14 +73,15 @@ class Mill:
     def select(self, overrides=(), **options):
         return self._select(self.snapshot(overrides, **options))
 
-    def run(self, overrides=(), **options):
+    def run(self, overrides=(), before_promote=lambda: None, **options):
         """All steps, the exit handler too. Returns the result."""
         try:
             job = self.snapshot(overrides, **options)
             if job != "unchanged":
                 self.kfp_metrics, self.kfp_plots = dsl.Metrics(), dsl.ClassificationMetrics()
                 job = evaluate.evaluate(self._select(job), self.kfp_metrics, self.kfp_plots)
-                assert json.loads(promote.promote(job))["status"] == "trained"
+                before_promote()
+                assert json.loads(promote.promote(job, dsl.HTML(uri=str(self.report_file))))["status"] == "trained"
         except Exception:
             if self.job:
                 with contextlib.suppress(TextmillError):

@@ -168,6 +168,8 @@ class Cluster(Section):
     """A Secret with MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."""
     hub_secret: Name | None = None
     """A Secret with HF_TOKEN, for private or gated models and datasets."""
+    webhook_secret: Name | None = None
+    """A Secret with TEXTMILL_WEBHOOK_URL, which is told of each verdict and failure."""
     images: Images
     image_pull_secrets: list[Name] = []
     """Secrets for a private registry."""
@@ -196,7 +198,7 @@ class Cluster(Section):
                     f"{key} holds a user, a password or a query. Remove it: pods get credentials from "
                     "secret and mlflow_secret, and this machine from its environment and client.token_file."
                 )
-        for key in ("secret", "mlflow_secret", "hub_secret"):
+        for key in ("secret", "mlflow_secret", "hub_secret", "webhook_secret"):
             if values.get(key) is not None and not re.fullmatch(_NAME, str(values[key])):
                 raise ValueError(
                     f"{key} should be the name of a Kubernetes Secret, in lower-case letters, digits and dashes, "

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from textmill.config.schema import UNFIT_FOR_NAME, Config
+from textmill.config.sweep import check_sweep
 from textmill.config.validation import validate
 from textmill.config.yaml_text import parse_yaml, read_yaml
 from textmill.errors import UserError
@@ -30,7 +31,13 @@ def load_config(target: str | os.PathLike[str], overrides: Overrides = ()) -> Co
         values = _anchored({"data": {"train": target}}, Path.cwd())
     values.setdefault("name", _default_name(target))
     values = _anchored(overridden(values, overrides), Path.cwd())
-    return validate(Config, values, f"{target} with its overrides" if overrides else target)
+    return checked_config(values, f"{target} with its overrides" if overrides else target)
+
+
+def checked_config(values: Mapping[str, Any], place: str) -> Config:
+    config = validate(Config, values, place)
+    check_sweep(config)
+    return config
 
 
 def example_config(name: str) -> Path:

@@ -1,9 +1,10 @@
 """What to train. Every key describes itself; the config reference is generated from this file."""
 
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 
 def _spelled(value: Any) -> Any:
@@ -52,6 +53,12 @@ class Data(Section):
     """Train on a stable sample of this size that keeps class shares."""
     max_eval_rows: Count | None = None
     """The same for validation and for test."""
+    group: Column | None = None
+    """A column, such as a customer or thread, whose rows stay in one split and are resampled together."""
+    slices: list[Column] = []
+    """Columns whose values get test scores of their own."""
+    min_new_rows: Count | None = None
+    """If only the data has changed, wait until this many rows are new."""
     max_dropped: Share = 0.1
     """Stop when more than this share of a source's rows has no text or no label."""
     format: str | None = None
@@ -114,9 +121,62 @@ class Train(Section):
     """Seeds the new weights, the order of batches and dropout. It has no effect on splits."""
 
 
+class Requirement(Section):
+    precision: Annotated[Share, Field(gt=0)] | None = None
+    recall: Annotated[Share, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _one_of_them(self) -> Self:
+        if (self.precision is None) == (self.recall is None):
+            raise ValueError("should require either a precision or a recall.")
+        return self
+
+
 class Select(Section):
     metric: str | None = None
     """The validation metric that picks the checkpoint. Default: `f1` for two classes, else `macro_f1`."""
+    temperature: bool = True
+    """Calibrate the probabilities with a temperature that is fitted on validation."""
+    threshold: Requirement | Literal["best_f1"] | Annotated[Number, Field(gt=0, lt=1)] | None = None
+    """The probability from which a row is positive: a number, `best_f1`, `{precision: 0.9}` or `{recall: 0.9}`,
+    as reached on validation. Default: the likeliest label wins, which for two classes is 0.5."""
+
+
+class Gate(Section):
+    enabled: bool = True
+    """`false` always promotes."""
+    metric: str | None = None
+    """The test metric that champion and challenger are compared by. Default: `select.metric`."""
+    confidence: Annotated[Number, Field(gt=0.5, le=0.999)] = 0.95
+    """Of each one-sided bound on the gain."""
+    margin: NotNegative = 0.0
+    """How much worse a fresher model may be."""
+    on_inconclusive: Literal["keep", "promote"] = "keep"
+    """What happens when the test rows can't tell the two apart."""
+    floors: dict[str, Number] = {}
+    """`{metric: value}`: reject a model whose test score is worse than this."""
+    max_slice_drop: NotNegative | None = None
+    """Reject a model that is worse than the champion by more than this on any slice."""
+    min_slice_rows: Count = 30
+    """Smaller slices are exempt from `max_slice_drop`."""
+
+
+class DriftLimits(Section):
+    max_rows_lost: Share | None = None
+    """Stop before training if more than this share of the champion's texts is gone from `data.train`."""
+    max_class_shift: Share | None = None
+    """Stop if more than this share of rows would have to change class to restore the champion's shares."""
+    max_length_ratio: Annotated[Number, Field(ge=1)] | None = None
+    """Stop if the median text length grew or shrank by more than this factor."""
+    new_labels: Literal["warn", "stop"] = "warn"
+    """What a label does that the champion's data lacked."""
+    vanished_labels: Literal["warn", "stop"] = "warn"
+    """What a label does that only the champion's data had."""
+
+
+class Report(Section):
+    examples: bool = True
+    """Show rows in the report. `false` keeps users' text out of MLflow and KFP."""
 
 
 class Config(Section):
@@ -127,7 +187,12 @@ class Config(Section):
     data: Data
     model: Model = Model()
     train: Train = Train()
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    """A grid of trials, such as `{train.learning_rate: [2e-5, 5e-5]}`: keys under `train`, or `model.freeze_backbone`."""
     select: Select = Select()
+    gate: Gate = Gate()
+    drift: DriftLimits = DriftLimits()
+    report: Report = Report()
 
     @field_validator("name")
     @classmethod
@@ -135,3 +200,14 @@ class Config(Section):
         if UNFIT_FOR_NAME.search(name):
             raise ValueError("can't hold quotes or any of / \\ : @ %, or start with a dot or a space")
         return name
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config as dotted keys. Keys that users choose, such as labels, stay inside their value."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and not prefix and key != "sweep":
+            flat |= flattened(value, f"{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat

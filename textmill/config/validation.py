@@ -16,7 +16,7 @@ def validate(schema: type[Keys], values: Mapping[str, Any], place: str) -> Keys:
         return schema.model_validate(values)
     except ValidationError as error:
         known = key_names(schema)
-        problems: dict[str, list[str]] = {}
+        problems: dict[str, list[tuple[bool, int, str]]] = {}
         for found in error.errors():
             path = [str(part) for part in found["loc"]]
             key = _longest_known(path, known)
@@ -31,9 +31,11 @@ def validate(schema: type[Keys], values: Mapping[str, Any], place: str) -> Keys:
             else:
                 wish = found["msg"].removeprefix("Value error, ").removeprefix("Input ")
                 problem = f"{wish[0].lower()}{wish[1:]}; it is {found['input']!r}."
-            problems.setdefault(key, []).append(problem)
-        # A key with several allowed forms fails once for each; the last form is the most general.
-        lines = [f"{key} {found[-1]}".strip() for key, found in problems.items()]
+            # A key with several allowed forms fails once for each. The telling failure is that of the
+            # form whose type the value has, and else that of the last form, which is the most general.
+            wrong_form = found["type"].endswith(("_type", "_parsing")) or found["type"] == "literal_error"
+            problems.setdefault(key, []).append((not wrong_form, len(problems.get(key, ())), problem))
+        lines = [f"{key} {max(found)[2]}".strip() for key, found in problems.items()]
         raise UserError("\n".join(f"{place}: {line}" for line in lines)) from None
 
 

@@ -1,17 +1,19 @@
 """From a config to the rows that a run trains, selects and tests on."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textmill.config.schema import Config
-from textmill.data import holdout, splits
+from textmill.data import extras, holdout, splits
 from textmill.data.reading import Table
 from textmill.data.sources import read_sources
 from textmill.errors import UserError
+from textmill.records import Plan
+from textmill.step import Step
 from textmill.tasks.protocol import Parsed, Targets, Task
 from textmill.wording import counted
 
@@ -23,9 +25,11 @@ class Reading:
     """How the sources were understood."""
 
     parsed: Parsed
-    formats: list[str]
-    fingerprint: str
-    """Of data.train's usable rows."""
+    origins: dict[str, Table]
+    fingerprints: dict[str, str]
+    """Of each source's usable rows."""
+    file_notes: list[str]
+    """The reader's warnings. Unlike the others, they may quote a cell."""
     warnings: list[str]
     refusal: str | None
     """Set if so many rows were dropped that no run should go on."""
@@ -35,6 +39,8 @@ class Reading:
 class Dataset:
     splits: dict[str, pa.Table]
     targets: Targets
+    given: frozenset[str]
+    """The splits that have a source of their own."""
     duplicates: int
     warnings: list[str]
 
@@ -48,6 +54,19 @@ class Dataset:
         parts = " ".join(splits.fingerprint(self.splits[split]) for split in SPLITS)
         return hashlib.sha256(parts.encode()).hexdigest()
 
+    @property
+    def extras_digest(self) -> list[str]:
+        return [extras.extras_digest(self.splits[split]) for split in SPLITS]
+
+    def findings(self, reading: Reading) -> list[str]:
+        """Warnings that take a closer look at the rows than an unchanged run needs."""
+
+        def place(split: str, row: int) -> str:
+            source = reading.origins[split if split in self.given else "train"]
+            return source.where(self.splits[split]["source_row"][row].as_py())
+
+        return holdout.findings(self.splits, place)
+
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True)
         for split, rows in self.splits.items():
@@ -57,7 +76,7 @@ class Dataset:
 def read(config: Config, task: Task, known: Targets, scratch: Path) -> Reading:
     tables = read_sources(config.data, scratch)
     parsed = task.parse(config, tables, known)
-    warnings = [note for table in tables.values() for note in table.notes] + parsed.notes
+    warnings = list(parsed.notes)
     refusal = None
     for split, table in tables.items():
         notes = [_dropped_note(table, reason, rows) for reason, rows in parsed.dropped[split].items()]
@@ -70,10 +89,14 @@ def read(config: Config, task: Task, known: Targets, scratch: Path) -> Reading:
                 f"{dropped:,} of the {len(table.cells):,} rows of data.{split} can't be used. {' '.join(notes)}\n"
                 f"Mend them, check the columns, or raise data.max_dropped from {config.data.max_dropped}."
             )
-    rows = {split: splits.identified(found) for split, found in parsed.rows.items()}
+    rows, notes = extras.with_extras(parsed.rows, tables, config.data)
+    rows = {split: splits.identified(found) for split, found in rows.items()}
     parsed = Parsed(rows, parsed.columns, parsed.dropped, parsed.notes)
-    warnings = list(dict.fromkeys(warnings))
-    return Reading(parsed, tables["train"].formats, splits.fingerprint(rows["train"]), warnings, refusal)
+    quoting = list(dict.fromkeys(note for table in tables.values() for note in table.notes))
+    # Without their cells, the tables still say where a row came from.
+    origins = {split: replace(table, cells=pa.table({})) for split, table in tables.items()}
+    fingerprints = {split: splits.fingerprint(found) for split, found in rows.items()}
+    return Reading(parsed, origins, fingerprints, quoting, warnings + notes, refusal)
 
 
 def prepare(config: Config, task: Task, reading: Reading, known: Targets) -> Dataset:
@@ -82,8 +105,12 @@ def prepare(config: Config, task: Task, reading: Reading, known: Targets) -> Dat
         raise UserError(reading.refusal)
     given = dict(reading.parsed.rows)
     source = given.pop("train")
+    notes = []
+    if given.keys() == {"validation", "test"} and holdout.is_within(given["validation"], given["test"]):
+        del given["validation"]
+        notes.append("Every validation row is also in test, which must not steer choices. A tenth of train validates.")
     distinct = splits.without_duplicates(source)
-    found = splits.split_off(distinct, distinct["text_id"].to_numpy(), set(SPLITS) - set(given)) | given
+    found = splits.split_off(distinct, extras.groups_of(distinct), set(SPLITS) - set(given)) | given
     found, warnings = holdout.separated(found)
     data = config.data
     sampled = {
@@ -91,7 +118,12 @@ def prepare(config: Config, task: Task, reading: Reading, known: Targets) -> Dat
         for split in SPLITS
     }
     targets, of_task = task.targets(config, reading.parsed, sampled, known)
-    return Dataset(sampled, targets, len(source) - len(distinct), warnings + of_task)
+    return Dataset(sampled, targets, frozenset(given), len(source) - len(distinct), notes + warnings + of_task)
+
+
+def stored_split(step: Step, plan: Plan, split: str) -> pa.Table:
+    file = f"{split}.parquet"
+    return pq.read_table(step.store.fetch(plan.snapshot.entry, step.scratch, [file]) / file)
 
 
 def _dropped_note(table: Table, reason: str, rows: list[int]) -> str:

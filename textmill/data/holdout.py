@@ -1,17 +1,65 @@
-"""Keeps held-out texts out of training, and test texts out of validation."""
+"""Keeps the held-out rows clean, and reports what could still flatter a score."""
+
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pyarrow as pa
 
+from textmill.data.near_duplicates import near_duplicates
+from textmill.errors import UserError
 from textmill.wording import counted
 
+Place = Callable[[str, int], str]
+"""The file and line of a split's row. Findings name places, never text, since they go to MLflow."""
 
-def separated(found: dict[str, pa.Table]) -> tuple[dict[str, pa.Table], list[str]]:
-    """The splits with each text in only one of them, and what was dropped. Test stays whole."""
+
+def separated(found: Mapping[str, pa.Table]) -> tuple[dict[str, pa.Table], list[str]]:
+    """The splits with each text and each group in only one of them, and what was dropped. Test stays whole."""
     kept, warnings = dict(found), []
-    for split, other in (("validation", "test"), ("train", "test"), ("train", "validation")):
-        shared = np.isin(kept[split]["text_id"].to_numpy(), kept[other]["text_id"].to_numpy())
-        if shared.any():
-            kept[split] = kept[split].filter(~shared)
-            warnings.append(f"Dropped {counted(int(shared.sum()), split + ' row')} whose text is also in {other}.")
+    for split, other in (("train", "test"), ("train", "validation"), ("validation", "test")):
+        for shared_by in ("text", "group"):
+            if (column := f"{shared_by}_id") not in kept[split].column_names:
+                continue
+            shared = np.isin(kept[split][column].to_numpy(), kept[other][column].to_numpy())
+            if shared.any() and shared.all():
+                raise UserError(
+                    f"The {shared_by} of every {split} row is also in {other}, so no {split} rows are left.\n"
+                    f"Give different rows in each, or leave data.{'validation' if split != 'train' else other} "
+                    "out to have it split off data.train."
+                )
+            if shared.any():
+                kept[split] = kept[split].filter(~shared)
+                rows = counted(int(shared.sum()), f"{split} row")
+                warnings.append(f"Dropped {rows} whose {shared_by} is also in {other}.")
     return kept, warnings
+
+
+def is_within(rows: pa.Table, others: pa.Table) -> bool:
+    return bool(np.isin(rows["text_id"].to_numpy(), others["text_id"].to_numpy()).all())
+
+
+def findings(splits: Mapping[str, pa.Table], place: Place) -> list[str]:
+    """Conflicting labels, and held-out rows that nearly repeat a training row. Nothing is dropped for them."""
+    warnings = []
+    conflicts = [(split, row) for split, rows in splits.items() for row in _conflicts(rows)]
+    if conflicts:
+        split, row = conflicts[0]
+        warnings.append(
+            f"Found {counted(len(conflicts), 'conflict')} of labels for one text, "
+            f"such as {place(split, row)} and {place(split, row + 1)}."
+        )
+    held_out = {split: rows["text"] for split, rows in splits.items() if split != "train"}
+    for split, pairs in near_duplicates(splits["train"]["text"], held_out).items():
+        if pairs:
+            row, twin = pairs[0]
+            warnings.append(
+                f"Found a near-duplicate in train for {counted(len(pairs), f'{split} row')} of "
+                f"{len(splits[split]):,}, such as {place(split, row)} and {place('train', twin)}."
+            )
+    return warnings
+
+
+def _conflicts(rows: pa.Table) -> list[int]:
+    """Identified rows are sorted by text, so a conflict is between a row and the next."""
+    ids, answers = rows["text_id"].to_numpy(), rows["answer"]
+    return [int(row) for row in np.flatnonzero(ids[1:] == ids[:-1]) if answers[int(row)] != answers[int(row) + 1]]

@@ -54,7 +54,7 @@ def _read(source: str, local: str, data: Data, split: str) -> Table:
         header=data.header,
         skip_rows=data.skip_rows,
         sheet=data.sheet,
-        columns=tuple(column for column in (data.text, data.label) if column is not None),
+        columns=tuple(column for column in (data.text, data.label, data.group) if column is not None),
     )
     table = read_table(local, options, split)
     return table if local == source else dataclasses.replace(table, source=source)

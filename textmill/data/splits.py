@@ -33,7 +33,8 @@ def identified(rows: pa.Table) -> pa.Table:
     pairs = zip(values(rows["answer"]), values(rows["text"]), strict=True)
     rows = rows.append_column("text_id", pa.array(text_ids(values(rows["text"]))))
     rows = rows.append_column("row_id", pa.array(_ids(f"{answer}\0{text}".encode() for answer, text in pairs)))
-    return rows.sort_by([("text_id", "ascending"), ("answer", "ascending"), ("row_id", "ascending")])
+    extras = [name for name in rows.column_names if name == "group_id" or ":" in name]
+    return rows.sort_by([(name, "ascending") for name in ("text_id", "answer", "row_id", *extras)])
 
 
 def fingerprint(rows: pa.Table) -> str:

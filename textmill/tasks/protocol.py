@@ -43,6 +43,10 @@ class ModelCard:
     max_length: int
     labels: list[str] = field(default_factory=list)
     positive: str | None = None
+    temperature: float = 1.0
+    """Logits are divided by it."""
+    threshold: float | None = None
+    """The probability from which a row is positive. None: the likeliest label wins."""
     format: int = 1
 
     def save(self, folder: Path) -> None:
@@ -80,6 +84,20 @@ class Metric:
     compute: Callable[[Arrays, NDArray[Any]], float]
     higher_is_better: bool = True
 
+    def gain(self, new: float, old: float) -> float:
+        """Positive if `new` is the better score. Rounded, so that equal scores never differ by float noise."""
+        return round(new - old if self.higher_is_better else old - new, 12) + 0.0
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Each row's outcome, for people to read."""
+
+    expected: NDArray[Any]
+    given: NDArray[Any]
+    correct: NDArray[Any]
+    confidence: NDArray[Any]
+
 
 @dataclass(frozen=True)
 class Serving:
@@ -110,6 +128,8 @@ class Modelling(Protocol):
 class Task(Protocol):
     strata: str | None
     """The column whose shares a sample keeps."""
+    first_hurdle: tuple[str, str]
+    """The baseline that a model has to beat when there is no champion, and by which metric."""
     serving: Serving
 
     def parse(self, config: Config, tables: Mapping[str, Table], known: Targets) -> Parsed:
@@ -124,8 +144,24 @@ class Task(Protocol):
 
     def default_metric(self, targets: Targets) -> str: ...
 
+    def headline(self, targets: Targets) -> list[str]:
+        """The metrics that are shown first, with intervals and by slice."""
+
+    def calibrate(
+        self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: Config
+    ) -> tuple[ModelCard, list[str]]:
+        """The card with all that is fitted on these validation rows, and warnings."""
+
     def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
         """Per-row statistics for `metrics`, from the outputs of the model that `card` describes."""
+
+    def baselines(self, train: pa.Table, test: pa.Table, targets: Targets) -> dict[str, Arrays]:
+        """The statistics of simple methods on the test rows."""
+
+    def mismatch(self, card: ModelCard, targets: Targets) -> str | None:
+        """Why the model with this card can't be scored fairly on these targets, if it can't."""
+
+    def answers(self, statistics: Arrays, targets: Targets) -> Answers: ...
 
     def figures(self, statistics: Arrays, targets: Targets) -> Figures:
         """Tables and curves that say more than single numbers."""

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Mapping
-from importlib import metadata
 from pathlib import Path
 
 import mlflow
@@ -12,20 +11,17 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types.schema import ColSpec, DataType, Map, Schema
 
 from textmill.tasks.protocol import ModelCard, Serving
+from textmill.tracking.provenance import library_versions
 from textmill.tracking.runs import Run
 
 _REQUIREMENTS = ("mlflow", "torch", "transformers", "numpy", "pandas")
 _TYPES: dict[str, DataType | Map] = {"string": DataType.string, "double": DataType.double, "map": Map(DataType.double)}
 
 
-def library_versions(*names: str) -> dict[str, str]:
-    """Without a local suffix such as +cpu, which no package index would resolve."""
-    return {name: metadata.version(name).partition("+")[0] for name in names}
-
-
-def log_model(run: Run, name: str, weights: Path, card: ModelCard, serving: Serving, scratch: Path) -> str:
-    """Returns the logged model's id."""
-    shutil.copytree(weights, scratch / "model")
+def log_model(run: Run, name: str, parts: list[Path], card: ModelCard, serving: Serving, scratch: Path) -> str:
+    """The model's folder is the card and the files of `parts`. Returns the logged model's id."""
+    for part in parts:
+        shutil.copytree(part, scratch / "model", dirs_exist_ok=True)
     card.save(scratch / "model")
     logged = run.client.create_logged_model(run.experiment_id, name.replace(".", "-"), run.id)
     mlflow.pyfunc.save_model(

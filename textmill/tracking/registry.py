@@ -7,6 +7,7 @@ import mlflow
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
+from textmill.config.schema import UNFIT_FOR_NAME
 from textmill.errors import UserError
 from textmill.site import Site
 from textmill.tracking.client import connect, is_missing, unreachable
@@ -19,6 +20,13 @@ _IDENTITY = "textmill.identity"
 class Registry:
     def __init__(self, site: Site) -> None:
         self._site, self.client = site, connect(site)
+
+    @classmethod
+    def existing(cls, site: Site) -> "Registry":
+        """For commands that only look at models: they create no database by being run in the wrong folder."""
+        if not site.has_state:
+            raise UserError(f"There are no models in {site.home}. Train one with `textmill run`, or set TEXTMILL_HOME.")
+        return cls(site)
 
     def aliases(self, name: str) -> dict[str, int]:
         """Empty if there is no such model. Any other failure raises: it must not read as "no champion"."""
@@ -40,6 +48,16 @@ class Registry:
             if not (token := page.token):
                 return sorted(found, key=lambda version: int(version.version))
 
+    def require_versions(self, name: str) -> list[ModelVersion]:
+        try:
+            if not UNFIT_FOR_NAME.search(name) and (versions := self.versions(name)):
+                return versions
+            names = [model.name for model in self.client.search_registered_models(max_results=100)]
+        except MlflowException as error:
+            raise unreachable(self._site, error) from error
+        cure = f"The models are {listed(names)}." if names else "Train one, or check TEXTMILL_HOME."
+        raise UserError(f"There is no model {name!r} in {self._site.shown_tracking_uri}. {cure}")
+
     def with_identity(self, name: str, identity: str) -> ModelVersion | None:
         return next((found for found in self.versions(name) if found.tags.get(_IDENTITY) == identity), None)
 
@@ -52,8 +70,15 @@ class Registry:
         tags = {**tags, _IDENTITY: identity}
         return self.client.create_model_version(name, f"models:/{model_id}", run_id, tags, model_id=model_id)
 
-    def set_alias(self, name: str, alias: str, version: int) -> None:
-        self.client.set_registered_model_alias(name, alias, str(version))
+    def identity_of(self, name: str, version: int) -> str | None:
+        """None if there is no such version, or textmill didn't register it."""
+        try:
+            identity: str | None = self.client.get_model_version(name, str(version)).tags.get(_IDENTITY)
+        except MlflowException as error:
+            if is_missing(error):
+                return None
+            raise unreachable(self._site, error) from error
+        return identity
 
     def resolve(self, reference: str) -> tuple[str, int]:
         """The name and version that `name`, `name@alias`, `name/3` or a models:/ URI stands for."""
@@ -64,11 +89,7 @@ class Registry:
         aliases = self.aliases(name)
         if number is None and (alias or CHAMPION) in aliases:
             return name, aliases[alias or CHAMPION]
-        versions = [int(version.version) for version in self.versions(name)]
-        if not versions:
-            names = [model.name for model in self.client.search_registered_models(max_results=100)]
-            cure = f"The models are {listed(names)}." if names else "Train one, or check TEXTMILL_HOME."
-            raise UserError(f"There is no model {name!r} in {self._site.shown_tracking_uri}. {cure}")
+        versions = [int(version.version) for version in self.require_versions(name)]
         if number is not None and int(number) in versions:
             return name, int(number)
         missing = f"alias {alias or CHAMPION!r}" if number is None else f"version {number}"
@@ -77,12 +98,15 @@ class Registry:
             + (f", and its aliases {listed(sorted(aliases))}." if aliases else ".")
         )
 
-    def download_uri(self, uri: str, scratch: Path) -> Path:
-        """The Hugging Face folder inside a version that textmill registered."""
-        name, version = self.resolve(uri)
+    def download(self, name: str, version: int, file: str, scratch: Path) -> Path:
+        """A file of the Hugging Face folder in a version that textmill registered, or with "" the folder."""
+        uri = self.client.get_model_version_download_uri(name, str(version))
         scratch.mkdir(parents=True, exist_ok=True)
-        root = Path(mlflow.artifacts.download_artifacts(f"models:/{name}/{version}", dst_path=str(scratch)))
-        folder = root / "artifacts" / "model"
-        if not (folder / "textmill.json").is_file():
+        path = f"{uri.rstrip('/')}/artifacts/model/{file}".rstrip("/")
+        return Path(mlflow.artifacts.download_artifacts(path, dst_path=str(scratch)))
+
+    def download_uri(self, uri: str, scratch: Path) -> Path:
+        name, version = self.resolve(uri)
+        if self.identity_of(name, version) is None:
             raise UserError(f"Version {version} of {name!r} was not registered by textmill, so it can't be used.")
-        return folder
+        return self.download(name, version, "", scratch)

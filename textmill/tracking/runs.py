@@ -1,6 +1,8 @@
 """MLflow runs: one for a job, and one nested in it for each trial. Opening one twice finds the first."""
 
+import hashlib
 import json
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -96,15 +98,10 @@ class Run:
         self.client.set_terminated(self.id, status)
 
 
-def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A config as dotted keys. Keys that users choose, such as labels, stay inside their value."""
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        if isinstance(value, Mapping) and not prefix and key != "sweep":
-            flat |= flattened(value, f"{key}.")
-        else:
-            flat[prefix + key] = value
-    return flat
+def key_part(text: str) -> str:
+    """Any label or slice as part of a metric's key. Different texts stay different, whatever the database."""
+    plain = re.sub(r"[^A-Za-z0-9_-]+", "_", text)[:40]
+    return plain if plain == text.lower() and plain else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 
 def _having(tags: Mapping[str, str]) -> str:

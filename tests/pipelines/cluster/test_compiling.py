@@ -87,6 +87,13 @@ def test_every_step_gets_resources_settings_and_secrets_and_no_cache(profile):
     assert found["train"]["resources"]["resourceMemoryLimit"] == "40Gi"
 
 
+def test_only_the_exit_handler_gets_the_webhook(profile):
+    found = pods(profile(secret=None, webhook_secret="hook"))
+    assert {step: pod["secretAsEnv"][0]["secretName"] for step, pod in found.items() if "secretAsEnv" in pod} == {
+        "finish": "hook"
+    }
+
+
 def test_a_retry_policy_is_compiled_in_when_asked(profile):
     assert pods(profile(retry_policy="Always"))["train"]["retryPolicy"]["policy"] == "POLICY_ALWAYS"
 

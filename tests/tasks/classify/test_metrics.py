@@ -28,6 +28,7 @@ def scored_rows(draw):
         "predicted": column(st.integers(0, classes - 1)),
         "probabilities": weights / weights.sum(axis=1, keepdims=True),
     }
+    statistics["confidence"] = statistics["probabilities"][np.arange(rows), statistics["predicted"]]
     counts = column(st.integers(0, 3))
     counts[0] += 1
     return statistics, counts, classes, draw(st.none() | st.integers(0, classes - 1))
@@ -38,7 +39,8 @@ def scored_rows(draw):
 def test_every_metric_equals_scikit_learns_on_any_resample(case):
     statistics, counts, classes, positive = case
     labels = list("abcd"[:classes])
-    truth, predicted, probabilities = (np.repeat(values, counts, axis=0) for values in statistics.values())
+    repeated = {name: np.repeat(values, counts, axis=0) for name, values in statistics.items()}
+    truth, predicted, probabilities, _ = repeated.values()
     macro = sk.precision_recall_fscore_support(truth, predicted, average="macro", zero_division=0)[:3]
     own = macro
     if positive is not None:
@@ -57,19 +59,30 @@ def test_every_metric_equals_scikit_learns_on_any_resample(case):
         "mcc": sk.matthews_corrcoef(truth, predicted),
         "balanced_accuracy": sk.balanced_accuracy_score(truth, predicted),
         "loss": sk.log_loss(truth, probabilities, labels=range(classes)),
+        "brier": sk.brier_score_loss(truth, probabilities, labels=range(classes)),
     }
     targets = Targets(labels, None if positive is None else labels[positive])
     found = {name: metric.compute(statistics, counts) for name, metric in metrics(targets).items()}
     assert {name: found[name] for name in expected} == pytest.approx(expected, nan_ok=True)
 
-    shown = figures({"truth": truth, "predicted": predicted, "probabilities": probabilities}, targets)
+    shown = figures(repeated, targets)
     assert shown.confusion.counts == sk.confusion_matrix(truth, predicted, labels=range(classes)).tolist()
     per_class = sk.precision_recall_fscore_support(truth, predicted, labels=range(classes), zero_division=0)
     np.testing.assert_allclose([list(shown.per_class[label].values()) for label in labels], np.transpose(per_class))
 
 
+def test_calibration_error_weighs_each_bins_gap_by_its_rows():
+    statistics = {
+        "truth": np.array([1, 1, 1, 0, 1]),
+        "predicted": np.ones(5),
+        "confidence": np.array([0.95] * 4 + [0.55]),
+    }
+    assert metrics(Targets(["no", "yes"]))["ece"].compute(statistics, np.ones(5)) == pytest.approx((4 * 0.2 + 0.45) / 5)
+
+
 def test_a_model_that_never_says_yes_scores_zero_and_one_that_says_nan_scores_nan():
     statistics = {"truth": np.array([0, 1]), "predicted": np.array([0, 0]), "probabilities": np.full((2, 2), 0.5)}
+    statistics["confidence"] = np.full(2, 0.5)
     binary = metrics(Targets(["no", "yes"], "yes"))
     found = score(binary, statistics)
     assert (found["precision"], found["recall"], found["f1"], found["mcc"]) == (0, 0, 0, 0)

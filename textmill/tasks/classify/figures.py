@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from textmill.evaluation.figures import Confusion, Curve, Figures
-from textmill.tasks.classify.metrics import Tally, ranking
+from textmill.tasks.classify.metrics import Tally, ranking, reliability
 from textmill.tasks.protocol import Targets
 
 if TYPE_CHECKING:
@@ -41,4 +41,8 @@ def figures(statistics: Arrays, targets: Targets) -> Figures:
             curves["precision_recall"] = Curve(
                 "Precision and recall", "Recall", "Precision", recall, (true / (true + false)).tolist(), at
             )
+    _, claimed, right = reliability(statistics, once)
+    curves["reliability"] = Curve(
+        "Reliability", "Confidence", "Share correct", claimed.tolist(), right.tolist(), diagonal=True
+    )
     return Figures(Confusion(labels, matrix.tolist()), per_class, curves)

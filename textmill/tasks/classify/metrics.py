@@ -1,7 +1,7 @@
 """Classification metrics over per-row statistics, with each row counted any number of times.
 
-The statistics are `truth` and `predicted`, as numbers into labels + unseen, and `probabilities`,
-one column for each of those. A champion may predict a class that the data no longer has: that is
+The statistics are `truth` and `predicted`, as numbers into labels + unseen; `probabilities`, one
+column for each of those; and the `confidence` in the prediction. A champion may predict a class that the data no longer has: that is
 the one number past them.
 
 They equal scikit-learn's, which a property test holds. They are written here because the gate
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from textmill.tasks.protocol import Arrays
 
 Vector = NDArray[Any]
+
+_BINS = 15
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,17 @@ def metrics(targets: Targets) -> dict[str, Metric]:
         "balanced_accuracy": Metric(partial(_overall, Tally.balanced_accuracy)),
         **{f"macro_{name}": Metric(partial(_of_class, figure, None)) for name, figure in by_class.items()},
         "loss": Metric(_log_loss, higher_is_better=False),
+        "brier": Metric(_brier, higher_is_better=False),
+        "ece": Metric(_calibration_error, higher_is_better=False),
     }
+
+
+def reliability(statistics: Arrays, counts: Vector) -> tuple[Vector, Vector, Vector]:
+    """Rows, mean confidence and share correct, in each of 15 equal bins of confidence that has rows."""
+    confidence, correct = statistics["confidence"], statistics["truth"] == statistics["predicted"]
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    rows, claimed, right = (np.bincount(bins, counts * values) for values in (1, confidence, correct))
+    return rows[rows > 0], claimed[rows > 0] / rows[rows > 0], right[rows > 0] / rows[rows > 0]
 
 
 def ranking(scores: Vector, is_positive: Vector, counts: Vector) -> tuple[Vector, Vector, Vector]:
@@ -122,6 +134,18 @@ def _roc_area(true: Vector, false: Vector) -> float:
 
 def _average_precision(true: Vector, false: Vector) -> float:
     return float(np.diff(true, prepend=0) @ (true / (true + false)) / true[-1])
+
+
+def _calibration_error(statistics: Arrays, counts: Vector) -> float:
+    rows, claimed, right = reliability(statistics, counts)
+    return float(np.average(np.abs(claimed - right), weights=rows))
+
+
+def _brier(statistics: Arrays, counts: Vector) -> float:
+    """Halved for two classes, which is the usual binary form."""
+    probabilities = statistics["probabilities"]
+    errors = (probabilities**2).sum(axis=1) - 2 * probabilities[np.arange(len(counts)), statistics["truth"]] + 1
+    return float(np.average(errors, weights=counts)) / (2 if probabilities.shape[1] == 2 else 1)
 
 
 def _log_loss(statistics: Arrays, counts: Vector) -> float:

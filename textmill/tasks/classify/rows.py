@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from textmill.config.schema import Config
 from textmill.data.columns import choose_columns
+from textmill.data.extras import extra_columns
 from textmill.data.labels import check_class_count, guess_positive, label_key, name_classes, order_classes
 from textmill.data.reading import Table
 from textmill.data.splits import value_counts
@@ -19,7 +20,7 @@ from textmill.wording import listed
 
 def parse(config: Config, tables: Mapping[str, Table], known: Targets) -> Parsed:
     data = config.data
-    text, label = choose_columns(tables["train"], data.text, data.label)
+    text, label = choose_columns(tables["train"], data.text, data.label, extra_columns(tables["train"], data))
     usable, dropped = {}, {}
     for split, table in tables.items():
         names = (text, label) if split == "train" else _like_train(table, text, label, config)
@@ -42,15 +43,21 @@ def targets(
     counts = {split: value_counts(rows["label"]) for split, rows in splits.items()}
     unseen = order_classes({label for found in counts.values() for label in found} - set(labels))
     warnings = [warning for split in splits for warning in _check_split(split, counts[split], labels, config)]
-    weights = config.train.label_weights
-    if isinstance(weights, dict):
+    choices = config.sweep.get("train.label_weights", [config.train.label_weights])
+    if weights := {str(name): None for choice in choices if isinstance(choice, dict) for name in choice}:
         keys = {label_key(label) for label in labels}
         if unknown := [name for name in weights if label_key(name) not in keys]:
             warnings.append(
                 f"train.label_weights names {listed(unknown)}, which the data doesn't have. "
                 f"Its labels are {listed(labels)}."
             )
-    return Targets(labels, _positive(config, in_source, known), unseen), warnings
+    positive = _positive(config, in_source, known)
+    if config.select.threshold is not None and (positive is None or positive not in counts["validation"]):
+        raise UserError(
+            f"select.threshold needs a positive class that validation has rows of, and the data's classes are "
+            f"{listed(labels)}. Name one in data.positive, or leave the threshold out."
+        )
+    return Targets(labels, positive, unseen), warnings
 
 
 def _like_train(table: Table, text: str, label: str, config: Config) -> tuple[str, str]:
@@ -60,7 +67,7 @@ def _like_train(table: Table, text: str, label: str, config: Config) -> tuple[st
             return table.column(text, "data.text"), table.column(label, "data.label")
     except UserError:
         pass
-    return choose_columns(table, config.data.text, config.data.label)
+    return choose_columns(table, config.data.text, config.data.label, extra_columns(table, config.data))
 
 
 def _usable(texts: pa.ChunkedArray, labels: pa.ChunkedArray) -> tuple[pa.Table, dict[str, list[int]]]:

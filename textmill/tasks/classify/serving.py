@@ -27,7 +27,11 @@ class TextClassifier(PythonModel):
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         labels, texts = self.card["labels"], _texts(model_input)
         probabilities = self._probabilities(texts.tolist())
-        chosen = probabilities.argmax(axis=1)
+        preference = probabilities.copy()
+        if self.card["threshold"] is not None:
+            positive = labels.index(self.card["positive"])
+            preference[:, positive] = np.where(probabilities[:, positive] >= self.card["threshold"], 2, -1)
+        chosen = preference.argmax(axis=1)
         return pd.DataFrame(
             {
                 "label": [labels[number] for number in chosen],
@@ -51,7 +55,7 @@ class TextClassifier(PythonModel):
             )
             with torch.inference_mode():
                 logits = self.model(**inputs.to(self.model.device)).logits
-            probabilities[rows] = logits.cpu().double().softmax(dim=-1).numpy()
+            probabilities[rows] = (logits.cpu().double() / self.card["temperature"]).softmax(dim=-1).numpy()
         return probabilities
 
 

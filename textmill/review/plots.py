@@ -62,7 +62,7 @@ def _confusion(confusion: Confusion) -> bytes:
         if count or len(shown) <= 5:
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, str(count), ha="center", va="center", color=colour)
-    return _png(axes)
+    return _png(axes, bbox_inches="tight")
 
 
 def _short(label: str) -> str:
@@ -71,14 +71,16 @@ def _short(label: str) -> str:
 
 
 def _axes(title: str, x_name: str, y_name: str, size: float = 1) -> Axes:
-    axes = Figure(figsize=(4.2 * size, 3.4 * size), layout="constrained").subplots()
-    axes.set(title=title, xlabel=x_name, ylabel=y_name)
+    # Fixed margins: a layout engine would double the time that drawing takes.
+    axes = Figure(figsize=(4.2 * size, 3.4 * size)).add_axes((0.15, 0.14, 0.82, 0.77))
+    axes.set(xlabel=x_name, ylabel=y_name)
+    axes.set_title(title, y=1)
     return axes
 
 
-def _png(axes: Axes) -> bytes:
+def _png(axes: Axes, **options: Any) -> bytes:
     image = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        axes.figure.savefig(image, format="png", dpi=120)  # type: ignore[union-attr]
+        axes.figure.savefig(image, format="png", dpi=120, **options)  # type: ignore[union-attr]
     return image.getvalue()

@@ -1,0 +1,65 @@
+"""What is remembered of a run's data, without its text: to count changes, measure drift and judge fairly."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textmill.data.dataset import Dataset, Reading
+from textmill.data.extras import groups_of
+from textmill.data.splits import Ids, value_counts
+from textmill.records import Profile
+
+
+def profile_of(reading: Reading, data: Dataset) -> Profile:
+    source = reading.parsed.rows["train"]
+    return Profile(
+        rows=len(source),
+        classes=value_counts(source["label"]) if "label" in source.column_names else {},
+        median_characters=float(np.median(pc.utf8_length(source["text"]).to_numpy())),
+        targets=data.targets,
+    )
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Hashes of rows. A registered model carries its own, so that it can be judged without the store."""
+
+    rows: Ids
+    """Text and answer of every row of every source."""
+    texts: Ids
+    """Every text of every source."""
+    train_texts: Ids
+    """Every text of data.train."""
+    seen: Ids
+    """The texts and groups that training or selection saw, those of the model it started from included."""
+
+    @classmethod
+    def of(cls, reading: Reading, data: Dataset, inherited: Self | None) -> Self:
+        sources = reading.parsed.rows
+        fitted = [data.splits["train"], data.splits["validation"]]
+        seen = [ids for rows in fitted for ids in (rows["text_id"].to_numpy(), groups_of(rows))]
+        return cls(
+            rows=_union([rows["row_id"].to_numpy() for rows in sources.values()]),
+            texts=_union([rows["text_id"].to_numpy() for rows in sources.values()]),
+            train_texts=_union([sources["train"]["text_id"].to_numpy()]),
+            seen=_union(seen + ([inherited.seen] if inherited else [])),
+        )
+
+    def has_seen(self, rows: pa.Table) -> "np.typing.NDArray[np.bool_]":
+        return np.isin(rows["text_id"].to_numpy(), self.seen) | np.isin(groups_of(rows), self.seen)
+
+    def save(self, path: Path) -> None:
+        np.savez(path, **{field.name: getattr(self, field.name) for field in fields(self)})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path, allow_pickle=False) as arrays:
+            return cls(**{field.name: arrays[field.name] for field in fields(cls)})
+
+
+def _union(parts: list[Ids]) -> Ids:
+    return np.unique(np.concatenate(parts))

@@ -1,0 +1,79 @@
+"""Fits a temperature and a decision threshold, on validation rows."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from textmill.config.schema import Config, Requirement
+from textmill.tasks.classify.metrics import ranking
+from textmill.tasks.classify.statistics import probabilities_of, statistics
+from textmill.tasks.protocol import ModelCard, Targets
+
+if TYPE_CHECKING:
+    from textmill.tasks.protocol import Arrays
+
+
+def calibrate(
+    outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: Config
+) -> tuple[ModelCard, list[str]]:
+    truth = statistics(outputs, rows, card, targets)["truth"]
+    if config.select.temperature:
+        known = truth < len(card.labels)
+        card = dataclasses.replace(card, temperature=fit_temperature(outputs["logits"][known], truth[known]))
+    wanted = config.select.threshold
+    if wanted is None or card.positive is None:
+        return card, []
+    if isinstance(wanted, float):
+        return dataclasses.replace(card, threshold=wanted), []
+    positive = card.labels.index(card.positive)
+    scores = probabilities_of(outputs["logits"], card.temperature)[:, positive]
+    threshold, warnings = fit_threshold(scores, truth == positive, wanted)
+    return dataclasses.replace(card, threshold=threshold), warnings
+
+
+def fit_temperature(logits: NDArray[Any], truth: NDArray[Any]) -> float:
+    """The temperature between 0.1 and 10 with the lowest cross-entropy.
+
+    As in Platt scaling, each target leaves 1/(rows + 2) to the other classes. Otherwise validation
+    rows that are all right would drive the model to claim certainty.
+    """
+    from scipy.optimize import minimize_scalar
+    from scipy.special import log_softmax
+
+    rows, classes = logits.shape
+    doubt = 1 / (rows + 2)
+    wanted = np.full(logits.shape, doubt / (classes - 1))
+    wanted[np.arange(rows), truth] = 1 - doubt
+
+    def loss(log_temperature: float) -> float:
+        return float(-(wanted * log_softmax(logits.astype(np.float64) / np.exp(log_temperature), axis=1)).sum())
+
+    return round(float(np.exp(minimize_scalar(loss, bounds=np.log([0.1, 10]), method="bounded").x)), 4)
+
+
+def fit_threshold(
+    scores: NDArray[Any], is_positive: NDArray[Any], wanted: str | Requirement
+) -> tuple[float, list[str]]:
+    """Half way between the lowest score that is called positive and the next, so that no row sits on it."""
+    levels, true, false = ranking(scores, is_positive, np.ones(len(scores)))
+    precision, recall = true / (true + false), true / true[-1]
+    warnings = []
+    if isinstance(wanted, str):
+        merit = 2 * true / (true + false + true[-1])
+    elif wanted.recall is not None:
+        merit = np.where(recall >= wanted.recall, precision + 1e-9 * recall, -1)
+    elif wanted.precision is not None and precision.max() >= wanted.precision:
+        merit = np.where(precision >= wanted.precision, recall, -1)
+    else:
+        merit = precision + 1e-9 * recall
+        warnings.append(
+            f"No threshold reaches a precision of {wanted.precision} on validation. The best, {precision.max():.3f}, "
+            "is used. To refuse such a model, set a precision in gate.floors."
+        )
+    best = int(merit.argmax())
+    return float((levels[best] + np.append(levels, 0)[best + 1]) / 2), warnings

@@ -1,0 +1,37 @@
+"""Logs what a run was made from: its resolved config, its data and the versions of its libraries."""
+
+import platform
+from importlib import metadata
+
+import yaml
+
+from textmill import __version__
+from textmill.config.loading import overridden
+from textmill.config.schema import flattened
+from textmill.records import Plan
+from textmill.site import without_credentials
+from textmill.tracking.runs import Run
+
+
+def library_versions(*names: str) -> dict[str, str]:
+    """Without a local suffix such as +cpu, which no package index would resolve."""
+    return {name: metadata.version(name).partition("+")[0] for name in names}
+
+
+def log_provenance(run: Run, plan: Plan) -> None:
+    settled = {
+        "model.revision": plan.base.revision,
+        "model.max_length": plan.base.max_length,
+        "data.positive": plan.snapshot.targets.positive,
+        "select.metric": plan.metric,
+        "gate.metric": plan.gate_metric,
+    }
+    resolved = overridden(plan.settings, settled)
+    run.log_params({key: value for key, value in flattened(resolved).items() if value not in (None, [], {})})
+    document = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
+    run.client.log_text(run.id, without_credentials(document), "config.yaml")
+    versions = library_versions("torch", "transformers", "mlflow", "kfp")
+    versions |= {"textmill": __version__, "python": platform.python_version()}
+    tags = {"mlflow.source.name": "textmill", "changed": str(plan.changes or "first run")}
+    run.set_tags(tags | {f"version.{name}": version for name, version in versions.items()})
+    run.log_dataset(plan.config.name, plan.config.data.train, plan.snapshot.fingerprint, plan.snapshot.rows)
