@@ -44,9 +44,7 @@ def main() -> None:
     parser.add_argument("--replications", type=int, default=2000)
     parser.add_argument("--metric", default="accuracy", choices=["accuracy", "f1", "macro_f1", "mcc"])
     options = parser.parse_args()
-    print(
-        "| True gain in accuracy | promoted | inconclusive | rejected | promoted by “new ≥ old” |\n|---|---|---|---|---|"
-    )
+    print("| True gain | promoted | inconclusive | rejected | promoted by “new ≥ old” |\n|---|---|---|---|---|")
     for true_gain in (0.0, -0.01, 0.03):
         counts = simulate(true_gain, options.replications, options.metric)
         shares = (

@@ -188,7 +188,7 @@ class Config(Section):
     model: Model = Model()
     train: Train = Train()
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
-    """A grid of trials, such as `{train.learning_rate: [2e-5, 5e-5]}`: keys under `train`, or `model.freeze_backbone`."""
+    """A grid such as `{train.learning_rate: [2e-5, 5e-5]}`, over keys of `train` and `model.freeze_backbone`."""
     select: Select = Select()
     gate: Gate = Gate()
     drift: DriftLimits = DriftLimits()

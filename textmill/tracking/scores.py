@@ -11,7 +11,7 @@ _MOST_CLASSES = 20
 
 
 def log_scores(run: Run, selection: Selection, evaluation: Evaluation, figures: Figures) -> None:
-    groups = {
+    groups: dict[str, dict[str, float]] = {
         "test": evaluation.metrics,
         "test_uncalibrated": {
             name: evaluation.uncalibrated[name] for name in ("ece", "brier") if name in evaluation.uncalibrated

@@ -1,8 +1,8 @@
 """Classification metrics over per-row statistics, with each row counted any number of times.
 
 The statistics are `truth` and `predicted`, as numbers into labels + unseen; `probabilities`, one
-column for each of those; and the `confidence` in the prediction. A champion may predict a class that the data no longer has: that is
-the one number past them.
+column for each of those; and the `confidence` in the prediction.
+A champion may predict a class that the data no longer has: that is the one number past them.
 
 They equal scikit-learn's, which a property test holds. They are written here because the gate
 computes them on thousands of resamples, where scikit-learn's input checks would take minutes.
