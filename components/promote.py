@@ -44,11 +44,11 @@ def run(job: str, report: HTML, *, interface: int) -> str:
         tracked, rows = Run.attach(step.site, plan.run_id), stored_split(step, plan, "test")
         contest = Contest.load(step.store.fetch(step.job.load(Evaluation).entry, step.scratch))
         result = step.job.find(Result) or _decide(step, plan, tracked, contest, rows)
+        step.job.save(result)  # production may have changed, and that must be told even if the report fails
 
         announce("Writing the report")
         Path(report.path).parent.mkdir(parents=True, exist_ok=True)
         Path(report.path).write_text(publish(step, tracked, result, contest, rows), encoding="utf-8")
-        step.job.save(result)
         mark_completed(step.job, plan.config.name)
         return result.model_dump_json(exclude={"format"})
 
@@ -94,9 +94,9 @@ def _apply(registry: "Registry", name: str, version: int, verdict: "Verdict", ev
             f"The champion of {name!r} changed to version {champion} while version {version} was being judged, so no "
             "alias was moved.\nRun again: it will be compared with the new champion, without training."
         )
-    if promoted:
+    if promoted and evaluation.champion_version != version:
         Ledger(registry, name).promote(version, verdict.reason)
-    else:
+    elif not promoted:
         Ledger(registry, name).keep_champion(version, verdict.decision, verdict.reason)
 
 

@@ -50,8 +50,9 @@ def run(config_text: str, job_id: str, overrides: str = "", force: bool = False,
             same_snapshot = found.key == last.plan.snapshot.entry
             if not force and (reason := history.reason_to_skip(changes, same_snapshot, config.data.min_new_rows)):
                 say(f"{reason}. --force trains anyway.")
-                unchanged = {"status": "unchanged", "changes": changes, "tracking_uri": step.site.shown_tracking_uri}
-                step.job.save(last.result.model_copy(update=unchanged))
+                result = planning.unchanged_result(last, registry)
+                result.changes, result.tracking_uri = changes, step.site.shown_tracking_uri
+                step.job.save(result)
                 return "unchanged"
             say(f"Changed since the last run: {changes}")
 
@@ -60,13 +61,14 @@ def run(config_text: str, job_id: str, overrides: str = "", force: bool = False,
         step.job.save(start.model_copy(update={"run_id": tracked.id}))
         nonce = last.plan.nonce if last else ""
         if force:  # the same until a run completes, so that repeating the command continues this attempt
-            nonce = content_key("forced", config.name, last and last.job_id)
+            nonce = content_key("forced", config.name, history.last_job_id(step.store, config.name))
         plan = Plan(
             settings=start.settings,
             base=base,
             snapshot=planning.store_snapshot(step, found, base),
             metric=found.metric,
             nonce=nonce,
+            forced=force,
             run_id=tracked.id,
             changes=changes,
         )

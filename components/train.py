@@ -23,7 +23,7 @@ def train(trial: str) -> str:
 
 def run(reference: str, *, interface: int) -> str:
     job, number = (json.loads(reference)[name] for name in ("job", "trial"))
-    with running("train", job, interface) as step:
+    with running("train", job, interface, number) as step:
         announce("Starting the trial")
         from textmill.tracking.runs import Run
 
@@ -53,5 +53,5 @@ def _is_finished(step: Step, trial: TrialPlan) -> bool:
     """Whether it has run to its end before, and its best checkpoint is still intact."""
     result = trial.find()
     if result is None or result.best_step is None:
-        return result is not None
+        return result is not None and not trial.plan.forced
     return step.store.find_intact(Trial.checkpoint_key(result.key, result.best_step), step.scratch) is not None

@@ -8,9 +8,12 @@ from textmill.store.jobs import Job
 
 def outcome(job: Job, where_to_look: str) -> Result:
     """The job's result, or its failure raised."""
-    if result := job.find(Result):
+    result, failure = job.find(Result), job.find(Failure)
+    if result and failure:
+        what = f"Version {result.model.version} was {result.decision}, but then the {failure.step} step failed."
+        raise TextmillError(f"{what} {failure.message}\n{where_to_look}")
+    if result:
         return result
-    failure = job.find(Failure)
     if failure and failure.users_mistake:
         raise UserError(failure.message)
     what = f"The {failure.step} step failed. {failure.message}" if failure else KILLED_SILENTLY

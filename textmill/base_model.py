@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from textmill.config.loading import is_remote
 from textmill.config.schema import Model
 from textmill.errors import TextmillError, UserError
 from textmill.progress import warn
@@ -38,8 +37,6 @@ def pin(model: Model, store: Store, site: Site, scratch: Path) -> Base:
         from textmill.store.s3_inputs import download_input
 
         folder = Path(download_input(model.name, scratch / "downloaded"))
-    elif is_remote(model.name):
-        raise UserError(f"model.name is {model.name}. Name a Hub id, a folder, s3:// or a models:/ URI.")
     elif Path(model.name).is_absolute():
         folder = Path(model.name)
     else:

@@ -16,14 +16,17 @@ def close_job(site: Site, job: Job, *, cancelled: bool) -> str | None:
         reason = f"{failure.step} failed: {failure.message}" if failure else KILLED_SILENTLY
         reason = "The run was interrupted." if cancelled else reason
     # First, since it may be MLflow that has failed.
-    is_news = not start.notified and (result is None or result.status == "trained")
+    news = reason or "verdict"
+    is_news = start.notified != news and (result is None or result.status == "trained")
     if is_news and notify(start.settings.get("name"), job.id, result, reason):
-        job.save(start.model_copy(update={"notified": True}))
+        job.save(start.model_copy(update={"notified": news}))
     if start.run_id:
         from textmill.tracking.runs import Run
 
         run = Run.attach(site, start.run_id)
         if reason:
             run.set_tags({"failure": reason})
+        elif "failure" in run.client.get_run(run.id).data.tags:
+            run.client.delete_tag(run.id, "failure")
         run.close("FINISHED" if reason is None else "KILLED" if cancelled else "FAILED")
     return reason

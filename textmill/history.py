@@ -23,11 +23,15 @@ class Completed:
     identity: str
 
 
-def last_completed(store: Store, name: str) -> Completed | None:
+def last_job_id(store: Store, name: str) -> str | None:
     latest = read_record(store, _key(name), Latest)
-    if latest is None:
+    return latest.job if latest else None
+
+
+def last_completed(store: Store, name: str) -> Completed | None:
+    if (job_id := last_job_id(store, name)) is None:
         return None
-    job = Job(store, latest.job)
+    job = Job(store, job_id)
     plan, selection, result = job.find(Plan), job.find(Selection), job.find(Result)
     return Completed(job.id, plan, result, selection.identity) if plan and selection and result else None
 
@@ -53,7 +57,9 @@ def reason_to_skip(changes: Changes, same_snapshot: bool, min_new_rows: int | No
     if same_snapshot:
         return "Nothing has changed that training would see"
     only_rows = not set(changes.config) - {"data.train", "data.validation", "data.test", "data.min_new_rows"}
-    if only_rows and min_new_rows and changes.rows_added is not None and changes.rows_added < min_new_rows:
+    if not (only_rows and min_new_rows) or changes.rows_added is None or changes.rows_removed is None:
+        return None
+    if max(changes.rows_added, changes.rows_removed) < min_new_rows:
         return f"Only {changes.rows_added:,} of the {min_new_rows:,} rows that data.min_new_rows asks for are new"
     return None
 

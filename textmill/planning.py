@@ -9,13 +9,13 @@ from textmill.data.profile import Lineage, profile_of
 from textmill.errors import UserError
 from textmill.history import Completed, last_completed
 from textmill.progress import announce, say, warn
-from textmill.records import LINEAGE_FILE, PROFILE_FILE, Base, Drift, Profile, Snapshot
+from textmill.records import LINEAGE_FILE, PROFILE_FILE, Base, Drift, Profile, Result, Snapshot
 from textmill.step import Step
 from textmill.store.entries import content_key
 from textmill.tasks import get_task
 from textmill.tasks.protocol import Targets
-from textmill.tracking.registry import Registry
-from textmill.wording import counted, listed
+from textmill.tracking.registry import CHAMPION, Registry
+from textmill.wording import counted
 
 _LOGIC = 1
 
@@ -46,11 +46,6 @@ def survey(step: Step, config: Config, base: Base, registry: Registry) -> Survey
     sizes = ", ".join(f"{size:,} {split}" for split, size in data.sizes.items())
     say(f"Read {counted(len(reading.parsed.rows['train']), 'row')}{merged}: {sizes}")
 
-    names = task.metrics(data.targets)
-    wanted = [("select.metric", config.select.metric), ("gate.metric", config.gate.metric)]
-    for key, name in wanted + [("A key of gate.floors", name) for name in config.gate.floors]:
-        if name is not None and name not in names:
-            raise UserError(f"{key} is {name!r}. Choose one of {listed(names, 30)}.")
     key = content_key("snapshots", _LOGIC, data.digest, data.extras_digest, asdict(data.targets))
     lineage = Lineage.of(reading, data, stored_lineage(step, base.entry))
     metric = config.select.metric or task.default_metric(data.targets)
@@ -68,6 +63,19 @@ def last_run(step: Step, name: str, registry: Registry) -> Completed | None:
     """The last completed run, unless this MLflow doesn't have its version: it is new, or someone deleted that."""
     last = last_completed(step.store, name)
     return last if last and registry.identity_of(name, last.result.model.version) == last.identity else None
+
+
+def unchanged_result(last: Completed, registry: Registry) -> Result:
+    """The last run's result, with the verdict that its version has now: someone may have overruled the gate."""
+    result, model = last.result.model_copy(update={"status": "unchanged"}), last.result.model
+    is_champion = registry.aliases(model.name).get(CHAMPION) == model.version
+    if result.decision == "promoted" and not is_champion:
+        result.decision, result.reason = "rejected", "It was promoted, but has since been rolled back or replaced."
+        result.champion = None
+    elif result.decision != "promoted" and is_champion and result.comparison:
+        result.decision, result.reason = "promoted", f"It was {result.decision}, but has since been promoted by hand."
+        result.champion = None
+    return result
 
 
 def store_snapshot(step: Step, found: Survey, base: Base) -> Snapshot:

@@ -94,7 +94,8 @@ class Start(Record):
     file_stem = "start"
     settings: dict[str, Any]
     run_id: str | None = None
-    notified: bool = False
+    notified: str | None = None
+    """What the webhook was last told. A job that failed can be retried, and then has other news."""
 
 
 class Plan(Record):
@@ -108,6 +109,7 @@ class Plan(Record):
     metric: str
     nonce: str
     """Tells a forced training from the one before it."""
+    forced: bool
     run_id: str
     changes: Changes | None
 
@@ -235,6 +237,7 @@ class Evaluation(Record):
 class Failure(Record):
     file_stem = "failure"
     step: str
+    trial: int | None = None
     message: str
     users_mistake: bool = False
     traceback: str | None = None

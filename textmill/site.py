@@ -48,5 +48,6 @@ class Site:
 
 
 def without_credentials(text: str) -> str:
-    """`text` with the `user:password@` of every URI in it removed."""
+    """`text` with the `user:password@` of every URI in it removed, and secrets in a query too."""
+    text = re.sub(r"(?i)([?&][\w-]*(?:password|pwd|secret|token|signature|key)[\w-]*=)[^&\s]*", r"\1…", text)
     return re.sub(r"(?<=://)[^/\s]*@", "", text)

@@ -30,10 +30,15 @@ class Step:
 
 
 @contextlib.contextmanager
-def running(name: str, job_id: str, interface: int, trial: int | None = None) -> Iterator[Step]:
+def running(
+    name: str, job_id: str, interface: int, trial: int | None = None, *, is_rank: bool = False
+) -> Iterator[Step]:
+    """A rank's failure is recorded under its trial, for the step that started it to raise."""
     site = Site.from_environment()
     job = Job(Store.open(site.store), job_id)
     try:
+        if not is_rank and (earlier := job.find(Failure)) and (earlier.step, earlier.trial) == (name, trial):
+            job.forget(Failure)  # this is its retry
         if interface not in READABLE_INTERFACES:
             raise UserError(
                 f"This pipeline calls its steps by interface {interface}, which textmill {__version__} in this "
@@ -45,10 +50,11 @@ def running(name: str, job_id: str, interface: int, trial: int | None = None) ->
         explained = isinstance(error, TextmillError)
         failure = Failure(
             step=name,
+            trial=trial,
             message=without_credentials(str(error) if explained else f"{type(error).__name__}: {error}"),
             users_mistake=isinstance(error, UserError),
             traceback=None if explained else without_credentials(traceback.format_exc()),
         )
         with contextlib.suppress(TextmillError):  # the store itself may be what failed
-            job.save(failure, trial)
+            job.save(failure, trial if is_rank else None)
         raise

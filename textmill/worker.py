@@ -14,7 +14,7 @@ from textmill.trials import TrialPlan
 
 
 def main(job_id: str, number: int) -> None:
-    with running("train", job_id, READABLE_INTERFACES[-1], trial=number) as step:
+    with running("train", job_id, READABLE_INTERFACES[-1], number, is_rank=True) as step:
         require_gpus()
         device = best_device()
         if device.type == "cuda":

@@ -19,7 +19,6 @@ from textmill.errors import UserError
 from textmill.pipelines.cluster.placement import Placement
 from textmill.pipelines.dag import build_pipeline
 from textmill.pipelines.parameters import config_parameter
-from textmill.site import without_credentials
 
 _PARAMETER_BYTES = 10_000
 
@@ -114,11 +113,6 @@ def require_remote(config: Config, cluster: Cluster, consequence: str) -> None:
 
 def _parameter(config: Config) -> str:
     text = config_parameter(config)
-    if without_credentials(text) != text:
-        raise UserError(
-            "A URI in the config holds a user or password, which anyone who sees the pipeline could read. "
-            "Remove it: pods get credentials from the Secrets that the cluster profile names."
-        )
     size = len(json.dumps({"config": text, "overrides": "", "force": False}))
     if size > _PARAMETER_BYTES:
         sections = json.loads(text)

@@ -74,6 +74,7 @@ def test_a_stale_champion_shows_and_a_changed_gate_judges_the_same_version_again
     assert (lenient.model.version, lenient.decision) == (3, "promoted")
     assert mill.run({"gate.margin": 0.01}).reason == "It is the champion already."
     assert mill.aliases() == {"champion": 3, "previous": 1}
+    assert pipelines.status("reviews").versions[2].reason == lenient.reason
     assert len(mill.mlflow.get_metric_history(mill.runs()[-1].info.run_id, "validation/f1")) == 3
 
 
@@ -130,6 +131,8 @@ def test_a_verdict_is_not_applied_if_the_champion_changed_meanwhile(mill):
     with pytest.raises(TextmillError, match="changed to version 1 while version 3 was being judged"):
         mill.run(before_promote=lambda: pipelines.rollback("reviews"))
     assert mill.aliases() == {"champion": 1}
+    earlier = mill.run(UNGATED | {"train.seed": 1})
+    assert (earlier.status, earlier.model.version, earlier.decision) == ("unchanged", 2, "rejected")
     result = mill.run()
     assert (result.model.version, result.champion.version, result.decision) == (3, 1, "promoted")
 

@@ -65,6 +65,12 @@ def test_a_diverged_run_has_no_model_and_says_what_to_change(mill):
     with pytest.raises(UserError, match=r"(?s)diverged.*Lower train.learning_rate"):
         mill.run({"train.learning_rate": 1e30, "train.max_steps": 5})
     assert [run.info.status for run in mill.runs()] == ["FAILED", "FAILED"]
+    attempts = set()
+    for _ in range(2):
+        with pytest.raises(UserError, match="diverged"):
+            mill.select({"train.learning_rate": 1e30, "train.max_steps": 5}, force=True)
+        attempts.add(mill.job.load(Trial, 0).key)
+    assert len(attempts) == 2
 
 
 def test_an_unknown_metric_is_refused_before_training(mill):

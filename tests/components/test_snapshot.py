@@ -85,6 +85,10 @@ class TestAfterACompletedRun:
         assert self.changes(mill, {"data.min_new_rows": 20}).rows_added == 20
         assert self.changes(mill, {"data.min_new_rows": 21, "train.seed": 1}).rows_added == 20
 
+    def test_min_new_rows_does_not_hide_rows_that_vanish(self, mill):
+        mill.write(ROWS[:200])
+        assert self.changes(mill, {"data.min_new_rows": 50}).rows_removed == 200
+
     def test_another_mlflow_has_no_last_run(self, mill, empty_database, tmp_path, monkeypatch):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{shutil.copy(empty_database, tmp_path)}")
         assert self.changes(mill) is None

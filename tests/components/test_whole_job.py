@@ -19,6 +19,7 @@ from textmill import pipelines
 from textmill.components import finish, snapshot
 from textmill.errors import TextmillError, UserError
 from textmill.evaluation.contest import Contest
+from textmill.pipelines.outcome import outcome
 from textmill.records import Evaluation, Failure, Plan
 
 
@@ -147,6 +148,17 @@ def test_a_failed_step_closes_its_runs_as_failed(mill, monkeypatch):
     assert (parent.info.status, trial.info.status) == ("FAILED", "FAILED")
     assert parent.data.tags["failure"] == "train failed: ZeroDivisionError: division by zero"
     assert "Traceback" in mill.job.load(Failure).traceback
+
+
+def test_a_retried_job_forgets_its_failure_and_a_failed_report_hides_no_promotion(mill, monkeypatch):
+    for broken in ("textmill.trial_runner.TrialRunner.train", "textmill.review.publishing.publish"):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(broken, lambda *_: 1 / 0)
+            mill.run(job_id="retried")
+    with pytest.raises(TextmillError, match="Version 1 was promoted, but then the promote step failed"):
+        outcome(mill.job, "")
+    assert mill.run(job_id="retried") == outcome(mill.job, "")
+    assert (mill.runs()[0].info.status, mill.runs()[0].data.tags.get("failure")) == ("FINISHED", None)
 
 
 def test_a_job_without_a_result_has_failed_even_if_no_step_said_so(mill):

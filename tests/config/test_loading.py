@@ -4,6 +4,7 @@ import pytest
 
 from textmill.config.loading import example_config, load_config
 from textmill.errors import UserError
+from textmill.site import without_credentials
 
 
 def config_file(tmp_path, text, encoding="utf-8"):
@@ -77,6 +78,7 @@ def test_freezing_tells_true_from_one_epoch():
         ("select.threshold={precision: 0.9, recall: 0.9}", "either a precision or a recall"),
         ("select.threshold=2", "select.threshold should be less than 1"),
         ("gate.confidence=95", "gate.confidence should be less than or equal to 0.999"),
+        ("data.test=''", "data.test string should have at least 1 character"),
         ("train.epochs", "write it as key=value"),
     ],
 )
@@ -106,3 +108,32 @@ def test_every_shipped_config_is_valid():
     assert (imdb.model.max_length, imdb.data.train) == (512, "hf://stanfordnlp/imdb")
     with pytest.raises(UserError, match="The examples are: sentiment"):
         example_config("nope")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "https://bob:SECRET@example.com/a.csv",
+        "s3://key:abc/SECRET@bucket/a",
+        "s3://b/a?X-Amz-Signature=SECRET",
+        "gs://SECRET",
+    ],
+)
+def test_unreadable_sources_and_credentials_are_refused_without_being_quoted(source):
+    with pytest.raises(UserError, match=r"data\.train (starts with|holds a user)") as error:
+        load_config(source)
+    assert "SECRET" not in str(error.value)
+
+
+def test_a_password_in_a_query_is_not_shown():
+    assert (
+        without_credentials("postgresql://u:p@db/x?user=u&password=SECRET&a=1")
+        == "postgresql://db/x?user=u&password=…&a=1"
+    )
+
+
+def test_a_nested_override_keeps_the_sections_other_keys(tmp_path):
+    path = config_file(tmp_path, "name:\ndata: {train: ~a.csv}\ngate: {floors: {f1: 0.9}}")
+    config = load_config(path, {"gate": {"margin": 0.01}})
+    assert (config.gate.floors, config.gate.margin) == ({"f1": 0.9}, 0.01)
+    assert (config.name, config.data.train) == ("reviews", f"{tmp_path}/~a.csv")

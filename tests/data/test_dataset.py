@@ -101,6 +101,10 @@ def test_held_out_texts_never_train_and_test_stays_whole(prepare):
         (make_rows(100), {"validation": make_rows(9, ["negative"], 1)}, "validation split has no row of 'positive'"),
         (make_rows(100), {"test": relabelled(["0", "1"], 20)}, "Spell the labels alike"),
         (make_rows(100), {"test": "missing.csv"}, "missing.csv"),
+        (make_rows(100), {"gate.margin": 2}, "gate.margin is too large for f1"),
+        (make_rows(100), {"gate.floors": {"accuracy": 90}}, "Write one point as 0.01"),
+        (make_rows(100), {"gate.metric": "acuracy"}, "Choose one of 'accuracy'"),
+        (make_rows(100), {"train.label_weights": {"negative": 0, "positive": 0}}, "0 for every label"),
         (make_rows(100), {"positive": "great"}, "Choose one of 'negative', 'positive'"),
         (make_rows(100), {"text": "label", "label": "text"}, "too many to be classes"),
     ],
@@ -131,6 +135,17 @@ def test_names_and_positive_class_follow_the_model_in_production(prepare):
     rows = relabelled(["SPAM", "SPAM", "ham"])
     assert prepare(rows)[0].targets == Targets(["ham", "SPAM"], "ham")
     assert prepare(rows, Targets(["ham", "spam"], "spam"))[0].targets == Targets(["ham", "spam"], "spam")
+
+
+def test_a_mistyped_label_leaves_a_binary_job_binary_and_a_real_class_does_not(prepare):
+    known = Targets(["negative", "positive"], "positive")
+    data, _ = prepare([*make_rows(300), ("typo", "postive")], known, **{"select.threshold": "best_f1"})
+    assert get_task("classify").default_metric(data.targets) == "f1"
+    assert prepare(make_rows(300, ["negative", "neutral", "positive"]), known)[0].targets.positive is None
+
+
+def test_a_test_split_too_small_for_the_gate_is_said_so_before_training(prepare):
+    assert "has 9 rows, and the gate needs 10" in prepare(make_rows(200), test=make_rows(9, seed=1))[1]
 
 
 def test_one_file_for_validation_and_test_only_tests(prepare):

@@ -100,3 +100,23 @@ def test_a_short_simulation_promotes_the_better_and_not_the_worse():
     simulate = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "gate_simulation.py"))["simulate"]
     assert simulate(0.03, 20)["promoted"] >= 19
     assert simulate(-0.01, 20)["promoted"] == 0
+
+
+def test_predicting_a_class_that_test_lacks_costs_those_rows_and_no_more():
+    truth = np.arange(999) % 3
+
+    def predicting(predicted):
+        return {"truth": truth, "predicted": predicted, "probabilities": np.eye(4)[predicted]}
+
+    champion = predicting(np.where(np.arange(999) < 5, 3, truth))
+    challenger = predicting(np.where(np.arange(999) < 200, (truth + 1) % 3, truth))
+    macro_f1 = metrics(Targets(list("abcd")))["macro_f1"]
+    found = compare("macro_f1", macro_f1, challenger, champion, np.arange(999), against="champion", confidence=0.95)
+    assert (decide(found)[0], found.other > 0.99) == ("rejected", True)
+
+
+@pytest.mark.parametrize("metric", ["f1", "precision", "mcc"])
+def test_rows_without_a_positive_are_no_tie(metric):
+    right, wrong = ({name: values[::2] for name, values in model(rows).items()} for rows in ([], range(1000)))
+    with pytest.raises(TextmillError, match=f"{metric} is undefined"):
+        compare(metric, METRICS[metric], wrong, right, np.arange(500), against="champion", confidence=0.95, margin=0.01)

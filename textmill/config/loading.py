@@ -25,16 +25,22 @@ def load_config(target: str | os.PathLike[str], overrides: Overrides = ()) -> Co
     """Paths in a file are relative to that file, and paths in overrides to the working folder."""
     target = os.fspath(target)
     if target.lower().endswith((".yaml", ".yml")) and not is_remote(target):
-        path = Path(target).expanduser()
+        path = _expanded(target)
         values = _anchored(read_yaml(path), path.absolute().parent)
     else:
         values = _anchored({"data": {"train": target}}, Path.cwd())
-    values.setdefault("name", _default_name(target))
+    if values.get("name") is None:
+        values["name"] = _default_name(target)
     values = _anchored(overridden(values, overrides), Path.cwd())
     return checked_config(values, f"{target} with its overrides" if overrides else target)
 
 
 def checked_config(values: Mapping[str, Any], place: str) -> Config:
+    for key in _PATH_KEYS:
+        section, leaf = key.split(".")
+        location = values[section].get(leaf) if isinstance(values.get(section), dict) else None
+        if isinstance(location, str) and is_remote(location):
+            _require_readable(key, location)
     config = validate(Config, values, place)
     check_sweep(config)
     return config
@@ -59,6 +65,8 @@ def overridden(values: Mapping[str, Any], overrides: Overrides) -> dict[str, Any
             if not isinstance(place.get(section), dict):
                 place[section] = {}
             place = place[section]
+        if not sections and key != "sweep" and isinstance(value, dict) and isinstance(place.get(key), dict):
+            value = place[key] | value  # {gate: {margin: 0.01}} must not drop the gate's other keys
         place[leaf] = os.fspath(value) if isinstance(value, os.PathLike) else value
     return result
 
@@ -86,7 +94,7 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         location = values[section].get(leaf) if isinstance(values.get(section), dict) else None
         if not isinstance(location, str) or not location or is_remote(location):
             continue
-        given = Path(location).expanduser()
+        given = _expanded(location)
         path = folder / given
         if section == "model" and not path.is_dir() and not location.startswith((".", "~")):
             continue  # a Hub id
@@ -94,6 +102,22 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
             path = Path(glob.escape(str(folder))) / given
         values[section][leaf] = os.path.normpath(path)
     return values
+
+
+def _expanded(location: str) -> Path:
+    return Path(os.path.expanduser(location))  # noqa: PTH111 - pathlib raises for a file called ~reviews.csv
+
+
+def _require_readable(key: str, location: str) -> None:
+    """Before validation, whose messages quote the value, and before it can be compiled or stored."""
+    schemes = ("s3://", "models:/") if key == "model.name" else ("s3://", "hf://")
+    if not location.startswith(schemes):
+        raise UserError(
+            f"{key} starts with {location.partition(':')[0]}:, which textmill can't read. "
+            f"Use a path on this machine, {' or '.join(schemes)}."
+        )
+    if re.match(r"\w+://[^/]*[:@]", location) or re.search(r"\?[\w-]+=", location):
+        raise UserError(f"{key} holds a user, a password or a query. Remove it: credentials come from the environment.")
 
 
 def _default_name(target: str) -> str:

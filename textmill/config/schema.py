@@ -22,6 +22,7 @@ def _not_boolean(value: Any) -> Any:
 
 Text = Annotated[str, BeforeValidator(_spelled)]
 Column = str | Annotated[int, Field(ge=0, strict=True)]
+Source = Annotated[str, Field(min_length=1)]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
 Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
 Count = Annotated[Whole, Field(gt=0)]
@@ -37,11 +38,11 @@ class Section(BaseModel):
 
 
 class Data(Section):
-    train: Annotated[str, Field(min_length=1)]
+    train: Source
     """File, folder, glob, `s3://` object or prefix, or `hf://owner/dataset`."""
-    validation: str | None = None
+    validation: Source | None = None
     """Rows that choose the checkpoint. Default: the source's own split, else a tenth of train."""
-    test: str | None = None
+    test: Source | None = None
     """Rows that judge the model. Default: the source's own split, else a tenth of train."""
     text: Column | None = None
     """The text column, by name or number from 0. Guessed when there is one clear answer."""
@@ -58,7 +59,7 @@ class Data(Section):
     slices: list[Column] = []
     """Columns whose values get test scores of their own."""
     min_new_rows: Count | None = None
-    """If only the data has changed, wait until this many rows are new."""
+    """If only the data has changed, wait until this many rows were added, or as many removed."""
     max_dropped: Share = 0.1
     """Stop when more than this share of a source's rows has no text or no label."""
     format: str | None = None
@@ -134,7 +135,7 @@ class Requirement(Section):
 
 class Select(Section):
     metric: str | None = None
-    """The validation metric that picks the checkpoint. Default: `f1` for two classes, else `macro_f1`."""
+    """The validation metric that picks the checkpoint. Default: `f1` with a positive class, else `macro_f1`."""
     temperature: bool = True
     """Calibrate the probabilities with a temperature that is fitted on validation."""
     threshold: Requirement | Literal["best_f1"] | Annotated[Number, Field(gt=0, lt=1)] | None = None

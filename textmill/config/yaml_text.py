@@ -43,6 +43,7 @@ def parse_yaml(text: str, place: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cure = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        cure += " Replace the no-break spaces in it by plain ones." if "\u00a0" in text else ""
         raise UserError(f"{place}{line}: not valid YAML: {error.problem}.{cure}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{place}: not valid YAML: {str(error).splitlines()[0]}.") from None

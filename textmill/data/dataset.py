@@ -12,6 +12,7 @@ from textmill.data import extras, holdout, splits
 from textmill.data.reading import Table
 from textmill.data.sources import read_sources
 from textmill.errors import UserError
+from textmill.evaluation.settings import check_settings
 from textmill.records import Plan
 from textmill.step import Step
 from textmill.tasks.protocol import Parsed, Targets, Task
@@ -118,6 +119,7 @@ def prepare(config: Config, task: Task, reading: Reading, known: Targets) -> Dat
         for split in SPLITS
     }
     targets, of_task = task.targets(config, reading.parsed, sampled, known)
+    warnings += check_settings(config, task.metrics(targets), task.default_metric(targets), sampled["test"])
     return Dataset(sampled, targets, frozenset(given), len(source) - len(distinct), notes + warnings + of_task)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from textmill.config.loading import is_remote
 from textmill.config.schema import Data
 from textmill.data.reading import ReadOptions, Table, offered_splits, read_table
 from textmill.errors import UserError
@@ -39,8 +38,6 @@ def _opened(source: str, scratch: Path) -> Iterator[str]:
             yield download_input(source, scratch)
         except UserError as error:
             raise UserError(str(error).replace(str(scratch), "/".join(source.split("/")[:3]))) from None
-    elif is_remote(source) and not source.startswith("hf://"):
-        raise UserError(f"Can't read {source}. Data comes from a file, a folder, a glob, s3:// or hf://.")
     else:
         yield source
 

@@ -38,7 +38,11 @@ class Contest:
     def head_to_head(self, metric: Metric, rows: NDArray[Any]) -> dict[str, float]:
         """Both models' scores on those of `rows` that are compared. Empty where there are none."""
         rows = rows & self.compared
-        if CHAMPION not in self.statistics or not rows.any():
+        if (
+            CHAMPION not in self.statistics
+            or not rows.any()
+            or not metric.can_judge(subset(self.statistics[CHALLENGER], rows))
+        ):
             return {}
         scores = {name: score({"": metric}, subset(self.statistics[name], rows))[""] for name in (CHALLENGER, CHAMPION)}
         return scores if all(map(math.isfinite, scores.values())) else {}

@@ -39,7 +39,7 @@ def compare(
     once = np.ones(len(groups))
     scores = metric.compute(challenger, once), metric.compute(other, once)
     gain, spread = metric.gain(*scores), gains(metric, challenger, other, groups)
-    if not math.isfinite(gain) or len(spread) < RESAMPLES / 2:
+    if not metric.can_judge(challenger) or not math.isfinite(gain) or len(spread) < RESAMPLES / 2:
         raise TextmillError(
             f"The new model can't be compared with the {against}: {name} is undefined on these {len(groups):,} "
             "test rows. Add test rows of each class, or choose another gate.metric."

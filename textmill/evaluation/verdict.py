@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from textmill.data.extras import groups_of
 from textmill.evaluation.contest import CHALLENGER, CHAMPION, Contest
-from textmill.evaluation.gate import compare, decide, failed_guards
+from textmill.evaluation.gate import FEWEST_UNITS, compare, decide, failed_guards
 from textmill.records import Comparison, Decision, Evaluation, Plan
 from textmill.tasks import get_task
 
@@ -49,6 +49,7 @@ def judge(
     if failures:
         return Verdict("rejected", " ".join(failures), comparison)
     decision, reason = decide(comparison, first=first)
-    if decision == "inconclusive" and gate.on_inconclusive == "promote":
+    was_tested = not first and comparison.units >= FEWEST_UNITS
+    if decision == "inconclusive" and was_tested and gate.on_inconclusive == "promote":
         return Verdict("promoted", f"{reason} That is inconclusive, and gate.on_inconclusive is promote.", comparison)
     return Verdict(decision, reason, comparison)

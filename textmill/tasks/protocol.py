@@ -83,6 +83,9 @@ class Metric:
 
     compute: Callable[[Arrays, NDArray[Any]], float]
     higher_is_better: bool = True
+    """Those that are run up to 1."""
+    can_judge: Callable[[Arrays], bool] = lambda statistics: True
+    """False for rows on which every model scores the same, such as F1 without a positive row."""
 
     def gain(self, new: float, old: float) -> float:
         """Positive if `new` is the better score. Rounded, so that equal scores never differ by float noise."""

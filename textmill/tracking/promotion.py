@@ -45,8 +45,8 @@ class Ledger:
                 f"`textmill status` lists its versions, and `textmill promote` makes any of them the champion."
             )
         assert previous is not None
+        self._record(champion, ROLLED_BACK, reason)  # first, so that an interrupted rollback can be repeated
         self._alias(CHAMPION, previous)
-        self._record(champion, ROLLED_BACK, reason)
         self._record(previous, "restored", f"Version {champion} was rolled back: {reason}")
         versions = {str(version.version): version for version in self._versions()}
         earlier = versions.get(versions[str(previous)].tags.get(_REPLACED, ""))

@@ -131,7 +131,7 @@ def test_names_become_distinct_kubernetes_names():
     [
         ({"data.test": "test.csv"}, "out.yaml", "--set data.test=s3://acme/"),
         ({"model.name": "./bert"}, "out.yaml", "model.name is /"),
-        ({"data.train": "s3://me:hunter2@acme/x"}, "out.yaml", "holds a user or password"),
+        ({"data.train": "s3://me:hunter2@acme/x"}, "out.yaml", "holds a user, a password"),
         ({"train.label_weights": {f"label-{n}": 1 for n in range(900)}}, "out.yaml", "largest section, train"),
         ({}, "out.json", "only from a .yaml file"),
         ({}, "cluster.yaml", "its own input"),

@@ -41,7 +41,9 @@ def test_every_metric_equals_scikit_learns_on_any_resample(case):
     labels = list("abcd"[:classes])
     repeated = {name: np.repeat(values, counts, axis=0) for name, values in statistics.items()}
     truth, predicted, probabilities, _ = repeated.values()
-    macro = sk.precision_recall_fscore_support(truth, predicted, average="macro", zero_division=0)[:3]
+    macro = sk.precision_recall_fscore_support(
+        truth, predicted, labels=np.unique(truth), average="macro", zero_division=0
+    )[:3]
     own = macro
     if positive is not None:
         own = sk.precision_recall_fscore_support(truth, predicted, labels=[positive], average="macro", zero_division=0)

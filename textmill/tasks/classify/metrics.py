@@ -72,12 +72,19 @@ def metrics(targets: Targets) -> dict[str, Metric]:
     """Precision, recall, F1 and the areas refer to the positive class, or else are macro averages."""
     positive = None if targets.positive is None else targets.labels.index(targets.positive)
     by_class = {"precision": Tally.precision, "recall": Tally.recall, "f1": Tally.f1}
+
+    def has_positive(statistics: Arrays) -> bool:
+        return positive is None or positive in statistics["truth"]
+
     return {
         "accuracy": Metric(partial(_overall, Tally.accuracy)),
-        **{name: Metric(partial(_of_class, figure, positive)) for name, figure in by_class.items()},
+        **{
+            name: Metric(partial(_of_class, figure, positive), can_judge=has_positive)
+            for name, figure in by_class.items()
+        },
         "roc_auc": Metric(partial(_area, _roc_area, positive)),
         "pr_auc": Metric(partial(_area, _average_precision, positive)),
-        "mcc": Metric(partial(_overall, Tally.mcc)),
+        "mcc": Metric(partial(_overall, Tally.mcc), can_judge=lambda found: np.ptp(found["truth"]) > 0),
         "balanced_accuracy": Metric(partial(_overall, Tally.balanced_accuracy)),
         **{f"macro_{name}": Metric(partial(_of_class, figure, None)) for name, figure in by_class.items()},
         "loss": Metric(_log_loss, higher_is_better=False),
@@ -116,7 +123,8 @@ def _of_class(figure: Callable[[Tally], Vector], positive: int | None, statistic
     tally = Tally.of(statistics, counts)
     if positive is not None:
         return float(figure(tally)[positive])
-    return float(figure(tally)[tally.true + tally.predicted > 0].mean())
+    # Not the classes that are merely predicted: two models would then be averaged over different ones.
+    return float(figure(tally)[tally.true > 0].mean())
 
 
 def _area(area: Callable[[Vector, Vector], float], positive: int | None, statistics: Arrays, counts: Vector) -> float:

@@ -43,14 +43,17 @@ def targets(
     counts = {split: value_counts(rows["label"]) for split, rows in splits.items()}
     unseen = order_classes({label for found in counts.values() for label in found} - set(labels))
     warnings = [warning for split in splits for warning in _check_split(split, counts[split], labels, config)]
+    keys = {label_key(label) for label in labels}
     choices = config.sweep.get("train.label_weights", [config.train.label_weights])
     if weights := {str(name): None for choice in choices if isinstance(choice, dict) for name in choice}:
-        keys = {label_key(label) for label in labels}
         if unknown := [name for name in weights if label_key(name) not in keys]:
             warnings.append(
                 f"train.label_weights names {listed(unknown)}, which the data doesn't have. "
                 f"Its labels are {listed(labels)}."
             )
+    for choice in choices:
+        if isinstance(choice, dict) and {label_key(str(name)) for name in choice if not choice[name]} >= keys:
+            raise UserError("train.label_weights is 0 for every label, so nothing would be learnt. Raise one.")
     positive = _positive(config, in_source, known)
     if config.select.threshold is not None and (positive is None or positive not in counts["validation"]):
         raise UserError(
@@ -143,8 +146,8 @@ def _positive(config: Config, counts: Mapping[str, int], known: Targets) -> str 
                 f"Choose one of {listed(order_classes(counts))}."
             )
         return by_key[label_key(wanted)]
-    if len(counts) != 2:
-        return None
-    if known.positive is not None and set(by_key) == {label_key(label) for label in known.labels}:
+    # A few mistyped labels must not turn a binary job into another one, with other metrics.
+    strays = sum(sorted(counts.values())[:-2])
+    if known.positive is not None and label_key(known.positive) in by_key and strays < 0.01 * sum(counts.values()):
         return by_key[label_key(known.positive)]
-    return guess_positive(counts)
+    return guess_positive(counts) if len(counts) == 2 else None

@@ -25,7 +25,7 @@ class Classify:
     statistics = staticmethod(statistics.statistics)
 
     def default_metric(self, targets: Targets) -> str:
-        return "f1" if len(targets.labels) == 2 else "macro_f1"
+        return "macro_f1" if targets.positive is None else "f1"
 
     def headline(self, targets: Targets) -> list[str]:
         if targets.positive is None:
