@@ -27,6 +27,7 @@ def serve(site: Site, port: int) -> NoReturn:
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_MODEL_CATALOG_URI": "",
         "MLFLOW_LOGGING_LEVEL": "WARNING",
+        "PYTHONWARNINGS": "ignore",
         "MLFLOW_BACKEND_STORE_URI": site.tracking_uri,  # not an argument: it may hold a password
     }
     command = [

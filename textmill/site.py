@@ -9,6 +9,9 @@ from urllib.parse import unquote
 
 from textmill.config.loading import is_remote
 
+TRAINING_VIEW = "?workflowType=machine_learning"
+"""Ends a link into MLflow's UI, which otherwise opens in its GenAI view, whatever the experiment's kind."""
+
 
 @dataclass(frozen=True)
 class Site:

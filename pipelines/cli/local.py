@@ -96,7 +96,7 @@ def predict(
 def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000) -> None:
     """Serve the MLflow UI for the runs on this machine."""
     from textmill.pipelines.ui import HOST, require_free, serve
-    from textmill.site import Site
+    from textmill.site import TRAINING_VIEW, Site
 
     site = Site.from_environment()
     if site.has_server:
@@ -105,7 +105,8 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127
     if not site.has_state:
         raise UserError(f"There are no runs in {site.home}. Start one with `textmill run`, or set TEXTMILL_HOME.")
     require_free(port)
-    print(f"The MLflow UI starts at http://{HOST}:{port} in a few seconds. Stop it with Ctrl-C.", flush=True)
+    link = f"http://{HOST}:{port}/#/experiments{TRAINING_VIEW}"
+    print(f"The MLflow UI starts in a few seconds, and stops with Ctrl-C: {link}", flush=True)
     serve(site, port)
 
 

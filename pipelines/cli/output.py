@@ -9,6 +9,7 @@ import typer
 from textmill.pipelines.display import printable
 from textmill.records import Result
 from textmill.review.summary import champion_notes, title
+from textmill.site import TRAINING_VIEW
 from textmill.wording import listed
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def _result_lines(result: Result) -> list[str]:
     about = f", positive class {result.positive!r}" if result.positive is not None else ""
     about += f", threshold {result.threshold:.3f}" if result.threshold is not None else ""
     earlier = "Unchanged. The last run's model, on" if result.status == "unchanged" else "On"
-    page = f"/#/experiments/{result.experiment_id}/runs/{result.run_id}"
+    page = f"/#/experiments/{result.experiment_id}/runs/{result.run_id}{TRAINING_VIEW}"
     if result.tracking_uri.startswith("http"):
         review = result.tracking_uri.rstrip("/") + page
     else:

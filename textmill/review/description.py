@@ -11,7 +11,11 @@ _MOST_CHARACTERS = 5000  # of a tag, on older MLflow servers
 def describe(result: Result, evaluation: Evaluation) -> str:
     table = scoreboard(result, evaluation)
     rule = [":--"] + ["--:"] * (len(table.head) - 1)
-    lines = [[*map(escaped, table.head)], rule, *([*map(escaped, row)] for row in table.rows)]
+    # MLflow draws tables without padding.
+    head, *rows = (
+        [escaped(row[0]), *(f"&#8195;{escaped(cell)}" for cell in row[1:])] for row in [table.head, *table.rows]
+    )
+    lines = [head, rule, *rows]
     facts = champion_notes(result)
     facts += [f"The positive class is {result.positive!r}."] if result.positive is not None else []
     facts += [f"Changed since the last run: {result.changes}."] if result.changes else []

@@ -39,7 +39,6 @@ def experiment_id(client: MlflowClient, site: Site, name: str) -> str:
         # Without a server, MLflow would put artifacts under whatever folder a step runs in.
         location = None if site.has_server else Path(site.home, "artifacts").as_uri()
         try:
-            # The tag opens the UI in its training view instead of the GenAI one.
             return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
         except MlflowException:  # another run may have been first
             if (experiment := client.get_experiment_by_name(name)) is None:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from mlflow.entities.model_registry import ModelVersion
 
 from textmill.errors import UserError
+from textmill.review.description import escaped
 from textmill.tracking.registry import CHALLENGER, CHAMPION, PREVIOUS, Registry
 
 DECISION, REASON = "textmill.decision", "textmill.reason"
@@ -78,6 +79,9 @@ class Ledger:
             self._tag(version, {_EVENT + datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ"): line})
         if standing:
             self._tag(version, {REASON: reason[:5000], DECISION: decision})
+            self._client.update_model_version(
+                self._name, str(version), escaped(f"{decision.capitalize()}: {reason[:1000]}")
+            )
 
     def _tag(self, version: int, tags: dict[str, str]) -> None:
         for key, value in tags.items():

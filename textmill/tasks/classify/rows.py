@@ -45,12 +45,12 @@ def targets(
     warnings = [warning for split in splits for warning in _check_split(split, counts[split], labels, config)]
     keys = {label_key(label) for label in labels}
     choices = config.sweep.get("train.label_weights", [config.train.label_weights])
-    if weights := {str(name): None for choice in choices if isinstance(choice, dict) for name in choice}:
-        if unknown := [name for name in weights if label_key(name) not in keys]:
-            warnings.append(
-                f"train.label_weights names {listed(unknown)}, which the data doesn't have. "
-                f"Its labels are {listed(labels)}."
-            )
+    weighted = dict.fromkeys(str(name) for choice in choices if isinstance(choice, dict) for name in choice)
+    if unknown := [name for name in weighted if label_key(name) not in keys]:
+        warnings.append(
+            f"train.label_weights names {listed(unknown)}, which the data doesn't have. "
+            f"Its labels are {listed(labels)}."
+        )
     for choice in choices:
         if isinstance(choice, dict) and {label_key(str(name)) for name in choice if not choice[name]} >= keys:
             raise UserError("train.label_weights is 0 for every label, so nothing would be learnt. Raise one.")
