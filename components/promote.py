@@ -74,7 +74,9 @@ def _register(step: Step, registry: "Registry", tracked: "Run", plan: Plan) -> i
     version = registry.with_identity(name, selection.identity)
     if version is None:
         parts = [step.store.fetch(key, step.scratch) for key in (selection.checkpoint, plan.snapshot.lineage)]
-        model_id = log_model(tracked, name, parts, selection.card, get_task(plan.card.task).serving, step.scratch)
+        model_id = log_model(
+            tracked, name, parts, selection.card, get_task(plan.card.task).serving(selection.card), step.scratch
+        )
         tags = {"textmill.job": step.job.id, "textmill.fingerprint": plan.snapshot.fingerprint}
         tags |= {"textmill.metric": plan.gate_metric, "textmill.train_rows": str(plan.snapshot.rows["train"])}
         if (score := step.job.load(Evaluation).metrics.get(plan.gate_metric)) is not None:

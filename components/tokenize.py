@@ -27,7 +27,9 @@ def run(job: str, *, interface: int) -> list[str]:
         plan = step.job.load(Plan)
         card, base = plan.card, plan.base
         tokenizer = base.entry or f"{base.name}@{base.revision}"
-        key = content_key("tokens", _LOGIC, plan.snapshot.digest, card.task, card.labels, tokenizer, card.max_length)
+        key = content_key(
+            "tokens", _LOGIC, plan.snapshot.digest, card.task, card.labels, tokenizer, card.max_length, card.options
+        )
         cached = step.store.find_intact(key, step.scratch)
         truncated = (cached or _encode(step, plan, key)).facts["truncated"]
         step.job.save(Tokens(entry=key, cache="hit" if cached else "miss", truncated=truncated))
@@ -42,15 +44,17 @@ def _encode(step: Step, plan: Plan, key: str) -> Entry:
     from textmill import base_model
     from textmill.data.dataset import stored_split
     from textmill.tasks import get_task
-    from textmill.training.encoding import load_tokenizer, save_rows
+    from textmill.training.encoding import save_rows
 
     modelling = get_task(plan.card.task).modelling()
-    tokenizer = load_tokenizer(base_model.fetch(plan.base, step.store, step.scratch, weights=False))
+    base = base_model.fetch(plan.base, step.store, step.scratch, weights=False)
+    tokenizer = modelling.tokenizer(base, stored_split(step, plan, "train"), plan.card)
     folder = step.scratch / "encoded"
     tokenizer.save_pretrained(folder / "tokenizer")
-    truncated = 0
+    truncated = total = 0
     for split in plan.snapshot.rows:
-        rows = modelling.encode(tokenizer, stored_split(step, plan, split), plan.card)
+        rows = modelling.encode(tokenizer, stored_split(step, plan, split), plan.card, split)
         truncated += int(rows["truncated"].to_numpy().sum())
+        total += len(rows)
         save_rows(folder / f"{split}.arrow", rows)
-    return step.store.add(key, folder, {"truncated": truncated / sum(plan.snapshot.rows.values())})
+    return step.store.add(key, folder, {"truncated": truncated / total})

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from textmill.config.cluster import Cluster
 from textmill.config.schema import Config
+from textmill.tasks import TASKS, get_task
 
 PAGE = Path(__file__).with_name("config.md")
 
@@ -32,7 +33,11 @@ A profile says where to run. It holds no credentials. See the [cluster guide](cl
 
 def page() -> str:
     head = ["| Key | Default | Meaning |", "|---|---|---|"]
-    return "\n".join([_INTRODUCTION, *head, *_rows(Config), "", _CLUSTER, *head, *_rows(Cluster), ""])
+    common, tasks = list(_rows(Config)), []
+    for name in TASKS:
+        own = [row for row in _rows(get_task(name).config) if row not in common]
+        tasks += [f"## Keys and defaults of {name}\n", *head, *own, ""]
+    return "\n".join([_INTRODUCTION, *head, *common, "", *tasks, _CLUSTER, *head, *_rows(Cluster), ""])
 
 
 def _rows(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:

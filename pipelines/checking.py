@@ -11,7 +11,6 @@ from pydantic import BaseModel
 from textmill.config.loading import Overrides, load_config
 from textmill.data import dataset
 from textmill.data.labels import order_classes
-from textmill.data.splits import value_counts
 from textmill.errors import UserError
 from textmill.tasks import get_task
 from textmill.tasks.protocol import Targets
@@ -22,8 +21,10 @@ class Check(BaseModel):
 
     rows: int
     """Usable rows of data.train, before duplicates are merged and before splitting."""
-    text: str
-    label: str
+    text: str | None
+    label: str | None
+    columns: dict[str, str]
+    """The column that each config key stands for, `text` and `label` included."""
     labels: dict[str, int]
     fingerprint: str
     dropped: dict[str, int]
@@ -44,16 +45,17 @@ def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
         reading = dataset.read(config, task, Targets(), Path(scratch))
     try:
         data = dataset.prepare(config, task, reading, Targets())
-        warnings = data.warnings + data.findings(reading)
+        warnings = data.warnings + data.findings(task, reading)
     except UserError as error:
         data, warnings = None, [f"This can't be trained on. {error}"]
-    rows = reading.parsed.rows["train"]
-    counts, lengths = value_counts(rows["label"]), pc.utf8_length(rows["text"]).to_numpy()
+    rows, columns = reading.parsed.rows["train"], reading.parsed.columns
+    counts, lengths = task.label_counts(rows), pc.utf8_length(rows["text"]).to_numpy()
     first = rows.take(np.argsort(rows["source_row"].to_numpy())[:3])
     return Check(
         rows=len(rows),
-        text=reading.parsed.columns["text"],
-        label=reading.parsed.columns["label"],
+        text=columns.get("text"),
+        label=columns.get("label"),
+        columns=columns,
         labels={label: counts[label] for label in order_classes(counts)},
         fingerprint=reading.fingerprints["train"],
         dropped={reason: len(found) for reason, found in reading.parsed.dropped["train"].items()},
@@ -62,5 +64,8 @@ def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
         splits=data.sizes if data else None,
         formats=reading.origins["train"].formats,
         characters={"min": int(lengths.min()), "median": int(np.median(lengths)), "max": int(lengths.max())},
-        examples=first.select(["text", "label"]).to_pylist(),
+        examples=[
+            {"text": row["text"], "answer": "" if task.is_running_text else str(row.get("label", row["answer"]))}
+            for row in first.to_pylist()
+        ],
     )

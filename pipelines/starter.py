@@ -44,7 +44,7 @@ def write_config(path: Path, data: str | None) -> None:
         from textmill.pipelines.checking import check
 
         seen = check(data)
-        text, label = (int(column) if column.isdecimal() else column for column in (seen.text, seen.label))
+        text, label = (int(column) if column and column.isdecimal() else column for column in (seen.text, seen.label))
         train = data if is_remote(data) else os.path.relpath(data, path.absolute().parent)
         found = {
             "name": load_config(data).name,

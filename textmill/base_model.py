@@ -30,6 +30,8 @@ _OFFSET_POSITIONS = {
 
 def pin(model: Model, store: Store, site: Site, scratch: Path) -> Base:
     """Models that are not on the Hub are copied into the store, since steps share no disk."""
+    if length := model.scratch_length():
+        return Base(name="a new model", revision="", entry=None, max_length=length)
     if model.name.startswith("models:/"):
         from textmill.tracking.registry import Registry
 
@@ -66,8 +68,10 @@ def model_files(model: Model, folder: Path) -> list[Path]:
     return files
 
 
-def fetch(base: Base, store: Store, scratch: Path, *, weights: bool) -> Path:
+def fetch(base: Base, store: Store, scratch: Path, *, weights: bool) -> Path | None:
     """A local folder with the pinned model's config and tokenizer, and its weights if asked."""
+    if not base.revision:
+        return None
     if base.entry:
         small = [name for name in store.require(base.entry).files if not name.endswith(".safetensors")]
         return store.fetch(base.entry, scratch, None if weights else small)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from textmill import base_model
 from textmill.champion import Production, needed_if
 from textmill.data.dataset import stored_split
 from textmill.data.extras import groups_of
@@ -53,7 +54,7 @@ class Examination:
             with needed_if(plan.config.gate.enabled):
                 statistics[CHAMPION], rival = self._score_champion(production)
         announce("Scoring the baselines")
-        statistics |= task.baselines(stored_split(step, plan, "train"), rows, self._targets)
+        statistics |= task.baselines(stored_split(step, plan, "train"), rows, self._targets, self._score_starting_model)
         contest = Contest(statistics, ~self._seen(rival) if rival else np.ones(len(rows), dtype=bool))
 
         names = dict.fromkeys([*task.headline(self._targets), plan.gate_metric])
@@ -89,6 +90,15 @@ class Examination:
         if not is_finite(statistics):
             raise production.refusal("it puts out NaN")
         return statistics, lineage
+
+    def _score_starting_model(self) -> Arrays:
+        card, folder = (
+            self._plan.card,
+            base_model.fetch(self._plan.base, self._step.store, self._step.scratch, weights=True),
+        )
+        assert folder is not None
+        outputs = self._infer(folder, card, "Scoring the starting model")
+        return self._task.statistics(outputs, self._rows, card, self._targets)
 
     def _seen(self, champions: Lineage) -> np.typing.NDArray[np.bool_]:
         """The challenger has seen test rows too, if it started from a model that had."""

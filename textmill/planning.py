@@ -51,6 +51,11 @@ def survey(step: Step, config: Config, base: Base, registry: Registry) -> Survey
     for key, name in wanted + [("A key of gate.floors", name) for name in config.gate.floors]:
         if name is not None and name not in names:
             raise UserError(f"{key} is {name!r}. Choose one of {listed(names, 30)}.")
+    if config.select.metric and not names[config.select.metric].on_validation:
+        choices = listed(name for name, metric in names.items() if metric.on_validation)
+        raise UserError(
+            f"select.metric is {config.select.metric!r}, which only test measures. Choose one of {choices}."
+        )
     key = content_key("snapshots", _LOGIC, data.digest, data.extras_digest, asdict(data.targets))
     lineage = Lineage.of(reading, data, stored_lineage(step, base.entry))
     metric = config.select.metric or task.default_metric(data.targets)
@@ -72,9 +77,12 @@ def last_run(step: Step, name: str, registry: Registry) -> Completed | None:
 
 def store_snapshot(step: Step, found: Survey, base: Base) -> Snapshot:
     """Check the rows closely, compare them with the champion's, and put them in the store."""
-    reading, data, profile = found.reading, found.data, profile_of(found.reading, found.data)
+    task, reading, data = get_task(found.config.task), found.reading, found.data
+    profile = profile_of(task, reading, data)
     measured = _drift(found, profile)
-    warnings = reading.warnings + data.warnings + data.findings(reading) + (drift.notable(measured) if measured else [])
+    warnings = (
+        reading.warnings + data.warnings + data.findings(task, reading) + (drift.notable(measured) if measured else [])
+    )
     for warning in reading.file_notes + warnings:
         warn(warning)
     if measured and (breaches := drift.breaches(measured, found.config.drift)):

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from textmill.config.schema import Config
 from textmill.errors import TextmillError, UserError
+from textmill.tasks import get_task
 from textmill.tasks.protocol import ModelCard, Targets
 from textmill.wording import counted
 
@@ -29,7 +30,7 @@ class Base(BaseModel):
 
     name: str
     revision: str
-    """The Hub commit, or a hash of the folder's files."""
+    """The Hub commit, or a hash of the folder's files. Empty for a model that is trained from scratch."""
     entry: str | None
     """Its copy in the store, unless it comes from the Hub."""
     max_length: int
@@ -113,16 +114,23 @@ class Plan(Record):
 
     @property
     def config(self) -> Config:
-        return Config.model_validate(self.settings)
+        return get_task(self.settings["task"]).config.model_validate(self.settings)
 
     @property
     def gate_metric(self) -> str:
-        return self.config.gate.metric or self.metric
+        config = self.config
+        return (
+            config.gate.metric
+            or config.select.metric
+            or get_task(config.task).default_gate_metric(self.snapshot.targets)
+        )
 
     @property
     def card(self) -> ModelCard:
         targets = self.snapshot.targets
-        return ModelCard(self.settings["task"], self.base.max_length, targets.labels, targets.positive)
+        return ModelCard(
+            self.settings["task"], self.base.max_length, targets.labels, targets.positive, options=targets.options
+        )
 
 
 class Tokens(Record):

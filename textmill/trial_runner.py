@@ -62,7 +62,7 @@ class TrialRunner:
 
         announce(f"Loading {plan.base.name}")
         task, targets = get_task(config.task), plan.snapshot.targets
-        metrics = task.metrics(targets)
+        metrics = {name: metric for name, metric in task.metrics(targets).items() if metric.on_validation}
         self._higher_is_better = metrics[plan.metric].higher_is_better
         encoded = store.fetch(tokens.entry, scratch)
         rows = load_rows(encoded / "train.arrow")

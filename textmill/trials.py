@@ -38,8 +38,10 @@ class TrialPlan:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The config keys that training reads."""
-        return self.config.model_dump(mode="json", include={"train": True, "model": {"freeze_backbone"}})
+        """The config keys that training reads. The pinned model and its length show in the tokens."""
+        return self.config.model_dump(
+            mode="json", include={"train", "model"}, exclude={"model": {"name", "revision", "max_length"}}
+        )
 
     @property
     def key(self) -> str:

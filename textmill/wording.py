@@ -17,3 +17,8 @@ def counted(number: int, noun: str) -> str:
 
 def age(days: float) -> str:
     return "less than a day" if days < 1 else counted(round(days), "day")
+
+
+def one_line(text: str, width: int = 90) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= width else f"{text[: width - 1]}…"

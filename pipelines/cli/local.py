@@ -26,7 +26,9 @@ commands = typer.Typer()
 @commands.command()
 def run(
     target: Annotated[str | None, typer.Argument(help="A config file, or simply a data file.")] = None,
-    example: Annotated[str | None, typer.Option(metavar="NAME", help="Run a bundled example: sentiment.")] = None,
+    example: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Run a bundled example, such as sentiment.")
+    ] = None,
     sets: Sets = None,
     store: StoreLocation = None,
     force: Force = False,
@@ -74,22 +76,35 @@ def predict(
     texts: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", show_default=False)] = None,
     file: Annotated[str | None, typer.Option(metavar="F", help="Predict every row of a data file.")] = None,
     sets: Sets = None,
+    temperature: Annotated[
+        float | None, typer.Option(min=0, help="For causal-lm. 0 takes the likeliest token.")
+    ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(min=0, help="For causal-lm: draw from this many tokens; 0 is all.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="For causal-lm.")] = None,
+    max_new_tokens: Annotated[int | None, typer.Option(min=1, help="For causal-lm.")] = None,
     as_json: AsJson = False,
     verbose: Verbose = False,
 ) -> None:
     """Predict with a registered model."""
-    from textmill.pipelines.cli.output import print_prediction
-    from textmill.pipelines.prediction import file_texts, predictions
-
     if bool(texts) == (file is not None):
         raise UserError("Give either texts or --file, as in: textmill predict reviews 'A fine read.'")
     quieten(verbose)
-    texts = texts or file_texts(file or "", sets or ())
+    import pandas as pd
+
+    from textmill.pipelines.display import printable
+    from textmill.pipelines.prediction import Predictor
+
+    predictor = Predictor(model)
+    frame = pd.DataFrame({"text": texts}) if texts else predictor.file_inputs(file or "", sets or ())
+    given = {"temperature": temperature, "top_k": top_k, "seed": seed, "max_new_tokens": max_new_tokens}
+    predictions = predictor.predictions(frame, {name: value for name, value in given.items() if value is not None})
     if as_json:
-        print(json.dumps(list(predictions(model, texts)), indent=2, ensure_ascii=False))
+        print(json.dumps(list(predictions), indent=2, ensure_ascii=False))
     else:
-        for text, prediction in zip(texts, predictions(model, texts), strict=True):
-            print_prediction(text, prediction)
+        for text, prediction in zip(frame["text"], predictions, strict=True):
+            print(printable(predictor.task.show(text, prediction)))
 
 
 @commands.command()

@@ -2,14 +2,14 @@
 
 import shlex
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import typer
 
 from textmill.pipelines.display import printable
 from textmill.records import Result
 from textmill.review.summary import champion_notes, title
-from textmill.wording import listed
+from textmill.wording import listed, one_line
 
 if TYPE_CHECKING:
     from textmill.pipelines.checking import Check
@@ -42,7 +42,7 @@ def _result_lines(result: Result) -> list[str]:
         "",
         f"{earlier} {result.rows['test']:,} test rows (step {result.best.step}{about}), with 95% intervals:",
         *(
-            "  {:<18}{:.4f}   {:.3f} to {:.3f}".format(name, value, *result.intervals[name])
+            "  {:<20}{:.4f}   {:.3f} to {:.3f}".format(name, value, *result.intervals[name])
             for name, value in shown.items()
         ),
         "",
@@ -60,7 +60,7 @@ def print_check(found: "Check") -> None:
     lines = {
         "Format": "; ".join(found.formats),
         "Rows": f"{found.rows:,}" + (f" ({sum(found.dropped.values()):,} more dropped)" if found.dropped else ""),
-        "Columns": f"text {found.text!r}, label {found.label!r}",
+        "Columns": ", ".join(f"{key} {column!r}" for key, column in found.columns.items()),
         "Classes": ", ".join(classes),
         "Positive": listed([found.positive]) if found.positive is not None else "",
         "Splits": ", ".join(f"{size:,} {split}" for split, size in (found.splits or {}).items()),
@@ -68,15 +68,9 @@ def print_check(found: "Check") -> None:
         "Fingerprint": found.fingerprint[:16],
     }
     output = [f"{name:<12} {text}" for name, text in lines.items() if text]
-    output += ["", *(f"  {row['label']}  |  {_one_line(row['text'])}" for row in found.examples)]
+    output += [
+        "",
+        *(f"  {one_line(row['text'], 70)}  |  {one_line(row['answer'], 40)}".rstrip(" |") for row in found.examples),
+    ]
     output += [""] * bool(found.warnings) + [f"warning: {warning}" for warning in found.warnings]
     print(printable("\n".join(output)))
-
-
-def print_prediction(text: str, prediction: dict[str, Any]) -> None:
-    print(printable(f"{prediction['label']}  {prediction['score']:.3f}  {_one_line(text)}"))
-
-
-def _one_line(text: str, width: int = 90) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= width else f"{text[: width - 1]}…"

@@ -95,8 +95,7 @@ def pipeline_name(name: str) -> str:
 
 def local_inputs(config: Config) -> dict[str, str]:
     """The keys that name a path on this machine, with their paths."""
-    data = config.data
-    sources = {"data.train": data.train, "data.validation": data.validation, "data.test": data.test}
+    sources = {f"data.{key}": getattr(config.data, key) for key in config.data.path_keys}
     found = {key: source for key, source in sources.items() if source and not is_remote(source)}
     return found | ({"model.name": config.model.name} if Path(config.model.name).is_absolute() else {})
 

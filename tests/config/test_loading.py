@@ -66,7 +66,7 @@ def test_freezing_tells_true_from_one_epoch():
         ("train.batch_size=0", "train.batch_size should be greater than 0; it is 0."),
         ("train.batch_size=true", "train.batch_size should be a number"),
         ("train.learning_rate=nan", "train.learning_rate should be a finite number"),
-        ("task=regress", "task should be 'classify'"),
+        ("task=regress", "task is 'regress'. Choose one of 'classify'"),
         ("model=bert", "model should hold keys of its own"),
         ("name=a/b", "name can't hold"),
         ("sweep={model.max_length: [8, 16]}", "model.max_length can't be swept"),
@@ -104,5 +104,5 @@ def test_every_shipped_config_is_valid():
     assert Path(load_config(example_config("sentiment")).data.train).is_file()
     imdb = load_config(Path(__file__).parents[2] / "examples" / "imdb.yaml")
     assert (imdb.model.max_length, imdb.data.train) == (512, "hf://stanfordnlp/imdb")
-    with pytest.raises(UserError, match="The examples are: sentiment"):
+    with pytest.raises(UserError, match=r"The examples are: .*sentiment"):
         example_config("nope")

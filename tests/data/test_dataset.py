@@ -21,7 +21,7 @@ def prepare(tmp_path):
         task, known = get_task("classify"), known or Targets()
         reading = dataset.read(config, task, known, tmp_path)
         data = dataset.prepare(config, task, reading, known)
-        return data, " ".join(reading.warnings + data.warnings + data.findings(reading))
+        return data, " ".join(reading.warnings + data.warnings + data.findings(task, reading))
 
     return prepare
 

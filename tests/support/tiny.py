@@ -7,7 +7,6 @@ import torch
 from transformers import BertConfig, BertModel, BertTokenizer
 
 from support.rows import WORDS, make_rows
-from textmill.config.schema import Config
 from textmill.evaluation.scores import score
 from textmill.tasks import get_task
 from textmill.tasks.protocol import ModelCard, Targets
@@ -37,9 +36,9 @@ def raw_rows(pairs):
 
 def make_trainer(model_folder, scratch, pairs=None, observer=None, freeze_backbone=False, **train):
     """A trainer whose validation rows are its training rows."""
-    config = Config(name="t", data={"train": "unused"}, train={"precision": "fp32", **train})
+    config = get_task("classify").config(name="t", data={"train": "unused"}, train={"precision": "fp32", **train})
     task, tokenizer, raw = get_task("classify"), load_tokenizer(model_folder), raw_rows(pairs or make_rows(24))
-    rows = task.modelling().encode(tokenizer, raw, CARD)
+    rows = task.modelling().encode(tokenizer, raw, CARD, "train")
     torch.manual_seed(1)
     learner = task.modelling().learner(model_folder, tokenizer, rows, CARD, config)
 

@@ -13,12 +13,12 @@ from textmill.config.sweep import check_sweep
 from textmill.config.validation import validate
 from textmill.config.yaml_text import parse_yaml, read_yaml
 from textmill.errors import UserError
+from textmill.tasks import get_task
 
 Overrides = Mapping[str, Any] | Sequence[str]
 """Dotted keys with their values, or `a.b=value` strings whose values are YAML."""
 
 _EXAMPLES = Path(__file__).parent.parent / "examples"
-_PATH_KEYS = ("data.train", "data.validation", "data.test", "model.name")
 
 
 def load_config(target: str | os.PathLike[str], overrides: Overrides = ()) -> Config:
@@ -26,18 +26,29 @@ def load_config(target: str | os.PathLike[str], overrides: Overrides = ()) -> Co
     target = os.fspath(target)
     if target.lower().endswith((".yaml", ".yml")) and not is_remote(target):
         path = Path(target).expanduser()
-        values = _anchored(read_yaml(path), path.absolute().parent)
+        values, folder = read_yaml(path), path.absolute().parent
     else:
-        values = _anchored({"data": {"train": target}}, Path.cwd())
+        values, folder = {"data": {"train": target}}, Path.cwd()
+    keys = path_keys(_schema(overridden(values, overrides)))
+    values = _anchored(values, keys, folder)
     values.setdefault("name", _default_name(target))
-    values = _anchored(overridden(values, overrides), Path.cwd())
+    values = _anchored(overridden(values, overrides), keys, Path.cwd())
     return checked_config(values, f"{target} with its overrides" if overrides else target)
 
 
 def checked_config(values: Mapping[str, Any], place: str) -> Config:
-    config = validate(Config, values, place)
+    config = validate(_schema(values), values, place)
     check_sweep(config)
     return config
+
+
+def path_keys(schema: type[Config]) -> list[str]:
+    data: Any = schema.model_fields["data"].annotation
+    return [*(f"data.{key}" for key in data.path_keys), "model.name"]
+
+
+def _schema(values: Mapping[str, Any]) -> type[Config]:
+    return get_task(values.get("task", "classify")).config
 
 
 def example_config(name: str) -> Path:
@@ -75,13 +86,13 @@ def _parse_override(text: str) -> tuple[str, Any]:
     try:
         return key, value if value in (",", "|", "\t", " ") else parse_yaml(value, f"--set {key}")
     except UserError:
-        if key in _PATH_KEYS:  # a glob such as *.csv is not valid YAML
+        if key.startswith("data.") and value.startswith("*"):  # a glob, which is not valid YAML
             return key, value
         raise
 
 
-def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    for key in _PATH_KEYS:
+def _anchored(values: dict[str, Any], keys: list[str], folder: Path) -> dict[str, Any]:
+    for key in keys:
         section, leaf = key.split(".")
         location = values[section].get(leaf) if isinstance(values.get(section), dict) else None
         if not isinstance(location, str) or not location or is_remote(location):

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 
 def _spelled(value: Any) -> Any:
@@ -37,6 +37,11 @@ class Section(BaseModel):
 
 
 class Data(Section):
+    path_keys: ClassVar[tuple[str, ...]] = ("train", "validation", "test")
+    """The keys that name a file."""
+    column_keys: ClassVar[tuple[str, ...]] = ("text", "group")
+    """The keys that name a column, which helps the reader to find the header."""
+
     train: Annotated[str, Field(min_length=1)]
     """File, folder, glob, `s3://` object or prefix, or `hf://owner/dataset`."""
     validation: str | None = None
@@ -45,10 +50,6 @@ class Data(Section):
     """Rows that judge the model. Default: the source's own split, else a tenth of train."""
     text: Column | None = None
     """The text column, by name or number from 0. Guessed when there is one clear answer."""
-    label: Column | None = None
-    """The label column, likewise."""
-    positive: Text | None = None
-    """The class that precision, recall and F1 refer to. Guessed when there are two classes."""
     max_train_rows: Count | None = None
     """Train on a stable sample of this size that keeps class shares."""
     max_eval_rows: Count | None = None
@@ -60,7 +61,7 @@ class Data(Section):
     min_new_rows: Count | None = None
     """If only the data has changed, wait until this many rows are new."""
     max_dropped: Share = 0.1
-    """Stop when more than this share of a source's rows has no text or no label."""
+    """Stop when more than this share of a source's rows has no text or no target."""
     format: str | None = None
     """The file format. Like the next six keys, it overrides a guess: see [files](files.md)."""
     encoding: Text | None = None
@@ -87,6 +88,10 @@ class Model(Section):
     freeze_backbone: Annotated[bool, Field(strict=True)] | NotNegative = False
     """`true` trains only the new head. A number unfreezes the backbone after that many epochs."""
 
+    def scratch_length(self) -> int | None:
+        """The context of a model that is trained from scratch. None for one that starts from `name`."""
+        return None
+
 
 class Train(Section):
     epochs: Annotated[Number, Field(gt=0)] = 3
@@ -107,39 +112,23 @@ class Train(Section):
     """Where the decay ends, as a share of `learning_rate`."""
     weight_decay: NotNegative = 0.01
     """AdamW's weight decay. Biases and normalisation weights have none."""
+    betas: tuple[Annotated[Share, Field(lt=1)], Annotated[Share, Field(lt=1)]] = (0.9, 0.999)
+    """AdamW's decay rates."""
     max_grad_norm: NotNegative = 1.0
     """Clip the gradient to this norm; 0 turns clipping off."""
     eval_steps: Count | None = None
     """Evaluate and checkpoint every so many steps. Default: each epoch. Always at the end."""
     patience: Count | None = None
     """Stop early after this many evaluations without a better `select.metric`."""
-    label_weights: Literal["balanced"] | dict[Text, NotNegative] | None = None
-    """`{label: weight}`, where unlisted labels weigh 1, or `balanced`."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """`auto` trains in bf16 where the hardware has it. Evaluation is always in fp32, as serving is."""
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 42
     """Seeds the new weights, the order of batches and dropout. It has no effect on splits."""
 
 
-class Requirement(Section):
-    precision: Annotated[Share, Field(gt=0)] | None = None
-    recall: Annotated[Share, Field(gt=0)] | None = None
-
-    @model_validator(mode="after")
-    def _one_of_them(self) -> Self:
-        if (self.precision is None) == (self.recall is None):
-            raise ValueError("should require either a precision or a recall.")
-        return self
-
-
 class Select(Section):
     metric: str | None = None
-    """The validation metric that picks the checkpoint. Default: `f1` for two classes, else `macro_f1`."""
-    temperature: bool = True
-    """Calibrate the probabilities with a temperature that is fitted on validation."""
-    threshold: Requirement | Literal["best_f1"] | Annotated[Number, Field(gt=0, lt=1)] | None = None
-    """The probability from which a row is positive: a number, `best_f1`, `{precision: 0.9}` or `{recall: 0.9}`,
-    as reached on validation. Default: the likeliest label wins, which for two classes is 0.5."""
+    """The validation metric that picks the checkpoint. Each task has a default."""
 
 
 class Gate(Section):
@@ -177,13 +166,15 @@ class DriftLimits(Section):
 class Report(Section):
     examples: bool = True
     """Show rows in the report. `false` keeps users' text out of MLflow and KFP."""
+    observer: bool = False
+    """For language models: print each report of speed and perplexity as `PyTorchObserver` JSON lines too."""
 
 
 class Config(Section):
     name: Annotated[Text, Field(min_length=1, max_length=120)]
     """The MLflow experiment and registered model. Default: the file's stem."""
-    task: Literal["classify"] = "classify"
-    """What the model learns to do."""
+    task: str = "classify"
+    """What the model learns to do. Each [task](tasks.md) has some keys of its own."""
     data: Data
     model: Model = Model()
     train: Train = Train()

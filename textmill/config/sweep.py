@@ -22,11 +22,11 @@ def trial_config(config: Config, overrides: Mapping[str, Any]) -> Config:
     for key, value in overrides.items():
         section, leaf = key.split(".")
         values.setdefault(section, {})[leaf] = value
-    return validate(Config, values, "sweep")
+    return validate(type(config), values, "sweep")
 
 
 def check_sweep(config: Config) -> None:
-    known = key_names(Config)
+    known = key_names(type(config))
     for key in config.sweep:
         if key not in known:
             raise UserError(f"sweep: {key} is not a known key. {nearest_key(key, known)}")

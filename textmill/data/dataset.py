@@ -58,14 +58,14 @@ class Dataset:
     def extras_digest(self) -> list[str]:
         return [extras.extras_digest(self.splits[split]) for split in SPLITS]
 
-    def findings(self, reading: Reading) -> list[str]:
+    def findings(self, task: Task, reading: Reading) -> list[str]:
         """Warnings that take a closer look at the rows than an unchanged run needs."""
 
         def place(split: str, row: int) -> str:
             source = reading.origins[split if split in self.given else "train"]
             return source.where(self.splits[split]["source_row"][row].as_py())
 
-        return holdout.findings(self.splits, place)
+        return [] if task.is_running_text else holdout.findings(self.splits, place)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True)
@@ -74,14 +74,14 @@ class Dataset:
 
 
 def read(config: Config, task: Task, known: Targets, scratch: Path) -> Reading:
-    tables = read_sources(config.data, scratch)
+    tables = read_sources(task, config.data, scratch)
     parsed = task.parse(config, tables, known)
     warnings = list(parsed.notes)
     refusal = None
     for split, table in tables.items():
         notes = [_dropped_note(table, reason, rows) for reason, rows in parsed.dropped[split].items()]
         warnings += notes
-        dropped = len(table.cells) - len(parsed.rows[split])
+        dropped = sum(map(len, parsed.dropped[split].values()))
         if not len(parsed.rows[split]):
             raise UserError("\n".join([f"data.{split} has no usable rows. Check the file and its columns.", *notes]))
         if dropped > max(2, config.data.max_dropped * len(table.cells)):
@@ -90,7 +90,7 @@ def read(config: Config, task: Task, known: Targets, scratch: Path) -> Reading:
                 f"Mend them, check the columns, or raise data.max_dropped from {config.data.max_dropped}."
             )
     rows, notes = extras.with_extras(parsed.rows, tables, config.data)
-    rows = {split: splits.identified(found) for split, found in rows.items()}
+    rows = {split: splits.identified(found, keep_order=task.is_running_text) for split, found in rows.items()}
     parsed = Parsed(rows, parsed.columns, parsed.dropped, parsed.notes)
     quoting = list(dict.fromkeys(note for table in tables.values() for note in table.notes))
     # Without their cells, the tables still say where a row came from.
@@ -103,7 +103,26 @@ def prepare(config: Config, task: Task, reading: Reading, known: Targets) -> Dat
     """Split, sample and check the rows. Raises UserError if they can't be trained on."""
     if reading.refusal:
         raise UserError(reading.refusal)
-    given = dict(reading.parsed.rows)
+    found, given, duplicates, warnings = (_as_parsed if task.is_running_text else _split)(reading.parsed)
+    limits = {split: config.data.max_train_rows if split == "train" else config.data.max_eval_rows for split in SPLITS}
+    sampled = {split: splits.sample(found[split], limits[split], task.strata) for split in SPLITS}
+    targets, of_task = task.targets(config, reading.parsed, sampled, known)
+    for split, rows in sampled.items():
+        if not len(rows):
+            raise UserError(f"There are too few rows to leave any for {split}. Add rows, or give a data.{split}.")
+    return Dataset(sampled, targets, given, duplicates, warnings + of_task)
+
+
+_Split = tuple[dict[str, pa.Table], frozenset[str], int, list[str]]
+"""The splits, those of them that have their own source, the number of merged duplicates, and warnings."""
+
+
+def _as_parsed(parsed: Parsed) -> _Split:
+    return parsed.rows, frozenset(parsed.dropped), 0, []
+
+
+def _split(parsed: Parsed) -> _Split:
+    given = dict(parsed.rows)
     source = given.pop("train")
     notes = []
     if given.keys() == {"validation", "test"} and holdout.is_within(given["validation"], given["test"]):
@@ -112,13 +131,7 @@ def prepare(config: Config, task: Task, reading: Reading, known: Targets) -> Dat
     distinct = splits.without_duplicates(source)
     found = splits.split_off(distinct, extras.groups_of(distinct), set(SPLITS) - set(given)) | given
     found, warnings = holdout.separated(found)
-    data = config.data
-    sampled = {
-        split: splits.sample(found[split], data.max_train_rows if split == "train" else data.max_eval_rows, task.strata)
-        for split in SPLITS
-    }
-    targets, of_task = task.targets(config, reading.parsed, sampled, known)
-    return Dataset(sampled, targets, frozenset(given), len(source) - len(distinct), notes + warnings + of_task)
+    return found, frozenset(given), len(source) - len(distinct), notes + warnings
 
 
 def stored_split(step: Step, plan: Plan, split: str) -> pa.Table:

@@ -10,15 +10,16 @@ import pyarrow.compute as pc
 
 from textmill.data.dataset import Dataset, Reading
 from textmill.data.extras import groups_of
-from textmill.data.splits import Ids, value_counts
+from textmill.data.splits import Ids
 from textmill.records import Profile
+from textmill.tasks.protocol import Task
 
 
-def profile_of(reading: Reading, data: Dataset) -> Profile:
+def profile_of(task: Task, reading: Reading, data: Dataset) -> Profile:
     source = reading.parsed.rows["train"]
     return Profile(
         rows=len(source),
-        classes=value_counts(source["label"]) if "label" in source.column_names else {},
+        classes=task.label_counts(source),
         median_characters=float(np.median(pc.utf8_length(source["text"]).to_numpy())),
         targets=data.targets,
     )

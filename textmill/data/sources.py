@@ -9,28 +9,29 @@ from textmill.config.loading import is_remote
 from textmill.config.schema import Data
 from textmill.data.reading import ReadOptions, Table, offered_splits, read_table
 from textmill.errors import UserError
+from textmill.tasks.protocol import Task
 
 
-def read_sources(data: Data, scratch: Path) -> dict[str, Table]:
+def read_sources(task: Task, data: Data, scratch: Path) -> dict[str, Table]:
     """The table of each split that has a source, be it named in the config or part of data.train."""
     given = {split: source for split in ("validation", "test") if (source := getattr(data, split)) is not None}
-    with _opened(data.train, scratch / "train") as local:
+    with opened(data.train, scratch / "train") as local:
         own = ["train", *sorted(offered_splits(local) - set(given))]
-        tables = {split: _read(data.train, local, data, split) for split in own}
+        tables = {split: _read(task, data.train, local, data, split) for split in own}
     for split, source in given.items():
-        with _opened(source, scratch / split) as local:
-            tables[split] = _read(source, local, data, split)
+        with opened(source, scratch / split) as local:
+            tables[split] = _read(task, source, local, data, split)
     return tables
 
 
 def read_source(data: Data, scratch: Path) -> Table:
-    """The table of data.train alone."""
-    with _opened(data.train, scratch) as local:
-        return _read(data.train, local, data, "train")
+    """The table of data.train alone, read as a plain table whatever the task."""
+    with opened(data.train, scratch) as local:
+        return dataclasses.replace(read_table(local, _options(data)), source=data.train)
 
 
 @contextmanager
-def _opened(source: str, scratch: Path) -> Iterator[str]:
+def opened(source: str, scratch: Path) -> Iterator[str]:
     """The source in a form that the reader can open. Its errors name the source, not a local copy."""
     if source.startswith("s3://"):
         from textmill.store.s3_inputs import download_input
@@ -45,8 +46,12 @@ def _opened(source: str, scratch: Path) -> Iterator[str]:
         yield source
 
 
-def _read(source: str, local: str, data: Data, split: str) -> Table:
-    options = ReadOptions(
+def _read(task: Task, source: str, local: str, data: Data, split: str) -> Table:
+    return dataclasses.replace(task.read(local, data, _options(data), split), source=source)
+
+
+def _options(data: Data) -> ReadOptions:
+    return ReadOptions(
         format=data.format,
         encoding=data.encoding,
         delimiter=data.delimiter,
@@ -54,7 +59,5 @@ def _read(source: str, local: str, data: Data, split: str) -> Table:
         header=data.header,
         skip_rows=data.skip_rows,
         sheet=data.sheet,
-        columns=tuple(column for column in (data.text, data.label, data.group) if column is not None),
+        columns=tuple(column for key in data.column_keys if (column := getattr(data, key)) is not None),
     )
-    table = read_table(local, options, split)
-    return table if local == source else dataclasses.replace(table, source=source)

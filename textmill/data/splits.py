@@ -28,13 +28,15 @@ def text_ids(texts: Iterable[str]) -> Ids:
     return _ids(normalise(text).encode() for text in texts)
 
 
-def identified(rows: pa.Table) -> pa.Table:
+def identified(rows: pa.Table, keep_order: bool = False) -> pa.Table:
     """The rows with `text_id` and `row_id`, in an order that depends only on their content."""
     pairs = zip(values(rows["answer"]), values(rows["text"]), strict=True)
     rows = rows.append_column("text_id", pa.array(text_ids(values(rows["text"]))))
     rows = rows.append_column("row_id", pa.array(_ids(f"{answer}\0{text}".encode() for answer, text in pairs)))
     extras = [name for name in rows.column_names if name == "group_id" or ":" in name]
-    return rows.sort_by([(name, "ascending") for name in ("text_id", "answer", "row_id", *extras)])
+    return (
+        rows if keep_order else rows.sort_by([(name, "ascending") for name in ("text_id", "answer", "row_id", *extras)])
+    )
 
 
 def fingerprint(rows: pa.Table) -> str:

@@ -26,3 +26,5 @@ class Figures:
     confusion: Confusion | None = None
     per_class: dict[str, dict[str, float]] = field(default_factory=dict)
     curves: dict[str, Curve] = field(default_factory=dict)
+    samples: list[tuple[str, str]] = field(default_factory=list)
+    """A prompt and what the model made of it. They count as users' text."""

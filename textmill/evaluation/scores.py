@@ -23,7 +23,7 @@ def row_count(statistics: Arrays) -> int:
 
 
 def is_finite(statistics: Arrays) -> bool:
-    return all(np.isfinite(values).all() for values in statistics.values())
+    return all(np.isfinite(values).all() for values in statistics.values() if values.dtype.kind == "f")
 
 
 def score(metrics: Mapping[str, Metric], statistics: Arrays) -> dict[str, float]:

@@ -25,7 +25,7 @@ def judge(
     gate, task = plan.config.gate, get_task(plan.card.task)
     metrics = task.metrics(plan.snapshot.targets)
     first = CHAMPION not in contest.statistics
-    against, metric = task.first_hurdle if first else (CHAMPION, plan.gate_metric)
+    against, metric = task.first_hurdle(plan.snapshot.targets) if first else (CHAMPION, plan.gate_metric)
     if not gate.enabled and not rolled_back:
         return Verdict("promoted", "The gate is off.", None)
 

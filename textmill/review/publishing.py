@@ -45,6 +45,7 @@ def publish(step: Step, run: Run, result: Result, contest: Contest, rows: pa.Tab
         trials=tables.trials(plan, selection, trials),
         drift=plan.snapshot.drift and tables.drift(plan.snapshot.drift),
         examples=_examples(plan, contest, rows),
+        samples=figures.samples if plan.config.report.examples else [],
         images=images,
     )
 
@@ -82,10 +83,14 @@ def _curves(trials: list[Trial], metric: str) -> dict[str, bytes]:
 def _examples(plan: Plan, contest: Contest, rows: pa.Table) -> list[tuple[str, int, summary.Table | None]]:
     """Each kind of row with its count, and the rows themselves if the config allows users' text."""
     task, targets = get_task(plan.card.task), plan.snapshot.targets
-    own, champion = task.answers(contest.statistics[CHALLENGER], targets), None
-    kinds = {"Most confident mistakes": ~own.correct}
-    if CHAMPION in contest.statistics:
-        champion = task.answers(contest.statistics[CHAMPION], targets)
+    own, champion = (
+        task.answers(contest.statistics[name], rows, targets) if name in contest.statistics else None
+        for name in (CHALLENGER, CHAMPION)
+    )
+    if own is None:
+        return []
+    kinds = {"Mistakes" if own.confidence is None else "Most confident mistakes": ~own.correct}
+    if champion:
         kinds = {
             "Rows that the new model broke": contest.compared & champion.correct & ~own.correct,
             "Rows that the new model fixed": contest.compared & ~champion.correct & own.correct,

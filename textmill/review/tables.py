@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from difflib import SequenceMatcher
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from markupsafe import Markup, escape
 from numpy.typing import NDArray
 
 from textmill.evaluation.figures import Figures
@@ -29,7 +31,7 @@ def scores(evaluation: Evaluation) -> Table:
 
 def calibration(evaluation: Evaluation) -> Table:
     before, after = evaluation.uncalibrated, evaluation.metrics
-    names = [name for name in ("ece", "brier", "loss") if name in after]
+    names = [name for name in ("ece", "brier", "loss") if name in after and "ece" in after]
     return Table(
         ["Metric", "Before", "After"], [[name, number(before.get(name)), number(after[name])] for name in names]
     )
@@ -75,11 +77,26 @@ def drift(found: Drift) -> Table:
 def examples(rows: pa.Table, chosen: NDArray[Any], own: Answers, champion: Answers | None) -> Table:
     """The chosen rows that the challenger is surest of."""
     places = np.flatnonzero(chosen)
+    if own.confidence is not None:
+        places = places[np.argsort(-own.confidence[places], kind="stable")]
+    columns = {"Expected": own.expected, **({"Champion": champion.given} if champion else {}), "Challenger": own.given}
     cells = []
-    for row in places[np.argsort(-own.confidence[places], kind="stable")][:_EXAMPLES].tolist():
-        text = rows["text"][row].as_py()
-        text = text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…"
-        others = [champion.given[row]] if champion else []
-        cells.append([text, own.expected[row], *others, own.given[row], f"{own.confidence[row]:.3f}"])
-    head = ["Text", "Label", *["Champion"] * bool(champion), "Challenger", "Confidence"]
-    return Table(head, cells, text_columns=len(head) - 1)
+    for row in places[:_EXAMPLES].tolist():
+        text = "  ⟷  ".join(rows[name][row].as_py() for name in ("text", "text_pair") if name in rows.column_names)
+        answers = [word_diff(text, str(said[row])) if own.are_edits else str(said[row]) for said in columns.values()]
+        confidence = [] if own.confidence is None else [f"{own.confidence[row]:.3f}"]
+        cells.append([text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…", *answers, *confidence])
+    return Table(["Text", *columns, *["Confidence"] * (own.confidence is not None)], cells, 1 + len(columns))
+
+
+def word_diff(before: str, after: str) -> Markup:
+    old, new = before.split(), after.split()
+    parts = []
+    for change, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if change == "equal":
+            parts.append(escape(" ".join(old[start:end])))
+        if change in ("delete", "replace"):
+            parts.append(Markup("<del>{}</del>").format(" ".join(old[start:end])))
+        if change in ("insert", "replace"):
+            parts.append(Markup("<ins>{}</ins>").format(" ".join(new[new_start:new_end])))
+    return Markup(" ").join(parts)

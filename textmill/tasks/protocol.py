@@ -6,10 +6,13 @@ Importing a task is cheap: only `modelling()` may import torch.
 from __future__ import annotations
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from textmill.evaluation.figures import Figures
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -17,12 +20,14 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
     from textmill.config.schema import Config
-    from textmill.data.reading import Table
-    from textmill.evaluation.figures import Figures
+    from textmill.data.reading import ReadOptions, Table
     from textmill.training.learner import Learner
 
     Arrays = dict[str, NDArray[Any]]
     """Named arrays with one element, or one line, per row."""
+
+TaskConfig: TypeAlias = Any
+"""An instance of the task's own `config` class."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Targets:
     positive: str | None = None
     unseen: list[str] = field(default_factory=list)
     """Labels that only validation or test have. Their rows count as mistakes."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Whatever else encoding, scoring and serving need, as JSON data. The card gets a copy."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ class ModelCard:
     """Logits are divided by it."""
     threshold: float | None = None
     """The probability from which a row is positive. None: the likeliest label wins."""
+    options: dict[str, Any] = field(default_factory=dict)
     format: int = 1
 
     def save(self, folder: Path) -> None:
@@ -64,7 +72,7 @@ class Parsed:
     rows: dict[str, pa.Table]
     """By split. Each has `text`, the task's own columns, `answer` and `source_row`.
 
-    `answer` is the row's target in a spelling that never changes. With the text it identifies the
+    `answer` spells all else of the row that training sees, in a way that never changes. With the text it identifies the
     row. `source_row` is its number in the table that was read.
     """
     columns: dict[str, str]
@@ -83,6 +91,8 @@ class Metric:
 
     compute: Callable[[Arrays, NDArray[Any]], float]
     higher_is_better: bool = True
+    on_validation: bool = True
+    """False if it needs more than the trainer's forward pass gives, such as generated text."""
 
     def gain(self, new: float, old: float) -> float:
         """Positive if `new` is the better score. Rounded, so that equal scores never differ by float noise."""
@@ -96,7 +106,9 @@ class Answers:
     expected: NDArray[Any]
     given: NDArray[Any]
     correct: NDArray[Any]
-    confidence: NDArray[Any]
+    confidence: NDArray[Any] | None = None
+    are_edits: bool = False
+    """Whether the answers are rewritings of the text, to be shown as word diffs."""
 
 
 @dataclass(frozen=True)
@@ -104,66 +116,123 @@ class Serving:
     """How the registered model is called."""
 
     code: Path
-    """A models-from-code file that never imports textmill."""
-    outputs: dict[str, str]
-    """The fields of a prediction: `string`, `double` or `map`."""
-    example: list[str]
+    """A models-from-code file. Each `from textmill… import` in it is replaced by that module's source."""
+    outputs: dict[str, Any]
+    """The type of each field of a prediction: str, float, int, `[item]`, `{"name": type}` or `{str: type}`."""
+    example: dict[str, list[str]]
+    """An input frame. Columns other than `text` are inputs of the model too."""
+    params: dict[str, float | int] = field(default_factory=dict)
+    """What a caller may set for one prediction, with its default."""
 
 
-class Modelling(Protocol):
+class Modelling(ABC):
     """The half of a task that needs torch. It imports with only what the trainer imports."""
 
-    def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard) -> pa.Table:
-        """Unpadded model inputs and targets, plus `length` in tokens and `truncated`."""
+    def tokenizer(self, base: Path | None, train: pa.Table, card: ModelCard) -> PreTrainedTokenizerBase:
+        """`base` is None for a model that is trained from scratch."""
+        from textmill.training.encoding import load_tokenizer
 
+        assert base is not None
+        return load_tokenizer(base)
+
+    @abstractmethod
+    def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        """Unpadded model inputs and targets, plus `length` in tokens and `truncated`. Any number of rows."""
+
+    @abstractmethod
     def learner(
-        self, base: Path, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, config: Config
+        self, base: Path | None, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, config: TaskConfig
     ) -> Learner:
         """A model that starts from `base`, ready to train on the encoded `rows`."""
 
+    @abstractmethod
     def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
-        """What the model in `folder` makes of raw rows, through its own tokenizer."""
+        """What the model in `folder` makes of raw test rows, through its own tokenizer."""
 
 
-class Task(Protocol):
-    strata: str | None
+class Task(ABC):
+    config: type[Config]
+    """The config with this task's own keys and defaults.
+
+    A key under `data` must act through the rows or `Targets`, since those are what runs are compared by.
+    """
+    strata: str | None = None
     """The column whose shares a sample keeps."""
-    first_hurdle: tuple[str, str]
-    """The baseline that a model has to beat when there is no champion, and by which metric."""
-    serving: Serving
+    is_running_text: bool = False
+    """Whether rows are the pieces of one text. They keep their order, and `parse` splits them itself."""
 
-    def parse(self, config: Config, tables: Mapping[str, Table], known: Targets) -> Parsed:
+    def read(self, source: str, data: Any, options: ReadOptions, split: str) -> Table:
+        """One source, local or hf://, as text cells. `data` is that section of the config."""
+        from textmill.data.reading import read_table
+
+        return read_table(source, options, split)
+
+    @abstractmethod
+    def parse(self, config: TaskConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
         """Find the task's columns. `known` holds the names that the model in production uses."""
 
+    @abstractmethod
     def targets(
-        self, config: Config, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
+        self, config: TaskConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
     ) -> tuple[Targets, list[str]]:
         """What to learn, and warnings. Raises UserError if these splits can't be trained on."""
 
+    def label_counts(self, rows: pa.Table) -> dict[str, int]:
+        """For `check` and for drift."""
+        return {}
+
+    @abstractmethod
     def metrics(self, targets: Targets) -> Mapping[str, Metric]: ...
 
+    @abstractmethod
     def default_metric(self, targets: Targets) -> str: ...
 
+    def default_gate_metric(self, targets: Targets) -> str:
+        """For a config that names no metric at all. It has to be comparable between any two models."""
+        return self.default_metric(targets)
+
+    @abstractmethod
     def headline(self, targets: Targets) -> list[str]:
         """The metrics that are shown first, with intervals and by slice."""
 
     def calibrate(
-        self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: Config
+        self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: TaskConfig
     ) -> tuple[ModelCard, list[str]]:
         """The card with all that is fitted on these validation rows, and warnings."""
+        return card, []
 
+    @abstractmethod
     def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
-        """Per-row statistics for `metrics`, from the outputs of the model that `card` describes."""
+        """Statistics of each raw row, for `metrics`. `outputs` are from `infer`, or on validation from `keep`."""
 
-    def baselines(self, train: pa.Table, test: pa.Table, targets: Targets) -> dict[str, Arrays]:
-        """The statistics of simple methods on the test rows."""
+    @abstractmethod
+    def baselines(
+        self, train: pa.Table, test: pa.Table, targets: Targets, starting_model: Callable[[], Arrays]
+    ) -> dict[str, Arrays]:
+        """The statistics of simple methods on the test rows. `starting_model()` gives those of model.name."""
+
+    @abstractmethod
+    def first_hurdle(self, targets: Targets) -> tuple[str, str]:
+        """The baseline that a model has to beat when there is no champion, and by which metric."""
 
     def mismatch(self, card: ModelCard, targets: Targets) -> str | None:
         """Why the model with this card can't be scored fairly on these targets, if it can't."""
+        return None
 
-    def answers(self, statistics: Arrays, targets: Targets) -> Answers: ...
+    def answers(self, statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers | None:
+        """None for a task whose rows are not right or wrong."""
+        return None
 
     def figures(self, statistics: Arrays, targets: Targets) -> Figures:
-        """Tables and curves that say more than single numbers."""
+        """Tables, curves and samples that say more than single numbers."""
+        return Figures()
 
+    @abstractmethod
+    def serving(self, card: ModelCard) -> Serving: ...
+
+    @abstractmethod
+    def show(self, text: str, prediction: Mapping[str, Any]) -> str:
+        """One prediction, as `textmill predict` prints it."""
+
+    @abstractmethod
     def modelling(self) -> Modelling: ...

@@ -1,21 +1,22 @@
 """Logs a trained model as a pyfunc that runs without textmill."""
 
+import ast
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import mlflow
 import pandas as pd
 from mlflow.entities import LoggedModelOutput
 from mlflow.models import Model, ModelSignature
-from mlflow.types.schema import ColSpec, DataType, Map, Schema
+from mlflow.types.schema import Array, ColSpec, DataType, Map, Object, ParamSchema, ParamSpec, Property, Schema
 
 from textmill.tasks.protocol import ModelCard, Serving
 from textmill.tracking.provenance import library_versions
 from textmill.tracking.runs import Run
 
 _REQUIREMENTS = ("mlflow", "torch", "transformers", "numpy", "pandas")
-_TYPES: dict[str, DataType | Map] = {"string": DataType.string, "double": DataType.double, "map": Map(DataType.double)}
+_PACKAGE = Path(__file__).parent.parent
 
 
 def log_model(run: Run, name: str, parts: list[Path], card: ModelCard, serving: Serving, scratch: Path) -> str:
@@ -23,14 +24,16 @@ def log_model(run: Run, name: str, parts: list[Path], card: ModelCard, serving: 
     for part in parts:
         shutil.copytree(part, scratch / "model", dirs_exist_ok=True)
     card.save(scratch / "model")
+    (scratch / "serving.py").write_text(self_contained(serving.code), encoding="utf-8")
     logged = run.client.create_logged_model(run.experiment_id, name.replace(".", "-"), run.id)
     mlflow.pyfunc.save_model(
         str(scratch / "pyfunc"),
-        python_model=str(serving.code),
+        python_model=str(scratch / "serving.py"),
         artifacts={"model": str(scratch / "model")},
-        signature=_signature(serving.outputs),
-        input_example=pd.DataFrame({"text": serving.example}),
+        signature=_signature(serving),
+        input_example=pd.DataFrame(serving.example),
         pip_requirements=[f"{library}=={version}" for library, version in library_versions(*_REQUIREMENTS).items()],
+        metadata={"task": card.task},
         mlflow_model=Model(run_id=run.id, model_id=logged.model_id),
     )
     run.client.log_model_artifacts(logged.model_id, str(scratch / "pyfunc"))
@@ -39,11 +42,41 @@ def log_model(run: Run, name: str, parts: list[Path], card: ModelCard, serving: 
     return str(logged.model_id)
 
 
-def _signature(outputs: Mapping[str, str]) -> ModelSignature:
+def self_contained(code: Path, included: set[str] | None = None) -> str:
+    """The file's source, with each import from textmill replaced by the source of that module, once."""
+    included = set() if included is None else included
+    source = code.read_text(encoding="utf-8")
+    lines = source.splitlines()
+    pieces, done = [], 0
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(("textmill.", "__future__")):
+            assert node.module and node.end_lineno
+            pieces += lines[done : node.lineno - 1]
+            done = node.end_lineno
+            if node.module not in included and node.module != "__future__":
+                included.add(node.module)
+                pieces.append(
+                    self_contained(_PACKAGE.joinpath(*node.module.split(".")[1:]).with_suffix(".py"), included)
+                )
+    return "\n".join([*pieces, *lines[done:], ""])
+
+
+def _signature(serving: Serving) -> ModelSignature:
     # MLflow turns a list of strings into a frame whose column is called 0, and then drops every column
     # that the signature doesn't name. It finds the name 0 only in first place.
-    inputs = [ColSpec(DataType.string, name, required=False) for name in (0, "text")]  # type: ignore[arg-type]
+    names: list[Any] = [0, *serving.example]
+    params = [ParamSpec(name, _mlflow_type(type(value)), value) for name, value in serving.params.items()]
     return ModelSignature(
-        inputs=Schema(inputs),  # type: ignore[arg-type]
-        outputs=Schema([ColSpec(_TYPES[kind], name) for name, kind in outputs.items()]),
+        inputs=Schema([ColSpec(DataType.string, name, required=False) for name in names]),
+        outputs=Schema([ColSpec(_mlflow_type(kind), name) for name, kind in serving.outputs.items()]),
+        params=ParamSchema(params) if params else None,
     )
+
+
+def _mlflow_type(kind: Any) -> Any:
+    if isinstance(kind, list):
+        return Array(_mlflow_type(kind[0]))
+    if isinstance(kind, dict):
+        fields = {name: _mlflow_type(value) for name, value in kind.items()}
+        return Map(fields[str]) if str in fields else Object([Property(*field) for field in fields.items()])
+    return {str: DataType.string, float: DataType.double, int: DataType.long}[kind]

@@ -26,4 +26,5 @@ def log_scores(run: Run, selection: Selection, evaluation: Evaluation, figures: 
     run.flush()
     run.set_tags({"best.trial": selection.trial, "best.step": selection.step})
     details = evaluation.model_dump(mode="json", exclude={"entry"})
-    run.client.log_dict(run.id, {"positive": selection.card.positive, **details, **asdict(figures)}, "evaluation.json")
+    details |= {name: value for name, value in asdict(figures).items() if name != "samples"}
+    run.client.log_dict(run.id, {"positive": selection.card.positive, **details}, "evaluation.json")

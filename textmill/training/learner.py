@@ -1,9 +1,11 @@
 """What the trainer needs from a task."""
 
 import inspect
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
@@ -14,7 +16,7 @@ from textmill.errors import UserError
 Batch = dict[str, torch.Tensor]
 
 
-class Learner(Protocol):
+class Learner(ABC):
     """A model with its batches and loss.
 
     The loss is a sum of weighted means, given as numerators and denominators. The trainer divides
@@ -22,35 +24,50 @@ class Learner(Protocol):
     however a batch is spread over forward passes and devices.
     """
 
-    model: PreTrainedModel
-    tokenizer: PreTrainedTokenizerBase
+    language_model: str | None = None
+    """`MLM` or `CLM` if the loss is a mean over predicted tokens, which makes the trainer report perplexity."""
+
+    def __init__(
+        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, new_weights: frozenset[str] = frozenset()
+    ) -> None:
+        """`new_weights` names the weights that were not pretrained."""
+        self.model, self.tokenizer, self._new_weights = model, tokenizer, new_weights
+        # The learner computes the loss. Given labels, the model would compute it a second time.
+        self._accepted = set(inspect.signature(model.forward).parameters) - {"labels"}
 
     def backbone(self) -> list[torch.nn.Parameter]:
         """The pretrained weights, which `freeze_backbone` holds still."""
+        inside = set(self.model.base_model.parameters())
+        named = self.model.named_parameters()
+        return [weight for name, weight in named if weight in inside and name not in self._new_weights]
 
+    def draw(self, rows: pa.Table, random: np.random.Generator) -> pa.Table:
+        """What one step makes of its rows, such as fresh masks. Every rank draws the same, and as many rows."""
+        return rows
+
+    @abstractmethod
     def collate(self, rows: pa.Table) -> Batch:
         """Encoded rows as tensors, padded to the longest of them."""
 
     def forward(self, model: torch.nn.Module, batch: Batch) -> Any:
         """Call `model`, which may be a wrapper of `self.model`, with the tensors that it accepts."""
+        return model(**{name: tensor for name, tensor in batch.items() if name in self._accepted})
 
+    @abstractmethod
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
         """The denominator of each term of the loss."""
 
+    @abstractmethod
     def loss_sums(self, outputs: Any, batch: Batch) -> torch.Tensor:
         """The numerator of each term of the loss."""
 
+    @abstractmethod
     def keep(self, outputs: Any, batch: Batch) -> Batch:
         """Only what the metrics need of the outputs, with one line per row."""
 
 
 def on_device(batch: Batch, device: torch.device) -> Batch:
     return {name: tensor.to(device, non_blocking=device.type == "cuda") for name, tensor in batch.items()}
-
-
-def accepted_by(model: torch.nn.Module) -> set[str]:
-    """The names of the arguments that a model's forward declares."""
-    return set(inspect.signature(model.forward).parameters)
 
 
 def load_pretrained(kind: Any, folder: Path, **settings: Any) -> tuple[PreTrainedModel, frozenset[str]]:

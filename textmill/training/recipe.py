@@ -17,6 +17,7 @@ class Recipe:
     decay: str
     floor: float
     weight_decay: float
+    betas: tuple[float, float]
     max_grad_norm: float
     eval_steps: int | None
     precision: str

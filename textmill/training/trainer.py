@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from textmill.tasks.protocol import Arrays
 
 _CURVE_POINTS = 200
+_DRAW_STREAM = 2**31  # keeps what a step draws apart from the order of batches and from dropout
 
 
 class DivergedError(Exception):
@@ -76,6 +77,8 @@ class MillTrainer(Trainer):
             max_steps=self.total_steps,
             learning_rate=recipe.learning_rate,
             weight_decay=recipe.weight_decay,
+            adam_beta1=recipe.betas[0],
+            adam_beta2=recipe.betas[1],
             max_grad_norm=recipe.max_grad_norm,
             seed=recipe.seed,
             optim="adamw_torch_fused",
@@ -113,13 +116,16 @@ class MillTrainer(Trainer):
         for weight in self._backbone:
             weight.requires_grad_(self.state.global_step >= self._frozen_steps)
 
-        rows, device, ranks = inputs["rows"], self.args.device, self.args.world_size
+        device, ranks = self.args.device, self.args.world_size
+        random = np.random.default_rng([self.recipe.seed, self.state.global_step, _DRAW_STREAM])
+        drawn = self.learner.draw(self._rows.take(inputs["rows"]), random)
+        rows = np.arange(len(drawn))
         # Ranks get different dropout masks, and a step's masks don't depend on what ran before it.
         entropy = np.random.SeedSequence([self.recipe.seed, self.state.global_step, self.args.process_index])
         torch.manual_seed(int(entropy.generate_state(1)[0]))
-        self._tokens += int(self._lengths[rows].sum())
+        self._tokens += int(drawn["length"].to_numpy().sum())
         # DDP averages the ranks' gradients, where their shares of the loss have to add up.
-        totals = self.learner.loss_totals(self._rows.take(rows))
+        totals = self.learner.loss_totals(drawn)
         scale = torch.tensor([ranks / total if total > 0 else 0.0 for total in totals], dtype=torch.float32)
         mine = share_of(rows, self.args.process_index, ranks)
         if not len(mine):  # an idle rank still has to take part in the backward pass
@@ -129,7 +135,7 @@ class MillTrainer(Trainer):
         loss = torch.zeros((), device=device)
         passes = chunks(mine, self.recipe.micro_batch_size or len(mine))
         for part in passes:
-            batch = on_device(self.learner.collate(self._rows.take(part)), device)
+            batch = on_device(self.learner.collate(drawn.take(part)), device)
             with contextlib.nullcontext() if part is passes[-1] else self.accelerator.no_sync(model):
                 with torch.autocast(device.type, torch.bfloat16, enabled=self.precision == "bf16"):
                     outputs = self.learner.forward(model, batch)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score, precision_score, recall_score
 
-from textmill.config.schema import Requirement
 from textmill.tasks.classify.calibration import fit_temperature, fit_threshold
+from textmill.tasks.classify.config import Requirement
 from textmill.tasks.classify.statistics import probabilities_of
 
 RANDOM = np.random.default_rng(0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +22,9 @@ _MOST_ROWS = 20_000
 _MOST_WEIGHTS = 1_000_000
 
 
-def baselines(train: pa.Table, test: pa.Table, targets: Targets) -> dict[str, Arrays]:
+def baselines(
+    train: pa.Table, test: pa.Table, targets: Targets, starting_model: Callable[[], Arrays]
+) -> dict[str, Arrays]:
     def scored(labels: list[str], probabilities: np.ndarray) -> Arrays:
         logits = np.log(np.maximum(probabilities, 1e-300))
         return statistics({"logits": logits}, test, ModelCard("classify", 0, labels), targets)

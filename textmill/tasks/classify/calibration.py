@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from textmill.config.schema import Config, Requirement
+from textmill.tasks.classify.config import ClassifyConfig, Requirement
 from textmill.tasks.classify.metrics import ranking
 from textmill.tasks.classify.statistics import probabilities_of, statistics
 from textmill.tasks.protocol import ModelCard, Targets
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def calibrate(
-    outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: Config
+    outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: ClassifyConfig
 ) -> tuple[ModelCard, list[str]]:
     truth = statistics(outputs, rows, card, targets)["truth"]
     if config.select.temperature:

@@ -14,19 +14,19 @@ from torch.nn import functional
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 
 from textmill.data.labels import label_key
-from textmill.tasks.protocol import ModelCard
+from textmill.tasks.protocol import ModelCard, Modelling
 from textmill.training.encoding import encode_texts, load_tokenizer, pad
 from textmill.training.hardware import best_device
-from textmill.training.learner import Batch, accepted_by, load_pretrained
+from textmill.training.learner import Batch, Learner, load_pretrained
 from textmill.training.scoring import score_rows
 
 if TYPE_CHECKING:
-    from textmill.config.schema import Config
+    from textmill.tasks.classify.config import ClassifyConfig
     from textmill.tasks.protocol import Arrays
 
 
-class Classifier:
-    """A `Learner`. Its loss is the cross-entropy, averaged with each row's label weight."""
+class Classifier(Learner):
+    """Its loss is the cross-entropy, averaged with each row's label weight."""
 
     def __init__(
         self,
@@ -35,15 +35,8 @@ class Classifier:
         weights: NDArray[Any] | None = None,
         new_weights: frozenset[str] = frozenset(),
     ) -> None:
-        self.model, self.tokenizer = model, tokenizer
+        super().__init__(model, tokenizer, new_weights)
         self._weights = np.ones(len(model.config.id2label or ())) if weights is None else weights
-        self._accepted = accepted_by(model) - {"labels"}
-        self._new_weights = new_weights
-
-    def backbone(self) -> list[torch.nn.Parameter]:
-        inside = set(self.model.base_model.parameters())
-        named = self.model.named_parameters()
-        return [weight for name, weight in named if weight in inside and name not in self._new_weights]
 
     def collate(self, rows: pa.Table) -> Batch:
         labels = rows["labels"].to_numpy()
@@ -53,9 +46,6 @@ class Classifier:
             "labels": torch.tensor(labels),
             "row_weights": torch.tensor(weights, dtype=torch.float32),
         }
-
-    def forward(self, model: torch.nn.Module, batch: Batch) -> Any:
-        return model(**{name: tensor for name, tensor in batch.items() if name in self._accepted})
 
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
         return np.array([self._weights[rows["labels"].to_numpy()].sum()])
@@ -68,15 +58,21 @@ class Classifier:
         return {"logits": _logits(outputs).float()}
 
 
-class ClassifyModelling:
-    def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard) -> pa.Table:
+class ClassifyModelling(Modelling):
+    def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
         numbers = {label_key(label): number for number, label in enumerate(card.labels)}
         labels = pa.array([numbers.get(answer, -1) for answer in rows["answer"].to_pylist()], pa.int64())
         return encode_texts(tokenizer, rows["text"], card.max_length).append_column("labels", labels)
 
     def learner(
-        self, base: Path, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, config: Config
+        self,
+        base: Path | None,
+        tokenizer: PreTrainedTokenizerBase,
+        rows: pa.Table,
+        card: ModelCard,
+        config: ClassifyConfig,
     ) -> Classifier:
+        assert base is not None
         model, new_weights = load_pretrained(
             AutoModelForSequenceClassification,
             base,
@@ -93,7 +89,7 @@ class ClassifyModelling:
         tokenizer = load_tokenizer(folder)
         model, _ = load_pretrained(AutoModelForSequenceClassification, folder)
         learner = Classifier(model.to(best_device()), tokenizer)
-        return score_rows(learner, self.encode(tokenizer, rows, card), activity=activity)
+        return score_rows(learner, self.encode(tokenizer, rows, card, "test"), activity=activity)
 
 
 def label_weights(wanted: str | Mapping[str, float] | None, labels: list[str], counts: NDArray[Any]) -> NDArray[Any]:

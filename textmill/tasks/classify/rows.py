@@ -7,18 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textmill.config.schema import Config
 from textmill.data.columns import choose_columns
 from textmill.data.extras import extra_columns
 from textmill.data.labels import check_class_count, guess_positive, label_key, name_classes, order_classes
 from textmill.data.reading import Table
 from textmill.data.splits import value_counts
 from textmill.errors import UserError
+from textmill.tasks.classify.config import ClassifyConfig
 from textmill.tasks.protocol import Parsed, Targets
 from textmill.wording import listed
 
 
-def parse(config: Config, tables: Mapping[str, Table], known: Targets) -> Parsed:
+def parse(config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
     data = config.data
     text, label = choose_columns(tables["train"], data.text, data.label, extra_columns(tables["train"], data))
     usable, dropped = {}, {}
@@ -35,7 +35,7 @@ def parse(config: Config, tables: Mapping[str, Table], known: Targets) -> Parsed
 
 
 def targets(
-    config: Config, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
+    config: ClassifyConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
 ) -> tuple[Targets, list[str]]:
     in_source = value_counts(parsed.rows["train"]["label"])
     labels = order_classes(in_source)
@@ -60,7 +60,7 @@ def targets(
     return Targets(labels, positive, unseen), warnings
 
 
-def _like_train(table: Table, text: str, label: str, config: Config) -> tuple[str, str]:
+def _like_train(table: Table, text: str, label: str, config: ClassifyConfig) -> tuple[str, str]:
     """The columns of a validation or test source: those of train if it has them."""
     try:
         if table.has_header != text.isdigit():
@@ -108,7 +108,7 @@ def _require_classes(labels: list[str], parsed: Parsed) -> None:
         )
 
 
-def _check_split(split: str, counts: Mapping[str, int], labels: list[str], config: Config) -> list[str]:
+def _check_split(split: str, counts: Mapping[str, int], labels: list[str], config: ClassifyConfig) -> list[str]:
     missing = [label for label in labels if label not in counts]
     strange = order_classes(set(counts) - set(labels))
     if sum(counts[label] for label in strange) > sum(counts.values()) / 2:
@@ -134,7 +134,7 @@ def _check_split(split: str, counts: Mapping[str, int], labels: list[str], confi
     return warnings
 
 
-def _positive(config: Config, counts: Mapping[str, int], known: Targets) -> str | None:
+def _positive(config: ClassifyConfig, counts: Mapping[str, int], known: Targets) -> str | None:
     by_key = {label_key(label): label for label in counts}
     if (wanted := config.data.positive) is not None:
         if label_key(wanted) not in by_key:

@@ -43,7 +43,7 @@ def statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Target
     }
 
 
-def answers(statistics: Arrays, targets: Targets) -> Answers:
+def answers(statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
     names = np.array([*targets.labels, *targets.unseen, "(a label that has vanished)"], dtype=object)
     truth, predicted = statistics["truth"], statistics["predicted"]
     return Answers(names[truth], names[predicted], truth == predicted, statistics["confidence"])

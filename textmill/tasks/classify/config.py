@@ -1,0 +1,48 @@
+"""The config keys of classify."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from textmill.config.schema import Column, Config, Data, NotNegative, Number, Section, Select, Share, Text, Train
+
+
+class ClassifyData(Data):
+    column_keys = (*Data.column_keys, "label")
+
+    label: Column | None = None
+    """The label column, likewise."""
+    positive: Text | None = None
+    """The class that precision, recall and F1 refer to. Guessed when there are two classes."""
+
+
+class ClassifyTrain(Train):
+    label_weights: Literal["balanced"] | dict[Text, NotNegative] | None = None
+    """`{label: weight}`, where unlisted labels weigh 1, or `balanced`."""
+
+
+class Requirement(Section):
+    precision: Annotated[Share, Field(gt=0)] | None = None
+    recall: Annotated[Share, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _one_of_them(self) -> Self:
+        if (self.precision is None) == (self.recall is None):
+            raise ValueError("should require either a precision or a recall.")
+        return self
+
+
+class ClassifySelect(Select):
+    metric: str | None = None
+    """The validation metric that picks the checkpoint. Default: `f1` for two classes, else `macro_f1`."""
+    temperature: bool = True
+    """Calibrate the probabilities with a temperature that is fitted on validation."""
+    threshold: Requirement | Literal["best_f1"] | Annotated[Number, Field(gt=0, lt=1)] | None = None
+    """The probability from which a row is positive: a number, `best_f1`, `{precision: 0.9}` or `{recall: 0.9}`,
+    as reached on validation. Default: the likeliest label wins, which for two classes is 0.5."""
+
+
+class ClassifyConfig(Config):
+    data: ClassifyData
+    train: ClassifyTrain = ClassifyTrain()
+    select: ClassifySelect = ClassifySelect()
