@@ -47,12 +47,13 @@ def display(plain: bool = False) -> Iterator[Callable[[Event], None]]:
                     ProgressBar(event.total, event.done, width=20),
                     f"{event.done / event.total:.0%}",
                     event.time_left,
-                    Text(event.text, no_wrap=True),
+                    Text(printable(event.text)),
                 )
                 live.update(bar)
             elif event.kind == "activity":
                 live.update(Spinner("dots", Text(printable(event.text))))
             else:
-                console.print(Text(printable(str(event)), "yellow" if event.kind == "warning" else ""))
+                style = "yellow" if event.kind == "warning" else ""
+                console.print(Text(printable(str(event)), style), soft_wrap=True)
 
         yield show

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import math
 import shutil
 import uuid
@@ -44,6 +45,16 @@ def run_trial(step: Step, trial: TrialPlan, *, writes: bool) -> None:
     if run:
         trial.save(result)
         run.flush()
+
+
+def _language_model_line(values: dict[str, float], ranks: int) -> str:
+    def figures(who: str) -> str:
+        return (
+            f"perplexity {values[f'{who}batch_perplexity']:,.1f} (all {values[f'{who}perplexity']:,.1f}), "
+            f"{values[f'{who}batch_tokens_per_second']:,.0f} tokens/s (all {values[f'{who}tokens_per_second']:,.0f})"
+        )
+
+    return f"batch {values['batches']:,.0f}: {figures('')}" + (f"; rank 0: {figures('rank0_')}" if ranks > 1 else "")
 
 
 class TrialRunner:
@@ -112,7 +123,17 @@ class TrialRunner:
 
     def logged(self, step: int, values: dict[str, float]) -> None:
         self._detail = f"loss {values['loss']:.3f}, {values['tokens_per_second']:,.0f} tokens/s"
-        self._record(step, {f"train/{name}": value for name, value in values.items()})
+        if kind := self._trainer.learner.language_model:
+            self._detail = _language_model_line(values, self._trainer.args.world_size)
+            if self._config.report.observer:
+                line = {
+                    "type": kind,
+                    "metric": "tps",
+                    "unit": "token/sec",
+                    "value": f"{values['tokens_per_second']:.2f}",
+                }
+                say(f"PyTorchObserver {json.dumps(line)}")
+        self._record(step, {f"train/{name}": value for name, value in defined(values).items()})
 
     def evaluated(self, step: int, scores: dict[str, float], outputs: Arrays) -> bool:
         metric, earlier_best = self._plan.metric, self._best_step()

@@ -167,7 +167,7 @@ class Report(Section):
     examples: bool = True
     """Show rows in the report. `false` keeps users' text out of MLflow and KFP."""
     observer: bool = False
-    """For language models: print each report of speed and perplexity as `PyTorchObserver` JSON lines too."""
+    """For language models: print the speed at each report as a `PyTorchObserver` JSON line too."""
 
 
 class Config(Section):

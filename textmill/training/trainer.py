@@ -25,6 +25,7 @@ from textmill.training.hardware import best_device, choose_precision
 from textmill.training.learner import Batch, Learner, on_device
 from textmill.training.recipe import Recipe
 from textmill.training.scoring import score_rows
+from textmill.training.token_counts import TokenCounts
 
 if TYPE_CHECKING:
     from textmill.tasks.protocol import Arrays
@@ -72,6 +73,7 @@ class MillTrainer(Trainer):
         device = best_device()
         self.precision = choose_precision(recipe.precision, device)
         self._tokens, self._seconds, self._step_started = 0, 0.0, 0.0
+        self._token_counts = TokenCounts(device) if learner.language_model else None
         arguments = TrainingArguments(
             output_dir=str(scratch),
             max_steps=self.total_steps,
@@ -128,6 +130,7 @@ class MillTrainer(Trainer):
         totals = self.learner.loss_totals(drawn)
         scale = torch.tensor([ranks / total if total > 0 else 0.0 for total in totals], dtype=torch.float32)
         mine = share_of(rows, self.args.process_index, ranks)
+        own = drawn.take(mine)
         if not len(mine):  # an idle rank still has to take part in the backward pass
             mine, scale = rows[-1:], scale * 0
         scale = scale.to(device, non_blocking=True)
@@ -142,6 +145,9 @@ class MillTrainer(Trainer):
                 share = (self.learner.loss_sums(outputs, batch) * scale).sum()
                 share.backward()
             loss += share.detach()
+        if self._token_counts:
+            predicted = float(self.learner.loss_totals(own)[0]) if len(own) else 0.0
+            self._token_counts.add_batch(loss * (totals[0] / ranks), predicted, int(own["length"].to_numpy().sum()))
         return loss
 
     def evaluate(
@@ -173,12 +179,17 @@ class MillTrainer(Trainer):
         if not math.isfinite(logs["loss"]):
             raise DivergedError(f"the loss became {logs['loss']} at step {self.state.global_step}")
         logs["tokens_per_second"] = self._tokens / self._seconds
+        if self._token_counts:
+            logs |= self._token_counts.report()
         if self.observer:
             self.observer.logged(self.state.global_step, logs)
 
     def finish_step(self) -> None:
         step = self.state.global_step
-        self._seconds += time.perf_counter() - self._step_started
+        seconds = time.perf_counter() - self._step_started
+        self._seconds += seconds
+        if self._token_counts:
+            self._token_counts.add_seconds(seconds)
         every = self.recipe.eval_steps or self.recipe.steps_per_epoch(len(self._rows))
         if step % every == 0 or step == self.total_steps:
             self.control.should_log = self.control.should_evaluate = True

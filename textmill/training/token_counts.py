@@ -1,0 +1,39 @@
+"""A language model's speed and perplexity while it trains, weighted by tokens."""
+
+import torch
+from torch import distributed
+
+
+class TokenCounts:
+    """One rank's counts. The loss stays on the device until a report, so that a step waits for nothing."""
+
+    def __init__(self, device: torch.device) -> None:
+        # Of the last batch, and of all so far. MPS has no float64.
+        self._loss = torch.zeros(2, device=device, dtype=torch.float32 if device.type == "mps" else torch.float64)
+        self._counts = torch.zeros(2, 3, dtype=torch.float64)
+        self._batches = 0
+
+    def add_batch(self, loss_sum: torch.Tensor, predicted: float, tokens: int) -> None:
+        self._loss[0] = 0
+        self._loss += loss_sum
+        self._counts[0] = 0
+        self._counts += torch.tensor([predicted, tokens, 0])
+        self._batches += 1
+
+    def add_seconds(self, seconds: float) -> None:
+        self._counts[:, 2] += seconds
+
+    def report(self) -> dict[str, float]:
+        """Over all ranks, and under `rank0_` that rank's own. Every rank must call it."""
+        ranks = [torch.column_stack([self._loss.cpu().double(), self._counts])]
+        if distributed.is_initialized():
+            own, ranks = ranks[0], ranks * distributed.get_world_size()
+            distributed.all_gather_object(ranks, own)
+        figures = {"batches": float(self._batches)}
+        for who, counted in (("", torch.stack(ranks)), ("rank0_", ranks[0][None])):
+            loss, predicted, tokens, seconds = counted.unbind(dim=-1)
+            perplexity, speed = (loss.sum(0) / predicted.sum(0)).exp(), (tokens / seconds).sum(0)
+            for place, span in enumerate(("batch_", "")):
+                figures[f"{who}{span}perplexity"] = perplexity[place].item()
+                figures[f"{who}{span}tokens_per_second"] = speed[place].item()
+        return figures
