@@ -1,0 +1,1 @@
+"""Rewrites a text, as in correcting it, with an encoder-decoder model."""

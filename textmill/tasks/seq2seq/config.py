@@ -1,0 +1,49 @@
+"""The config keys of seq2seq."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from textmill.config.schema import Column, Config, Count, Data, Gate, Model, NotNegative, Number, Train, Whole
+
+
+class Seq2SeqData(Data):
+    column_keys = (*Data.column_keys, "target")
+
+    target: Column | None = None
+    """The column of rewritten text, likewise. `ref` also stands for `ref0`, `ref1` and so on."""
+    prefix: str = ""
+    """Put before every text exactly as written, such as `"grammar: "`. The registered model adds it itself."""
+
+
+class Seq2SeqModel(Model):
+    name: Annotated[str, Field(min_length=1)] = "google-t5/t5-small"
+    """The encoder-decoder model to start from: a Hub id, a folder, `s3://` or an MLflow `models:/` URI."""
+    max_length: Annotated[Whole, Field(ge=4)] | None = None
+    """Tokens per text and per target. Training cuts longer ones with a warning; test and serving rewrite a longer
+    text in pieces. Default: 256, or the model's limit if that is lower."""
+    freeze_backbone: Annotated[bool, Field(strict=True)] | NotNegative = False
+    """`true` holds the encoder and the embeddings still. A number unfreezes them after that many epochs."""
+    num_beams: Count = 1
+    """The width of the beam search, in test and in the registered model. 1 is greedy."""
+    max_new_tokens: Count | None = None
+    """The most tokens to generate for one text, or one piece of a long text. Default: twice `max_length`."""
+
+
+class Seq2SeqTrain(Train):
+    batch_size: Count = 16
+    """Pairs of a text and a target per optimizer step, whatever the number of devices."""
+    learning_rate: Annotated[Number, Field(gt=0)] = 3e-4
+    """The peak learning rate of AdamW."""
+
+
+class Seq2SeqGate(Gate):
+    metric: str | None = None
+    """The test metric that champion and challenger are compared by. Default: `select.metric` if set, else `gleu`."""
+
+
+class Seq2SeqConfig(Config):
+    data: Seq2SeqData
+    model: Seq2SeqModel = Seq2SeqModel()
+    train: Seq2SeqTrain = Seq2SeqTrain()
+    gate: Seq2SeqGate = Seq2SeqGate()

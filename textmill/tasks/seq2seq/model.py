@@ -1,0 +1,139 @@
+"""The encoder-decoder itself: its encoding, batches and loss."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+from transformers import AutoModelForSeq2SeqLM, PreTrainedTokenizerBase
+
+from textmill.errors import UserError
+from textmill.progress import Meter, warn
+from textmill.tasks.protocol import ModelCard, Modelling
+from textmill.tasks.seq2seq.generation import Rewriter
+from textmill.training.encoding import encode_texts, load_tokenizer, pad
+from textmill.training.hardware import best_device
+from textmill.training.learner import Batch, Learner, load_pretrained
+from textmill.training.scoring import score_rows
+from textmill.wording import counted
+
+if TYPE_CHECKING:
+    from textmill.tasks.protocol import Arrays
+    from textmill.tasks.seq2seq.config import Seq2SeqConfig
+
+_IGNORED = -100
+_TARGETS_AT_ONCE = 2048
+
+
+class Seq2SeqLearner(Learner):
+    """Its loss is the model's own: the mean cross-entropy of the target tokens."""
+
+    def backbone(self) -> list[torch.nn.Parameter]:
+        """There is no new head, so the decoder takes its place."""
+        return list(self.model.get_encoder().parameters())
+
+    def collate(self, rows: pa.Table) -> Batch:
+        sources = pa.table({"input_ids": rows["input_ids"], "length": pc.list_value_length(rows["input_ids"])})
+        lengths = pc.list_value_length(rows["labels"]).to_numpy()
+        real = np.arange(lengths.max()) < lengths[:, None]
+        labels = np.full(real.shape, _IGNORED, dtype=np.int64)
+        labels[real] = pc.list_flatten(rows["labels"]).to_numpy()
+        row = torch.tensor(rows["row"].to_numpy())
+        return {**pad(sources, self.tokenizer), "labels": torch.from_numpy(labels), "row": row}
+
+    def forward(self, model: torch.nn.Module, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        """The loss and the logits, as a tuple so that no list of ignored keys can take the loss away."""
+        outputs = model(**{name: batch[name] for name in ("input_ids", "attention_mask", "labels")}, use_cache=False)
+        return outputs.loss, outputs.logits
+
+    def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
+        return np.array([pc.list_value_length(rows["labels"]).to_numpy().sum()])
+
+    def loss_sums(self, outputs: Any, batch: Batch) -> torch.Tensor:
+        loss: torch.Tensor = outputs[0]
+        return (loss.float() * (batch["labels"] != _IGNORED).sum()).reshape(1)
+
+    def keep(self, outputs: Any, batch: Batch) -> Batch:
+        """The batch's loss, shared out by tokens. Validation needs only the total, and that is exact."""
+        tokens = (batch["labels"] != _IGNORED).sum(dim=1)
+        return {"loss_sum": outputs[0] * tokens, "tokens": tokens, "row": batch["row"]}
+
+    def keep_by_row(self, outputs: Any, batch: Batch) -> Batch:
+        """Test rows are resampled and sliced, so each needs a loss of its own."""
+        pairs = zip(outputs[1], batch["labels"], strict=True)
+        losses = [functional.cross_entropy(logits, labels, reduction="sum") for logits, labels in pairs]
+        return self.keep(outputs, batch) | {"loss_sum": torch.stack(losses)}
+
+
+class Seq2SeqModelling(Modelling):
+    def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        pairs = encode_pairs(tokenizer, rows, card)
+        if cut := int(pairs["truncated"].to_numpy().sum()):
+            warn(
+                f"The loss sees only the first {card.max_length} tokens of {counted(cut, f'{split} pair')} of "
+                f"{len(pairs):,}. Raise model.max_length, or split long rows into sentences."
+            )
+        return pairs
+
+    def learner(
+        self,
+        base: Path | None,
+        tokenizer: PreTrainedTokenizerBase,
+        rows: pa.Table,
+        card: ModelCard,
+        config: Seq2SeqConfig,
+    ) -> Seq2SeqLearner:
+        assert base is not None
+        model, new_weights = load_pretrained(AutoModelForSeq2SeqLM, base)
+        return Seq2SeqLearner(model, tokenizer, new_weights)
+
+    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
+        tokenizer = load_tokenizer(folder)
+        model, _ = load_pretrained(AutoModelForSeq2SeqLM, folder)
+        learner = Seq2SeqLearner(model.to(best_device()), tokenizer)
+        pairs = encode_pairs(tokenizer, rows, card)
+        losses = score_rows(learner, pairs, keep=learner.keep_by_row, activity=f"{activity}: loss")
+        meter = Meter(f"{activity}: generating", len(rows))
+        rewriter = Rewriter(model, tokenizer, card.max_length, card.options)
+        found = rewriter.rewrite(rows["text"].to_pylist(), lambda share: meter.update(round(share * len(rows))))
+        unfinished = np.array(["unfinished" in one.warnings for one in found])
+        if unfinished.any():
+            warn(
+                f"{activity}: generation reached its limit in {counted(int(unfinished.sum()), 'row')}. "
+                "Raise model.max_new_tokens, or train longer if the model repeats itself."
+            )
+        return losses | {"output": np.array([one.output for one in found], dtype=np.str_), "unfinished": unfinished}
+
+
+def encode_pairs(tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard) -> pa.Table:
+    """A line for each distinct reference of each `row`. Its `length` counts the tokens of both sides."""
+    prefix, limit = card.options["prefix"], card.max_length
+    if len(tokenizer(prefix)["input_ids"]) >= limit:
+        raise UserError(f"data.prefix leaves no room for text in {limit} tokens. Shorten it or raise model.max_length.")
+    references = [list(dict.fromkeys(found)) for found in rows["references"].to_pylist()]
+    owners = np.repeat(np.arange(len(rows)), [len(found) for found in references])
+    texts = pa.chunked_array([[prefix + text for text in rows["text"].to_pylist()]], pa.large_string())
+    sources = encode_texts(tokenizer, texts, limit).take(owners)
+
+    targets, labels, too_long = [target for found in references for target in found], [], []
+    for start in range(0, len(targets), _TARGETS_AT_ONCE):
+        encoded = tokenizer(text_target=targets[start : start + _TARGETS_AT_ONCE], verbose=False)["input_ids"]
+        # A cut target loses its end token too, or the model would learn to stop in mid-sentence.
+        labels.append(pa.array([ids[:limit] for ids in encoded], pa.large_list(pa.int32())))
+        too_long += [len(ids) > limit for ids in encoded]
+    column = pa.chunked_array(labels)
+    return pa.table(
+        {
+            "input_ids": sources["input_ids"],
+            "labels": column,
+            "row": owners,
+            "length": sources["length"].to_numpy() + pc.list_value_length(column).to_numpy(),
+            "truncated": sources["truncated"].to_numpy() | np.array(too_long),
+        }
+    )

@@ -1,0 +1,54 @@
+"""The seq2seq task, as the steps see it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from textmill.tasks.protocol import ModelCard, Modelling, Serving, Targets, Task
+from textmill.tasks.seq2seq import metrics, parallel, rows
+from textmill.tasks.seq2seq.config import Seq2SeqConfig
+from textmill.tasks.seq2seq.metrics import COPY
+
+_WARNINGS = {
+    "split": "The text is longer than the model takes, so it was rewritten in pieces.",
+    "unfinished": "Generation reached model.max_new_tokens, so part of the output is missing.",
+    "unknown_characters": "The text has characters that the model can't read or write.",
+}
+
+
+class Seq2Seq(Task):
+    config = Seq2SeqConfig
+    read = staticmethod(parallel.read)
+    parse = staticmethod(rows.parse)
+    targets = staticmethod(rows.targets)
+    answers = staticmethod(metrics.answers)
+    baselines = staticmethod(metrics.baselines)
+    statistics = staticmethod(metrics.statistics)
+    metrics = staticmethod(metrics.metrics)
+
+    def default_metric(self, targets: Targets) -> str:
+        return "loss"
+
+    def default_gate_metric(self, targets: Targets) -> str:
+        return "gleu"
+
+    def headline(self, targets: Targets) -> list[str]:
+        return ["gleu", "chrf", "exact_match"]
+
+    def first_hurdle(self, targets: Targets) -> tuple[str, str]:
+        return COPY, "gleu"
+
+    def serving(self, card: ModelCard) -> Serving:
+        outputs = {"output": str, "warnings": [str]}
+        return Serving(Path(__file__).with_name("serving.py"), outputs, {"text": ["Any text, of any length."]})
+
+    def show(self, text: str, prediction: Mapping[str, Any]) -> str:
+        return "\n".join([prediction["output"], *(f"  ! {_WARNINGS[name]}" for name in prediction["warnings"])])
+
+    def modelling(self) -> Modelling:
+        from textmill.tasks.seq2seq.model import Seq2SeqModelling
+
+        return Seq2SeqModelling()
+
+
+TASK = Seq2Seq()
