@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-_SENTENCE_BREAK = re.compile(r"((?<=[.!?])\s+|(?<=[。！？])\s*|\s*\n\s*)")  # noqa: RUF001
+_SENTENCE_BREAK = re.compile(r"((?<=[.!?])\s+|(?<=[。！？])\s*|\s*\n\s*)")
 _SPECIAL_IDS = ("decoder_start_token_id", "bos_token_id", "forced_bos_token_id", "eos_token_id", "pad_token_id")
-# Rows × beams, and their input tokens, in one batch.
+# Of one batch, in which each beam counts.
 _MOST_SEQUENCES, _MOST_TOKENS = 64, 2048
 
 

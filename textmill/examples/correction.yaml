@@ -1,0 +1,15 @@
+# The rows are model-written and model-labelled, from a few sentence patterns and kinds of mistake:
+# good for trying textmill, not for measuring models.
+name: correction
+task: seq2seq
+data:
+  train: correction.csv
+  text: source
+  target: target
+  prefix: "grammar: "
+model:
+  name: google-t5/t5-small
+  max_length: 32
+train:
+  epochs: 2
+  learning_rate: 1e-3
