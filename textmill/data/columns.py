@@ -112,6 +112,7 @@ def _describe(name: str, cells: Sequence[str | None]) -> _Column:
     distinct = len({label_key(value) for value in set(values)})
     machine = sum(bool(_MACHINE_VALUE.fullmatch(value)) for value in values)
     nested = sum(bool(_NESTED_VALUE.fullmatch(cell)) for cell in cells if cell)
+    lists = sum(value.startswith(('["', "['")) for value in values)
     numbers = sum(map(is_number, values))
     codes = sum(map(_is_code, values))
     # Ids without digits, such as "edgurhb", give themselves away by their fixed length.
@@ -122,7 +123,7 @@ def _describe(name: str, cells: Sequence[str | None]) -> _Column:
         example=values[0] if values else "",
         is_id=is_id_name(name) or 2 * machine > count or (all_different and (2 * codes > count or fixed_width)),
         is_words=2 * (numbers + nested) < count,
-        is_prose=sum(map(_word_count, values)) > 2 * count,
+        is_prose=2 * lists < count and sum(map(_word_count, values)) > 2 * count,
         is_category=2 * count >= len(cells) and 2 <= distinct <= (count / 2 if count > 20 else count - 1),
     )
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from textmill.data.near_duplicates import near_duplicates
+from textmill.data.splits import whole_texts
 from textmill.errors import UserError
 from textmill.wording import counted
 
@@ -48,8 +49,8 @@ def findings(splits: Mapping[str, pa.Table], place: Place) -> list[str]:
             f"Found {counted(len(conflicts), 'conflict')} of labels for one text, "
             f"such as {place(split, row)} and {place(split, row + 1)}."
         )
-    held_out = {split: rows["text"] for split, rows in splits.items() if split != "train"}
-    for split, pairs in near_duplicates(splits["train"]["text"], held_out).items():
+    held_out = {split: whole_texts(rows) for split, rows in splits.items() if split != "train"}
+    for split, pairs in near_duplicates(whole_texts(splits["train"]), held_out).items():
         if pairs:
             row, twin = pairs[0]
             warnings.append(

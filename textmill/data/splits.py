@@ -28,10 +28,19 @@ def text_ids(texts: Iterable[str]) -> Ids:
     return _ids(normalise(text).encode() for text in texts)
 
 
+def whole_texts(rows: pa.Table) -> pa.ChunkedArray:
+    """What identifies each row's input: its `text`, joined with its `text_pair` if it has one."""
+    if "text_pair" not in rows.column_names:
+        return rows["text"]
+    # The spaces let `normalise` drop white space at the inner ends of both texts.
+    return pc.binary_join_element_wise(rows["text"], rows["text_pair"], pa.scalar(" \0 ", rows["text"].type))
+
+
 def identified(rows: pa.Table, keep_order: bool = False) -> pa.Table:
     """The rows with `text_id` and `row_id`, in an order that depends only on their content."""
-    pairs = zip(values(rows["answer"]), values(rows["text"]), strict=True)
-    rows = rows.append_column("text_id", pa.array(text_ids(values(rows["text"]))))
+    texts = whole_texts(rows)
+    pairs = zip(values(rows["answer"]), values(texts), strict=True)
+    rows = rows.append_column("text_id", pa.array(text_ids(values(texts))))
     rows = rows.append_column("row_id", pa.array(_ids(f"{answer}\0{text}".encode() for answer, text in pairs)))
     extras = [name for name in rows.column_names if name == "group_id" or ":" in name]
     return (

@@ -29,11 +29,18 @@ def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
     return tokenizer
 
 
-def encode_texts(tokenizer: PreTrainedTokenizerBase, texts: pa.ChunkedArray, max_length: int) -> pa.Table:
-    """`input_ids`, `token_type_ids` where the tokenizer has them, `length` and `truncated`."""
+def encode_texts(
+    tokenizer: PreTrainedTokenizerBase, texts: pa.ChunkedArray, max_length: int, pairs: pa.ChunkedArray | None = None
+) -> pa.Table:
+    """`input_ids`, `token_type_ids` where the tokenizer has them, `length` and `truncated`.
+
+    `pairs` holds a second text for each row. The longer of the two is cut first.
+    """
     parts = []
     for start in range(0, len(texts), _ROWS_AT_ONCE):
         chunk = texts.slice(start, _ROWS_AT_ONCE).to_pylist()
+        if pairs is not None:
+            chunk = list(zip(chunk, pairs.slice(start, _ROWS_AT_ONCE).to_pylist(), strict=True))
         encoded = tokenizer(chunk, truncation=True, max_length=max_length, return_attention_mask=False)
         lengths = np.array([len(ids) for ids in encoded["input_ids"]], dtype=np.int32)
         truncated = np.zeros(len(chunk), dtype=bool)

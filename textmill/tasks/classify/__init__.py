@@ -1,1 +1,1 @@
-"""One label per text, out of two classes or more."""
+"""Labels for a text or a pair of texts: one of two classes or more, or in `multi_label` any number of them."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,7 +43,6 @@ def fit_temperature(logits: NDArray[Any], truth: NDArray[Any]) -> float:
     As in Platt scaling, each target leaves 1/(rows + 2) to the other classes. Otherwise validation
     rows that are all right would drive the model to claim certainty.
     """
-    from scipy.optimize import minimize_scalar
     from scipy.special import log_softmax
 
     rows, classes = logits.shape
@@ -50,10 +50,17 @@ def fit_temperature(logits: NDArray[Any], truth: NDArray[Any]) -> float:
     wanted = np.full(logits.shape, doubt / (classes - 1))
     wanted[np.arange(rows), truth] = 1 - doubt
 
-    def loss(log_temperature: float) -> float:
-        return float(-(wanted * log_softmax(logits.astype(np.float64) / np.exp(log_temperature), axis=1)).sum())
+    def loss(temperature: float) -> float:
+        return float(-(wanted * log_softmax(logits.astype(np.float64) / temperature, axis=1)).sum())
 
-    return round(float(np.exp(minimize_scalar(loss, bounds=np.log([0.1, 10]), method="bounded").x)), 4)
+    return best_temperature(loss)
+
+
+def best_temperature(loss: Callable[[float], float]) -> float:
+    from scipy.optimize import minimize_scalar
+
+    found = minimize_scalar(lambda exponent: loss(np.exp(exponent)), bounds=np.log([0.1, 10]), method="bounded")
+    return round(float(np.exp(found.x)), 4)
 
 
 def fit_threshold(

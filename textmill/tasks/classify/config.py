@@ -8,10 +8,15 @@ from textmill.config.schema import Column, Config, Data, NotNegative, Number, Se
 
 
 class ClassifyData(Data):
-    column_keys = (*Data.column_keys, "label")
+    column_keys = (*Data.column_keys, "text_pair", "label")
 
     label: Column | None = None
     """The label column, likewise."""
+    label_separator: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
+    """What stands between the labels of a row that has several, such as `","`. Lists need none.
+    `false`: a cell is one label even if it looks like a list."""
+    text_pair: Column | None = None
+    """The column of a second text that the model reads with the first, such as a hypothesis. Never guessed."""
     positive: Text | None = None
     """The class that precision, recall and F1 refer to. Guessed when there are two classes."""
 
@@ -34,12 +39,14 @@ class Requirement(Section):
 
 class ClassifySelect(Select):
     metric: str | None = None
-    """The validation metric that picks the checkpoint. Default: `f1` for two classes, else `macro_f1`."""
+    """The validation metric that picks the checkpoint. Default: `f1` for two classes, `macro_f1` for more, and
+    `pr_auc` for multi-label data."""
     temperature: bool = True
     """Calibrate the probabilities with a temperature that is fitted on validation."""
     threshold: Requirement | Literal["best_f1"] | Annotated[Number, Field(gt=0, lt=1)] | None = None
     """The probability from which a row is positive: a number, `best_f1`, `{precision: 0.9}` or `{recall: 0.9}`,
-    as reached on validation. Default: the likeliest label wins, which for two classes is 0.5."""
+    as reached on validation. Default: the likeliest label wins, which for two classes is 0.5.
+    For multi-label data it applies to every label, and defaults to 0.5."""
 
 
 class ClassifyConfig(Config):

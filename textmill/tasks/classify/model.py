@@ -1,13 +1,15 @@
-"""The classifier itself: its encoding, batches and loss."""
+"""The classifiers themselves: their encoding, batches and loss."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 from torch.nn import functional
@@ -28,15 +30,21 @@ if TYPE_CHECKING:
 class Classifier(Learner):
     """Its loss is the cross-entropy, averaged with each row's label weight."""
 
+    problem_type = "single_label_classification"
+
     def __init__(
-        self,
-        model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase,
-        weights: NDArray[Any] | None = None,
-        new_weights: frozenset[str] = frozenset(),
+        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, new_weights: frozenset[str] = frozenset()
     ) -> None:
         super().__init__(model, tokenizer, new_weights)
-        self._weights = np.ones(len(model.config.id2label or ())) if weights is None else weights
+        self._weights: NDArray[Any] = np.ones(len(model.config.id2label or ()))
+
+    @staticmethod
+    def encode_labels(answers: list[str], numbers: Mapping[str, int]) -> pa.Array:
+        return pa.array([numbers.get(answer, -1) for answer in answers], pa.int64())
+
+    def prepare(self, rows: pa.Table, labels: list[str], wanted: str | Mapping[str, float] | None) -> None:
+        """Get ready to train on these encoded rows. `wanted` is train.label_weights."""
+        self._weights = label_weights(wanted, labels, np.bincount(rows["labels"].to_numpy(), minlength=len(labels)))
 
     def collate(self, rows: pa.Table) -> Batch:
         labels = rows["labels"].to_numpy()
@@ -58,11 +66,53 @@ class Classifier(Learner):
         return {"logits": _logits(outputs).float()}
 
 
+class MultiLabelClassifier(Classifier):
+    """Its loss is the binary cross-entropy, averaged over rows and labels. A label's weight is on the rows with it."""
+
+    problem_type = "multi_label_classification"
+
+    @staticmethod
+    def encode_labels(answers: list[str], numbers: Mapping[str, int]) -> pa.Array:
+        known = [[numbers[key] for key in json.loads(answer) if key in numbers] for answer in answers]
+        return pa.array(known, pa.large_list(pa.int64()))
+
+    def prepare(self, rows: pa.Table, labels: list[str], wanted: str | Mapping[str, float] | None) -> None:
+        counts = np.bincount(pc.list_flatten(rows["labels"]).to_numpy(), minlength=len(labels))
+        if isinstance(wanted, str):
+            self._weights = np.maximum(len(rows) - counts, 1) / np.where(counts > 0, counts, len(rows))
+        else:
+            self._weights = label_weights(wanted, labels, counts)
+        # A new head starts at each label's odds. From even odds, it takes many steps to learn that most are rare.
+        *_, (name, bias) = self.model.named_parameters()
+        if name in self._new_weights and name.endswith("bias") and bias.shape == counts.shape:
+            with torch.no_grad():
+                bias.copy_(torch.from_numpy(np.log((self._weights * counts + 0.5) / (len(rows) - counts + 0.5))))
+
+    def collate(self, rows: pa.Table) -> Batch:
+        labels = np.zeros((len(rows), len(self._weights)), dtype=np.float32)
+        owners = np.repeat(np.arange(len(rows)), pc.list_value_length(rows["labels"]).to_numpy())
+        labels[owners, pc.list_flatten(rows["labels"]).to_numpy()] = 1
+        return {
+            **pad(rows, self.tokenizer),
+            "labels": torch.from_numpy(labels),
+            "label_weights": torch.tensor(self._weights, dtype=torch.float32),
+        }
+
+    def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
+        return np.array([len(rows) * len(self._weights)])
+
+    def loss_sums(self, outputs: Any, batch: Batch) -> torch.Tensor:
+        return functional.binary_cross_entropy_with_logits(
+            _logits(outputs).float(), batch["labels"], pos_weight=batch["label_weights"], reduction="sum"
+        ).reshape(1)
+
+
 class ClassifyModelling(Modelling):
     def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
         numbers = {label_key(label): number for number, label in enumerate(card.labels)}
-        labels = pa.array([numbers.get(answer, -1) for answer in rows["answer"].to_pylist()], pa.int64())
-        return encode_texts(tokenizer, rows["text"], card.max_length).append_column("labels", labels)
+        labels = _kind(card).encode_labels(rows["answer"].to_pylist(), numbers)
+        pairs = rows["text_pair"] if card.options.get("text_pair") else None
+        return encode_texts(tokenizer, rows["text"], card.max_length, pairs).append_column("labels", labels)
 
     def learner(
         self,
@@ -78,17 +128,17 @@ class ClassifyModelling(Modelling):
             base,
             id2label=dict(enumerate(card.labels)),
             label2id={label: number for number, label in enumerate(card.labels)},
-            problem_type="single_label_classification",
+            problem_type=_kind(card).problem_type,
             pad_token_id=tokenizer.pad_token_id,
         )
-        counts = np.bincount(rows["labels"].to_numpy(), minlength=len(card.labels))
-        weights = label_weights(config.train.label_weights, card.labels, counts)
-        return Classifier(model, tokenizer, weights, new_weights)
+        learner = _kind(card)(model, tokenizer, new_weights)
+        learner.prepare(rows, card.labels, config.train.label_weights)
+        return learner
 
     def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
         tokenizer = load_tokenizer(folder)
         model, _ = load_pretrained(AutoModelForSequenceClassification, folder)
-        learner = Classifier(model.to(best_device()), tokenizer)
+        learner = _kind(card)(model.to(best_device()), tokenizer)
         return score_rows(learner, self.encode(tokenizer, rows, card, "test"), activity=activity)
 
 
@@ -97,6 +147,10 @@ def label_weights(wanted: str | Mapping[str, float] | None, labels: list[str], c
         return np.asarray(counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)))
     by_key = {label_key(label): weight for label, weight in (wanted or {}).items()}
     return np.array([by_key.get(label_key(label), 1.0) for label in labels])
+
+
+def _kind(card: ModelCard) -> type[Classifier]:
+    return MultiLabelClassifier if card.options.get("multi_label") else Classifier
 
 
 def _logits(outputs: Any) -> torch.Tensor:

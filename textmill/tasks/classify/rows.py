@@ -1,37 +1,43 @@
-"""Labelled rows: which are usable, which classes they have, and whether those can be learnt."""
+"""Rows with one label: which are usable, which classes they have, and whether those can be learnt."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textmill.data.columns import choose_columns
-from textmill.data.extras import extra_columns
 from textmill.data.labels import check_class_count, guess_positive, label_key, name_classes, order_classes
-from textmill.data.reading import Table
 from textmill.data.splits import value_counts
 from textmill.errors import UserError
 from textmill.tasks.classify.config import ClassifyConfig
+from textmill.tasks.classify.inputs import Source
 from textmill.tasks.protocol import Parsed, Targets
 from textmill.wording import listed
 
 
-def parse(config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
-    data = config.data
-    text, label = choose_columns(tables["train"], data.text, data.label, extra_columns(tables["train"], data))
+def parse(config: ClassifyConfig, sources: Mapping[str, Source], known: Targets) -> Parsed:
     usable, dropped = {}, {}
-    for split, table in tables.items():
-        names = (text, label) if split == "train" else _like_train(table, text, label, config)
-        usable[split], dropped[split] = _usable(*(table.cells[name].cast(pa.large_string()) for name in names))
+    for split, source in sources.items():
+        usable[split], dropped[split] = source.usable()
+    counts = {split: label_counts(rows) for split, rows in usable.items()}
+    names, notes = class_names(counts, known)
+    if config.data.label_separator is None:
+        notes += _separator_hint(counts["train"])
+    rows = {split: _with_classes(table, names) for split, table in usable.items()}
+    return Parsed(rows, sources["train"].columns, dropped, notes)
 
+
+def label_counts(rows: pa.Table) -> dict[str, int]:
+    return value_counts(rows["label"])
+
+
+def class_names(counts: Mapping[str, Mapping[str, int]], known: Targets) -> tuple[dict[str, str], list[str]]:
+    """The class of each spelling that the splits count, and notes on those that were merged."""
     # Training's spellings name the classes, so that a test file can't rename one.
-    names_in_train, notes = name_classes(value_counts(usable["train"]["label"]), known.labels)
-    spellings = sum((Counter(value_counts(rows["label"])) for rows in usable.values()), Counter[str]())
-    class_names, all_notes = name_classes(spellings, sorted(set(names_in_train.values())))
-    rows = {split: _with_classes(table, class_names) for split, table in usable.items()}
-    return Parsed(rows, {"text": text, "label": label}, dropped, all_notes or notes)
+    names_in_train, notes = name_classes(counts["train"], known.labels)
+    spellings = sum(map(Counter, counts.values()), Counter[str]())
+    names, all_notes = name_classes(spellings, sorted(set(names_in_train.values())))
+    return names, all_notes or notes
 
 
 def targets(
@@ -40,17 +46,8 @@ def targets(
     in_source = value_counts(parsed.rows["train"]["label"])
     labels = order_classes(in_source)
     _require_classes(labels, parsed)
-    counts = {split: value_counts(rows["label"]) for split, rows in splits.items()}
-    unseen = order_classes({label for found in counts.values() for label in found} - set(labels))
-    warnings = [warning for split in splits for warning in _check_split(split, counts[split], labels, config)]
-    choices = config.sweep.get("train.label_weights", [config.train.label_weights])
-    if weights := {str(name): None for choice in choices if isinstance(choice, dict) for name in choice}:
-        keys = {label_key(label) for label in labels}
-        if unknown := [name for name in weights if label_key(name) not in keys]:
-            warnings.append(
-                f"train.label_weights names {listed(unknown)}, which the data doesn't have. "
-                f"Its labels are {listed(labels)}."
-            )
+    counts = {split: label_counts(rows) for split, rows in splits.items()}
+    unseen, warnings = check_labels(labels, counts, config)
     positive = _positive(config, in_source, known)
     if config.select.threshold is not None and (positive is None or positive not in counts["validation"]):
         raise UserError(
@@ -60,37 +57,44 @@ def targets(
     return Targets(labels, positive, unseen), warnings
 
 
-def _like_train(table: Table, text: str, label: str, config: ClassifyConfig) -> tuple[str, str]:
-    """The columns of a validation or test source: those of train if it has them."""
-    try:
-        if table.has_header != text.isdigit():
-            return table.column(text, "data.text"), table.column(label, "data.label")
-    except UserError:
-        pass
-    return choose_columns(table, config.data.text, config.data.label, extra_columns(table, config.data))
+def check_labels(
+    labels: list[str], counts: Mapping[str, Mapping[str, int]], config: ClassifyConfig
+) -> tuple[list[str], list[str]]:
+    """The labels that only validation or test have, and warnings. `counts` has the rows of each split and label."""
+    unseen = order_classes({label for found in counts.values() for label in found} - set(labels))
+    warnings = [warning for split in counts for warning in _check_split(split, counts[split], labels, config)]
+    choices = config.sweep.get("train.label_weights", [config.train.label_weights])
+    if weights := {str(name): None for choice in choices if isinstance(choice, dict) for name in choice}:
+        keys = {label_key(label) for label in labels}
+        if unknown := [name for name in weights if label_key(name) not in keys]:
+            warnings.append(
+                f"train.label_weights names {listed(unknown)}, which the data doesn't have. "
+                f"Its labels are {listed(labels)}."
+            )
+    return unseen, warnings
 
 
-def _usable(texts: pa.ChunkedArray, labels: pa.ChunkedArray) -> tuple[pa.Table, dict[str, list[int]]]:
-    no_text, no_label = (
-        pc.fill_null(pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)), True).to_numpy() for cells in (texts, labels)
-    )
-    reasons = {"no_text": no_text, "no_label": no_label & ~no_text}
-    rows = pa.table({"text": texts, "label": labels, "source_row": np.arange(len(texts))})
-    dropped = {reason: np.flatnonzero(found).tolist() for reason, found in reasons.items() if found.any()}
-    return rows.filter(~(no_text | no_label)), dropped
+def _separator_hint(counts: Mapping[str, int]) -> list[str]:
+    for separator in ",;|":
+        parts = [label.split(separator) for label in sorted(counts) if separator in label]
+        joined = [separator.join(found) for found in parts if all(part.strip() in counts for part in found)]
+        if 2 * len(joined) > len(parts):
+            return [
+                f"Labels such as {listed(joined[:2])} join other labels, and each counts as a class of its own. "
+                f"If a row can have several labels, add --set 'data.label_separator=\"{separator}\"'."
+            ]
+    return []
 
 
-def _with_classes(rows: pa.Table, class_names: Mapping[str, str]) -> pa.Table:
-    which = pc.index_in(rows["label"], pa.array(class_names, pa.large_string()))
+def _with_classes(rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
+    which = pc.index_in(rows["label"], pa.array(names, pa.large_string()))
 
     def column(values: Iterable[str]) -> pa.ChunkedArray:
         return pc.take(pa.array(values, pa.large_string()), which)
 
-    return (
-        rows.drop_columns("label")
-        .append_column("label", column(class_names.values()))
-        .append_column("answer", column(map(label_key, class_names)))
-    )
+    keys = column(map(label_key, names))
+    named = rows.drop_columns("label").append_column("label", column(names.values()))
+    return named.append_column("answer", keys).append_column("stratum", keys)
 
 
 def _require_classes(labels: list[str], parsed: Parsed) -> None:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from textmill.data.labels import label_key
 from textmill.tasks.protocol import Answers, ModelCard, Targets
-from textmill.wording import listed
 
 if TYPE_CHECKING:
     from textmill.tasks.protocol import Arrays
@@ -43,13 +42,7 @@ def statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Target
     }
 
 
-def answers(statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
+def answers(statistics: Arrays, targets: Targets) -> Answers:
     names = np.array([*targets.labels, *targets.unseen, "(a label that has vanished)"], dtype=object)
     truth, predicted = statistics["truth"], statistics["predicted"]
     return Answers(names[truth], names[predicted], truth == predicted, statistics["confidence"])
-
-
-def mismatch(card: ModelCard, targets: Targets) -> str | None:
-    if len({label_key(label) for label in card.labels} & {label_key(label) for label in targets.labels}) >= 2:
-        return None
-    return f"its labels are {listed(card.labels)}, while the data's are {listed(targets.labels)}"

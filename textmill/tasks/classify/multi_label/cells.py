@@ -1,0 +1,58 @@
+"""Tells label cells that hold several labels from those that hold one, and takes them apart."""
+
+import ast
+import json
+import re
+from collections.abc import Collection
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textmill.data.labels import label_key
+from textmill.data.reading.names import is_number
+
+_STARTS_LIKE_A_LIST = re.compile(r"""\[\s*(["'\[{]|\d+\s*,|null\b|true\b|false\b)""")
+_FLAGS = frozenset({"0", "1", "true", "false"})
+
+
+def is_multi_label(cells: pa.ChunkedArray, separator: str | Literal[False] | None) -> bool:
+    """`[1, 5]` may name a range, so a list of numbers counts only if no cell of the column is a word."""
+    if separator is not None:
+        return separator is not False
+    distinct = [cell.strip() for cell in pc.unique(cells).drop_null().to_pylist()]
+    lists = {cell for cell in distinct if _as_list(cell) is not None}
+    if any('"' in cell or "'" in cell for cell in lists):
+        return True
+    return bool(lists) and all(cell in lists or not cell or is_number(cell) for cell in distinct)
+
+
+def labels_in(cell: str, separator: str | None) -> list[str] | None:
+    """None for a cell that starts like a list and is not a list of labels."""
+    labels = _as_list(cell.strip())
+    if labels is None:
+        if _STARTS_LIKE_A_LIST.match(cell.strip()):
+            return None
+        labels = cell.split(separator) if separator else [cell]
+    return [label.strip() for label in labels if label_key(label)]
+
+
+def are_flags(rows: Collection[list[str]]) -> bool:
+    """Whether these are vectors such as `[0, 1, 0]`, which would otherwise be read as the labels 0 and 1."""
+    widths = {len(labels) for labels in rows if labels}
+    return len(widths) == 1 and widths != {1} and all(label_key(label) in _FLAGS for row in rows for label in row)
+
+
+def _as_list(cell: str) -> list[str] | None:
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    try:
+        # pandas writes a list into a CSV file as Python spells it.
+        is_python = cell.startswith("['") or (cell.startswith('["') and cell.endswith("']"))
+        items = ast.literal_eval(cell) if is_python else json.loads(cell, parse_float=str)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    if not isinstance(items, list) or not all(isinstance(item, str | int) for item in items):
+        return None
+    # numpy's ['a' 'b'] has no commas, and Python would read it as the one label "ab".
+    return None if is_python and re.search(r"'\s+'", cell) and repr(items) != cell else [str(item) for item in items]

@@ -1,0 +1,108 @@
+"""Rows with any number of labels. `label` lists their names, and `answer` is the JSON list of their sorted keys."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textmill.data.labels import check_class_count, label_key, order_classes
+from textmill.data.splits import value_counts
+from textmill.errors import UserError
+from textmill.tasks.classify.config import ClassifyConfig
+from textmill.tasks.classify.inputs import Source
+from textmill.tasks.classify.multi_label.cells import are_flags, labels_in
+from textmill.tasks.classify.rows import check_labels, class_names
+from textmill.tasks.protocol import Parsed, Targets
+from textmill.wording import counted, listed, one_line
+
+
+def parse(config: ClassifyConfig, sources: Mapping[str, Source], known: Targets) -> Parsed:
+    separator = config.data.label_separator or None
+    usable, dropped, lists, counts, notes = {}, {}, {}, {}, []
+    for split, source in sources.items():
+        # Joined labels have no other way than an empty cell to say that none applies.
+        usable[split], dropped[split] = source.usable(needs_label=separator is None)
+        cells = value_counts(usable[split]["label"])
+        lists[split] = _lists(source, usable[split], separator)
+        counts[split] = Counter[str]()
+        for cell, labels in lists[split].items():
+            counts[split].update(dict.fromkeys(labels, cells[cell]))
+        if empty := sum(rows for cell, rows in cells.items() if not cell.strip()):
+            notes.append(f"An empty label cell means that no label applies: data.{split} has {counted(empty, 'row')}.")
+    names, merged = class_names(counts, known)
+    rows = {split: _with_classes(usable[split], lists[split], names, counts[split]) for split in sources}
+    return Parsed(rows, sources["train"].columns, dropped, merged + notes)
+
+
+def label_counts(rows: pa.Table) -> dict[str, int]:
+    return value_counts(pc.list_flatten(rows["label"]))
+
+
+def targets(
+    config: ClassifyConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
+) -> tuple[Targets, list[str]]:
+    if config.data.positive is not None:
+        raise UserError(
+            "data.positive names one class, but the data is multi-label, where every label has scores of its own. "
+            "Leave data.positive out."
+        )
+    in_source, column = label_counts(parsed.rows["train"]), parsed.columns["label"]
+    labels = order_classes(in_source)
+    if len(labels) < 2:
+        raise UserError(
+            f"The label column {column!r} holds {f'only {listed(labels)}' if labels else 'no label'}. Multi-label "
+            "data needs two or more: add rows with other labels, or name another column in data.label."
+        )
+    check_class_count(len(labels), column)
+    if len(labels) > max(20, 0.9 * sum(in_source.values())):
+        raise UserError(
+            f"Hardly any of the {len(labels):,} labels in the column {column!r} occurs twice, so they can't be "
+            "learnt. Check data.label and data.label_separator."
+        )
+    unseen, warnings = check_labels(labels, {split: label_counts(rows) for split, rows in splits.items()}, config)
+    return Targets(labels, None, unseen, {"multi_label": True}), warnings
+
+
+def _lists(source: Source, rows: pa.Table, separator: str | None) -> dict[str, list[str]]:
+    """The labels in each distinct cell."""
+
+    def refusal(cell: str, problem: str) -> UserError:
+        row = rows["source_row"][pc.index(rows["label"], cell).as_py()].as_py()
+        return UserError(
+            f"{source.table.where(row)}: the label {one_line(cell, 60)} {problem}.\n"
+            'List the labels that apply, as in ["billing", "delivery"], or set data.label_separator=false to read '
+            "each cell as one label."
+        )
+
+    found = {}
+    for cell in pc.unique(rows["label"]).to_pylist():
+        if (labels := labels_in(cell, separator)) is None:
+            raise refusal(cell, "is not a list of names or numbers")
+        found[cell] = labels
+    if are_flags(found.values()):
+        raise refusal(next(cell for cell in found if found[cell]), "looks like a flag for each label")
+    return found
+
+
+def _with_classes(
+    rows: pa.Table, lists: Mapping[str, list[str]], names: Mapping[str, str], counts: Mapping[str, int]
+) -> pa.Table:
+    keys = {name: label_key(name) for name in names.values()}
+    sizes = Counter[str]()
+    for spelling, count in counts.items():
+        sizes[keys[names[spelling]]] += count
+    classes = [sorted({names[spelling] for spelling in labels}, key=keys.__getitem__) for labels in lists.values()]
+    answers = [[keys[name] for name in found] for found in classes]
+    columns = {
+        "label": pa.array(classes, pa.large_list(pa.large_string())),
+        "answer": pa.array([json.dumps(answer, ensure_ascii=False) for answer in answers], pa.large_string()),
+        # A sample keeps a row of every stratum. Were those the combinations, rare ones would crowd it.
+        "stratum": pa.array([min(answer, key=sizes.__getitem__, default="") for answer in answers], pa.large_string()),
+    }
+    which = pc.index_in(rows["label"], pa.array(lists, pa.large_string()))
+    rows = rows.drop_columns("label")
+    for name, values in columns.items():
+        rows = rows.append_column(name, pc.take(values, which))
+    return rows
