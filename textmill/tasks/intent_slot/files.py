@@ -1,0 +1,144 @@
+"""Reads the two formats that only this task has: PyText's TSV, and folders of seq.in, seq.out and label."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+
+import numpy as np
+import pyarrow as pa
+
+from textmill.data.reading import ReadOptions, Table, read_table
+from textmill.data.reading.arrays import text_column
+from textmill.data.reading.documents import Document, open_documents
+from textmill.data.reading.encoding import Text, decode
+from textmill.data.reading.formats import binary_format, read_document
+from textmill.data.reading.hub import is_dataset
+from textmill.data.reading.joining import join_parts
+from textmill.data.reading.names import is_number, name_key
+from textmill.data.reading.table import Origin, Part
+from textmill.errors import UserError
+from textmill.tasks.intent_slot.cells import SLOT_COLUMNS, Slot
+from textmill.tasks.intent_slot.words import token_spans
+from textmill.wording import counted
+
+_PYTEXT_COLUMNS = ("label", "slots", "text", "features", "doc_weight", "word_weight")
+_PYTEXT_CURE = f"PyText's columns are {', '.join(_PYTEXT_COLUMNS)}, with tabs between; the last three are optional."
+_DENSE = re.compile(r"\s*\[\s*[-+.\d][-+.\deE,\s]*\]\s*")
+_TAGGED_FILES = ("seq.in", "seq.out", "label")
+_HELD_OUT = frozenset({"dev", "val", "valid", "validation", "test"})
+
+
+def read(source: str, data: object, options: ReadOptions, split: str) -> Table:
+    if is_dataset(source):
+        return read_table(source, options, split)
+    documents = open_documents(source)
+    folders = [document.path.parent for document in documents if document.path.name == "seq.in"]
+    if not folders:
+        return join_parts(source, [_read_file(document, options) for document in documents])
+    if len(folders) > 1 and _HELD_OUT & {folder.name.lower() for folder in folders}:
+        raise UserError(
+            f"{source} holds several splits: {', '.join(map(str, folders))}.\n"
+            "Name one folder each in data.train, data.validation and data.test."
+        )
+    by_path = {document.path: document for document in documents}
+    parts = [_read_tagged(source, folder, by_path, options) for folder in folders]
+    if others := [str(path) for path in by_path if path.name not in _TAGGED_FILES or path.parent not in folders]:
+        parts[0].notes.append(f"Only seq.in, seq.out and label are read from {source}, not {', '.join(others[:5])}.")
+    return join_parts(source, parts)
+
+
+def _read_file(document: Document, options: ReadOptions) -> Part:
+    data = document.load()
+    may_be_pytext = options.format in (None, "tsv") and options.delimiter in (None, "\t") and not options.header
+    if may_be_pytext and not options.quoting and not binary_format(data):
+        text = decode(data, document.name, options.encoding)
+        numbered = list(enumerate(_lines(text), 1))[options.skip_rows :]
+        rows = {number: line.split("\t") for number, line in numbered if line.strip()}
+        if rows and _is_pytext(next(iter(rows.values())), options):
+            return _read_pytext(text, rows)
+    return read_document(Document(document.path, lambda: data, document.packing), options)
+
+
+def _is_pytext(first: list[str], options: ReadOptions) -> bool:
+    """Not a header, not JSON, and not a table whose columns the config numbers in an order of its own."""
+    names = {*SLOT_COLUMNS, *(name_key(column) for column in options.columns if isinstance(column, str))}
+    is_header = options.header is None and bool(names & set(map(name_key, first)))
+    is_numbered = any(isinstance(column, int) for column in options.columns)
+    return len(first) > 1 and not (is_header or is_numbered or first[0].startswith(("{", "[")))
+
+
+def _read_pytext(text: Text, rows: Mapping[int, list[str]]) -> Part:
+    has_features = not any(len(cells) > 3 and is_number(cells[3]) for cells in rows.values())
+    table, dense = [], []
+    for number, cells in rows.items():
+        later = cells[3:]
+        while later and not later[-1].strip():
+            later.pop()
+        if later and _DENSE.fullmatch(later[-1]):
+            dense.append(number)
+            later.pop()
+        row = [*cells[:3], *([] if has_features else [""]), *later]
+        if len(cells) < 3 or len(row) > len(_PYTEXT_COLUMNS):
+            raise UserError(f"{text.file}:{number} has {counted(len(cells), 'column')}.\n{_PYTEXT_CURE}")
+        table.append(row + [""] * (len(_PYTEXT_COLUMNS) - len(row)))
+    notes = list(text.notes)
+    if dense:
+        notes.append(
+            f"Dense features, lists of bare numbers, are not used: {counted(len(dense), 'row')} from "
+            f"{text.file}:{dense[0]} on."
+        )
+    return _part(text.file, table, list(rows), f"PyText TSV, {text.encoding}", notes)
+
+
+def _read_tagged(
+    source: str, folder: PurePosixPath, documents: Mapping[PurePosixPath, Document], options: ReadOptions
+) -> Part:
+    paths = [folder / name for name in _TAGGED_FILES]
+    if missing := [str(path) for path in paths if path not in documents]:
+        raise UserError(f"{source} lacks {' and '.join(missing)}. Name a folder that holds seq.in, seq.out and label.")
+    texts = [decode(documents[path].load(), str(path), options.encoding) for path in paths]
+    columns = [_lines(text) for text in texts]
+    if len({len(lines) for lines in columns}) > 1:
+        sizes = ", ".join(f"{path} has {len(lines):,}" for path, lines in zip(paths, columns, strict=True))
+        raise UserError(f"The files of {source} differ in their number of lines: {sizes}.\nGive each row one in each.")
+    table, numbers = [], []
+    for number, (line, tags, label) in enumerate(zip(*columns, strict=True), 1):
+        if (line + tags + label).strip():
+            try:
+                table.append([label, json.dumps(_slots(line, tags.split())), line.rstrip()])
+            except ValueError as error:
+                raise UserError(f"{paths[1]}:{number} of {source}: {error}") from None
+            numbers.append(number)
+    notes = [note for text in texts for note in text.notes]
+    return _part(str(paths[0]), table, numbers, f"seq.in, seq.out and label, {texts[0].encoding}", notes)
+
+
+def _slots(text: str, tags: list[str]) -> list[Slot]:
+    """As conlleval reads BIO tags: an `I-` that continues nothing begins a slot."""
+    tokens = token_spans(text)
+    if len(tokens) != len(tags):
+        raise ValueError(f"{counted(len(tags), 'tag')} for {counted(len(tokens), 'word')}.\nGive each word one tag.")
+    slots: list[Slot] = []
+    for (start, end), tag, before in zip(tokens, tags, ["O", *tags], strict=False):
+        if tag == "O":
+            continue
+        if tag[:2] not in ("B-", "I-") or not tag[2:]:
+            raise ValueError(f"{tag!r} is no tag.\nWrite O, B-name or I-name.")
+        continues = tag[0] == "I" and before[2:] == tag[2:]
+        slots.append(Slot(slots.pop().start if continues else start, end, tag[2:]))
+    return slots
+
+
+def _lines(text: Text) -> list[str]:
+    # str.splitlines would also split at U+0085 and U+2028.
+    lines = [line.decode() for line in text.data.splitlines()]
+    while lines and not lines[-1].strip():
+        lines.pop()
+    return lines
+
+
+def _part(file: str, rows: Sequence[list[str]], lines: list[int], description: str, notes: list[str]) -> Part:
+    columns = zip(_PYTEXT_COLUMNS, zip(*rows, strict=True), strict=False)
+    cells = pa.table({name: text_column(list(values)) for name, values in columns})
+    return Part(cells, [Origin(file, len(rows), np.array(lines, np.int64))], description, notes=notes)

@@ -1,0 +1,189 @@
+"""The joint model's encoding, batches and loss."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
+
+from textmill.data.labels import label_key
+from textmill.errors import UserError
+from textmill.tasks.intent_slot.inputs import UtteranceEncoder, model_inputs, padded
+from textmill.tasks.intent_slot.joint import JointModel
+from textmill.tasks.intent_slot.tagging import NO_TAG, best_slots, tags_of
+from textmill.tasks.intent_slot.words import parse_features
+from textmill.tasks.protocol import ModelCard, Modelling
+from textmill.training.encoding import load_tokenizer
+from textmill.training.hardware import best_device
+from textmill.training.learner import Batch, Learner, load_pretrained
+from textmill.training.scoring import score_rows
+
+if TYPE_CHECKING:
+    from textmill.tasks.intent_slot.config import IntentSlotConfig
+    from textmill.tasks.protocol import Arrays
+
+_ROWS_AT_ONCE = 2048
+_NUMBERS = pa.large_list(pa.int32())
+_COLUMNS = {
+    **dict.fromkeys(["input_ids", "token_type_ids", "word_tokens", "word_starts", "word_ends", "tags"], _NUMBERS),
+    "feature_ids": pa.large_list(_NUMBERS),
+    "feature_weights": pa.large_list(pa.large_list(pa.float32())),
+    "length": pa.int32(),
+    "truncated": pa.bool_(),
+    "intent": pa.int64(),
+    "doc_weight": pa.float64(),
+    "word_weight": pa.float64(),
+}
+
+
+class JointLearner(Learner):
+    """Its loss is mean(doc_weight * intent loss) + mean(word_weight * slot loss), both over rows.
+
+    A row's slot loss is the mean over its words. Label weights multiply the cross-entropies.
+    """
+
+    def __init__(
+        self,
+        model: JointModel,
+        tokenizer: PreTrainedTokenizerBase,
+        row_weights: tuple[float, float] = (1.0, 1.0),
+        label_weights: tuple[NDArray[Any], NDArray[Any]] | None = None,
+        new_weights: frozenset[str] = frozenset(),
+    ) -> None:
+        """`row_weights` are the defaults for doc_weight and word_weight. `label_weights` are by intent and by tag."""
+        super().__init__(cast(PreTrainedModel, model), tokenizer, new_weights)
+        self._row_weights = dict(zip(("doc_weight", "word_weight"), row_weights, strict=True))
+        self._label_weights = [torch.tensor(weights, dtype=torch.float32) for weights in label_weights or ()]
+
+    def collate(self, rows: pa.Table) -> Batch:
+        found = rows.to_pylist()
+        return {
+            **model_inputs(found, self.tokenizer.pad_token_id),
+            **{name: padded([row[name] for row in found]) for name in ("word_starts", "word_ends")},
+            **{
+                name: torch.tensor(rows[name].fill_null(default).to_pylist())
+                for name, default in self._row_weights.items()
+            },
+            "tags": padded([row["tags"] for row in found], NO_TAG),
+            "intent": torch.tensor([row["intent"] for row in found]),
+        }
+
+    def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
+        return np.array([len(rows), len(rows)])
+
+    def loss_sums(self, outputs: Any, batch: Batch) -> torch.Tensor:
+        intent, slot = _losses(outputs, batch, *(weights.to(self.model.device) for weights in self._label_weights))
+        return torch.stack([(batch["doc_weight"] * intent).sum(), (batch["word_weight"] * slot).sum()])
+
+    def keep(self, outputs: Any, batch: Batch) -> Batch:
+        """`spans` holds the start, end and number of each slot found, padded with zeros."""
+        confidence, intent = outputs["intent_logits"].float().softmax(dim=-1).max(dim=-1)
+        by_row = outputs["slot_logits"].float().log_softmax(dim=-1).cpu().numpy()
+        spans = []
+        for scores, starts, ends in zip(
+            by_row, batch["word_starts"].tolist(), batch["word_ends"].tolist(), strict=True
+        ):
+            words = np.count_nonzero(ends)
+            spans.append([slot[:3] for slot in best_slots(scores, starts[:words], ends[:words])])
+        parts = [padded([[span[part] for span in row] for row in spans]) for part in range(3)]
+        loss = torch.add(*_losses(outputs, batch))
+        return {"intent": intent, "confidence": confidence, "spans": torch.stack(parts, dim=-1).int(), "loss": loss}
+
+
+class IntentSlotModelling(Modelling):
+    def tokenizer(self, base: Path | None, train: pa.Table, card: ModelCard) -> PreTrainedTokenizerBase:
+        tokenizer = super().tokenizer(base, train, card)
+        if not tokenizer.is_fast:
+            raise UserError(
+                "The model's tokenizer can't say which characters a token stands for, and slots need that.\n"
+                "Name a model with a tokenizer.json in model.name."
+            )
+        return tokenizer
+
+    def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        encoder = UtteranceEncoder(tokenizer, card.max_length, card.options)
+        intents = {label_key(label): number for number, label in enumerate(card.labels)}
+        slots = {name: number for number, name in enumerate(card.options["slots"])}
+
+        def encoded(row: dict[str, Any]) -> dict[str, Any]:
+            inputs = encoder.encode(row["text"], row["context"], parse_features(row["features"]))
+            spans = [(start, end, slots.get(name)) for start, end, name in json.loads(row["slots"])]
+            return inputs | {
+                "tags": tags_of(spans, inputs["word_starts"], inputs["word_ends"]),
+                "intent": intents.get(label_key(row["label"]), NO_TAG),
+                "doc_weight": row["doc_weight"],
+                "word_weight": row["word_weight"],
+            }
+
+        parts = []
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            found = [encoded(row) for row in rows.slice(start, _ROWS_AT_ONCE).to_pylist()]
+            parts.append(pa.Table.from_pylist(found, pa.schema({name: _COLUMNS[name] for name in found[0]})))
+        return pa.concat_tables(parts)
+
+    def learner(
+        self,
+        base: Path | None,
+        tokenizer: PreTrainedTokenizerBase,
+        rows: pa.Table,
+        card: ModelCard,
+        config: IntentSlotConfig,
+    ) -> JointLearner:
+        assert base is not None
+        encoder, new_weights = load_pretrained(AutoModel, base)
+        if encoder.config.is_encoder_decoder:
+            raise UserError("model.name is an encoder with a decoder. Name an encoder alone, such as a BERT.")
+        unused = _unused_weights(encoder, rows["input_ids"][0].as_py())
+        for name in unused:
+            encoder.get_parameter(name).requires_grad_(False)
+        slots, train = card.options["slots"], config.train
+        model = JointModel(encoder, len(card.labels), 2 * len(slots) + 1, len(card.options["features"]))
+        slot_of_word = (pc.list_flatten(rows["tags"]).to_numpy() + 1) // 2
+        by_slot = _label_weights(train.slot_weights, ["O", *slots], slot_of_word)
+        weights = _label_weights(train.label_weights, card.labels, rows["intent"].to_numpy()), by_slot.repeat(2)[1:]
+        # Left out of the backbone, the unused weights stay frozen when it thaws.
+        not_backbone = frozenset(f"base_model.{name}" for name in (*new_weights, *unused))
+        return JointLearner(model, tokenizer, (train.doc_weight, train.word_weight), weights, not_backbone)
+
+    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
+        tokenizer = load_tokenizer(folder)
+        model = JointModel.from_pretrained(folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False)
+        learner = JointLearner(model.to(best_device()), tokenizer)
+        return score_rows(learner, self.encode(tokenizer, rows, card, "test"), activity=activity)
+
+
+def _losses(
+    outputs: Any, batch: Batch, by_intent: torch.Tensor | None = None, by_tag: torch.Tensor | None = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each row's intent loss and slot loss."""
+    tags = batch["tags"]
+    intent = functional.cross_entropy(outputs["intent_logits"].float(), batch["intent"], by_intent, reduction="none")
+    words = functional.cross_entropy(
+        outputs["slot_logits"].float().flatten(0, 1), tags.flatten(), by_tag, reduction="none"
+    )
+    return intent, words.view_as(tags).sum(dim=1) / (tags != NO_TAG).sum(dim=1).clamp(min=1)
+
+
+def _label_weights(wanted: str | Mapping[str, float] | None, names: list[str], seen: NDArray[Any]) -> NDArray[Any]:
+    if isinstance(wanted, str):
+        counts = np.bincount(seen, minlength=len(names))
+        return np.asarray(counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)))
+    by_key = {label_key(name): weight for name, weight in (wanted or {}).items()}
+    return np.array([by_key.get(label_key(name), 1.0) for name in names])
+
+
+def _unused_weights(encoder: PreTrainedModel, input_ids: list[int]) -> list[str]:
+    """Those that the token states don't depend on, such as BERT's pooler. DDP would wait for their gradients."""
+    named = {name: weight for name, weight in encoder.named_parameters() if weight.requires_grad}
+    states = encoder(input_ids=torch.tensor([input_ids])).last_hidden_state
+    gradients = torch.autograd.grad(states.sum(), list(named.values()), allow_unused=True)
+    return [name for name, gradient in zip(named, gradients, strict=True) if gradient is None]
