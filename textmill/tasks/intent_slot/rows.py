@@ -89,7 +89,7 @@ def targets(
 
 
 def _columns(table: Table, data: IntentSlotData) -> dict[str, str]:
-    by_key = {name_key(name): name for name in table.cells.column_names}
+    by_key: dict[str, str] = {name_key(name): name for name in table.cells.column_names}
 
     def required(key: str, given: str | int | None, usual: Sequence[str]) -> str:
         if given is not None:
