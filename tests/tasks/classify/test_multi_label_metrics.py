@@ -115,3 +115,11 @@ def test_the_frequency_baseline_gives_every_row_the_best_fixed_labels():
     name, metric = TASK.first_hurdle(TARGETS)
     assert set(TASK.answers(found[name], rows, TARGETS).given) == {"a, b"}
     assert score(TASK.metrics(TARGETS), found["TF-IDF baseline"])[metric] == 1
+
+
+def test_the_tf_idf_baseline_learns_hundreds_of_labels():
+    labels = [f"t{number}" for number in range(141)]
+    truth = np.tile(np.eye(len(labels), dtype=bool), (6, 1))
+    rows = rows_of(truth, labels).append_column("text", pa.array(labels * 6))
+    targets = replace(TARGETS, labels=labels)
+    assert score(TASK.metrics(targets), TASK.baselines(rows, rows, targets, None)["TF-IDF baseline"])["micro_f1"] > 0.9

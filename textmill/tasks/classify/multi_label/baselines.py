@@ -48,7 +48,7 @@ def _regressions(train: pa.Table, test: pa.Table, labels: list[str]) -> tuple[ND
     model = OneVsRestClassifier(LogisticRegression(C=10, solver="liblinear", dual=True, random_state=0))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of labels that these rows lack, and of fits that have not quite converged
-        model.fit(features[~held_out], truth[~held_out].astype(np.int8))
+        model.fit(features[~held_out], truth[~held_out].astype(int))  # scikit-learn numbers the labels in this type
     threshold = DEFAULT_THRESHOLD
     if truth[held_out].any():
         scores = model.predict_proba(features[held_out])
