@@ -80,9 +80,12 @@ def unchanged_result(last: Completed, registry: Registry) -> Result:
 
 def store_snapshot(step: Step, found: Survey, base: Base) -> Snapshot:
     """Check the rows closely, compare them with the champion's, and put them in the store."""
-    reading, data, profile = found.reading, found.data, profile_of(found.reading, found.data)
+    task, reading, data = get_task(found.config.task), found.reading, found.data
+    profile = profile_of(task, reading, data)
     measured = _drift(found, profile)
-    warnings = reading.warnings + data.warnings + data.findings(reading) + (drift.notable(measured) if measured else [])
+    warnings = (
+        reading.warnings + data.warnings + data.findings(task, reading) + (drift.notable(measured) if measured else [])
+    )
     for warning in reading.file_notes + warnings:
         warn(warning)
     if measured and (breaches := drift.breaches(measured, found.config.drift)):

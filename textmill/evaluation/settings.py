@@ -20,6 +20,11 @@ def check_settings(config: Config, metrics: Mapping[str, Metric], default: str, 
     for key, name in named + [("A key of gate.floors", name) for name in gate.floors]:
         if name is not None and name not in metrics:
             raise UserError(f"{key} is {name!r}. Choose one of {listed(metrics, 30)}.")
+    if config.select.metric and not metrics[config.select.metric].on_validation:
+        choices = listed(name for name, metric in metrics.items() if metric.on_validation)
+        raise UserError(
+            f"select.metric is {config.select.metric!r}, which only test measures. Choose one of {choices}."
+        )
 
     compared = gate.metric or config.select.metric or default
     limits = [

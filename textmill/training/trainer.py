@@ -25,11 +25,13 @@ from textmill.training.hardware import best_device, choose_precision
 from textmill.training.learner import Batch, Learner, on_device
 from textmill.training.recipe import Recipe
 from textmill.training.scoring import score_rows
+from textmill.training.token_counts import TokenCounts
 
 if TYPE_CHECKING:
     from textmill.tasks.protocol import Arrays
 
 _CURVE_POINTS = 200
+_DRAW_STREAM = 2**31  # keeps what a step draws apart from the order of batches and from dropout
 
 
 class DivergedError(Exception):
@@ -71,11 +73,14 @@ class MillTrainer(Trainer):
         device = best_device()
         self.precision = choose_precision(recipe.precision, device)
         self._tokens, self._seconds, self._step_started = 0, 0.0, 0.0
+        self._token_counts = TokenCounts(device) if learner.language_model else None
         arguments = TrainingArguments(
             output_dir=str(scratch),
             max_steps=self.total_steps,
             learning_rate=recipe.learning_rate,
             weight_decay=recipe.weight_decay,
+            adam_beta1=recipe.betas[0],
+            adam_beta2=recipe.betas[1],
             max_grad_norm=recipe.max_grad_norm,
             seed=recipe.seed,
             optim="adamw_torch_fused",
@@ -113,15 +118,19 @@ class MillTrainer(Trainer):
         for weight in self._backbone:
             weight.requires_grad_(self.state.global_step >= self._frozen_steps)
 
-        rows, device, ranks = inputs["rows"], self.args.device, self.args.world_size
+        device, ranks = self.args.device, self.args.world_size
+        random = np.random.default_rng([self.recipe.seed, self.state.global_step, _DRAW_STREAM])
+        drawn = self.learner.draw(self._rows.take(inputs["rows"]), random)
+        rows = np.arange(len(drawn))
         # Ranks get different dropout masks, and a step's masks don't depend on what ran before it.
         entropy = np.random.SeedSequence([self.recipe.seed, self.state.global_step, self.args.process_index])
         torch.manual_seed(int(entropy.generate_state(1)[0]))
-        self._tokens += int(self._lengths[rows].sum())
+        self._tokens += int(drawn["length"].to_numpy().sum())
         # DDP averages the ranks' gradients, where their shares of the loss have to add up.
-        totals = self.learner.loss_totals(self._rows.take(rows))
+        totals = self.learner.loss_totals(drawn)
         scale = torch.tensor([ranks / total if total > 0 else 0.0 for total in totals], dtype=torch.float32)
         mine = share_of(rows, self.args.process_index, ranks)
+        own = drawn.take(mine)
         if not len(mine):  # an idle rank still has to take part in the backward pass
             mine, scale = rows[-1:], scale * 0
         scale = scale.to(device, non_blocking=True)
@@ -129,13 +138,16 @@ class MillTrainer(Trainer):
         loss = torch.zeros((), device=device)
         passes = chunks(mine, self.recipe.micro_batch_size or len(mine))
         for part in passes:
-            batch = on_device(self.learner.collate(self._rows.take(part)), device)
+            batch = on_device(self.learner.collate(drawn.take(part)), device)
             with contextlib.nullcontext() if part is passes[-1] else self.accelerator.no_sync(model):
                 with torch.autocast(device.type, torch.bfloat16, enabled=self.precision == "bf16"):
                     outputs = self.learner.forward(model, batch)
                 share = (self.learner.loss_sums(outputs, batch) * scale).sum()
                 share.backward()
             loss += share.detach()
+        if self._token_counts:
+            predicted = float(self.learner.loss_totals(own)[0]) if len(own) else 0.0
+            self._token_counts.add_batch(loss * (totals[0] / ranks), predicted, int(own["length"].to_numpy().sum()))
         return loss
 
     def evaluate(
@@ -167,12 +179,17 @@ class MillTrainer(Trainer):
         if not math.isfinite(logs["loss"]):
             raise DivergedError(f"the loss became {logs['loss']} at step {self.state.global_step}")
         logs["tokens_per_second"] = self._tokens / self._seconds
+        if self._token_counts:
+            logs |= self._token_counts.report()
         if self.observer:
             self.observer.logged(self.state.global_step, logs)
 
     def finish_step(self) -> None:
         step = self.state.global_step
-        self._seconds += time.perf_counter() - self._step_started
+        seconds = time.perf_counter() - self._step_started
+        self._seconds += seconds
+        if self._token_counts:
+            self._token_counts.add_seconds(seconds)
         every = self.recipe.eval_steps or self.recipe.steps_per_epoch(len(self._rows))
         if step % every == 0 or step == self.total_steps:
             self.control.should_log = self.control.should_evaluate = True
