@@ -31,7 +31,7 @@ def pods(profile):
     for name, executor in spec["deploymentSpec"]["executors"].items():
         step, container = name.removeprefix("exec-"), executor["container"]
         variables = {variable["name"]: variable["value"] for variable in container["env"]}
-        found[step] = container | settings[name] | tasks[step] | {"env": variables}
+        found[step] = container | settings.get(name, {}) | tasks[step] | {"env": variables}
     assert set(found) == STEPS
     return found
 
