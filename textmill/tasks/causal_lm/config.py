@@ -1,0 +1,110 @@
+"""The config keys of causal-lm."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from textmill.config.schema import Config, Count, Data, Gate, Model, Number, Section, Share, Train, Whole
+
+_FROM_SCRATCH = {
+    "batch_size": 64,
+    "max_steps": 2500,
+    "learning_rate": 1e-3,
+    "decay": "cosine",
+    "floor": 0.1,
+    "warmup": 0.04,
+    "weight_decay": 0.1,
+    "betas": (0.9, 0.99),
+    "eval_steps": 250,
+}
+
+
+class CausalData(Data):
+    validation_share: Annotated[Number, Field(gt=0, lt=0.5)] = 0.05
+    """The share of data.train that validates if there is no data.validation: the text just before test."""
+    test_share: Annotated[Number, Field(gt=0, lt=0.5)] = 0.05
+    """The share of data.train that tests if there is no data.test: the end of the text."""
+
+    @field_validator("max_train_rows", "max_eval_rows")
+    @classmethod
+    def _no_sample(cls, value: int | None) -> int | None:
+        if value is not None:
+            raise ValueError(
+                "can't sample a running text. Lower train.max_steps, data.validation_share or data.test_share instead"
+            )
+        return value
+
+    @field_validator("group", "slices")
+    @classmethod
+    def _no_columns(cls, value: Any) -> Any:
+        if value not in (None, []):
+            raise ValueError("has no meaning for a running text, so leave it out")
+        return value
+
+
+class Scratch(Section):
+    n_layer: Count = 6
+    """Transformer blocks."""
+    n_head: Count = 6
+    """Attention heads in each block."""
+    n_embd: Count = 384
+    """The width, a multiple of `n_head`."""
+    block_size: Count = 256
+    """The context, in characters."""
+    dropout: Annotated[Share, Field(lt=1)] = 0.2
+    """Of the embeddings, the attention and each block's output."""
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if self.n_embd % self.n_head:
+            raise ValueError(f"needs an n_embd that is divisible by n_head, and has {self.n_embd} and {self.n_head}.")
+        return self
+
+
+class CausalModel(Model):
+    name: Annotated[str, BeforeValidator(lambda name: "" if name is None else name)] = ""
+    """A pretrained model to fine-tune, such as `distilbert/distilgpt2`. Without one, a GPT learns the characters from
+    scratch, and `train` has [other defaults](causal-lm.md#training)."""
+    max_length: Annotated[Whole, Field(ge=4)] | None = None
+    """Tokens per window of a pretrained model. Default: 256, or the model's limit if that is lower."""
+    scratch: Scratch | None = None
+    """The size of the GPT that is trained when there is no `name`."""
+
+    @property
+    def shape(self) -> Scratch:
+        return self.scratch or Scratch()
+
+    def scratch_length(self) -> int | None:
+        return None if self.name else self.shape.block_size
+
+    @model_validator(mode="after")
+    def _one_start(self) -> Self:
+        if self.name and self.scratch:
+            raise ValueError("has both a name and scratch. Keep name to fine-tune, or scratch to train a new GPT.")
+        if not self.name and (self.max_length or self.revision):
+            raise ValueError("takes max_length and revision only with a name. A new GPT has scratch.block_size.")
+        if self.freeze_backbone:
+            raise ValueError("has no new head for freeze_backbone to train. Leave that key out.")
+        return self
+
+
+class CausalGate(Gate):
+    metric: str | None = "bits_per_byte"
+    """The test metric that champion and challenger are compared by. `loss` and `perplexity` are per token, and so
+    mean nothing between different tokenizers."""
+
+
+class CausalConfig(Config):
+    data: CausalData
+    model: CausalModel = CausalModel()
+    gate: CausalGate = CausalGate()
+
+    @model_validator(mode="after")
+    def _scratch_defaults(self) -> Self:
+        """They stay unset keys, so that a later override of `model.name` or `train.epochs` still displaces them."""
+        if not self.model.name:
+            given = self.train.model_fields_set
+            displaced = given | ({"max_steps"} if "epochs" in given or "train.epochs" in self.sweep else set())
+            values = dict(self.train) | {key: value for key, value in _FROM_SCRATCH.items() if key not in displaced}
+            object.__setattr__(self, "train", Train.model_construct(set(given), **values))
+        return self

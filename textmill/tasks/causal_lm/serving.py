@@ -1,0 +1,42 @@
+"""A registered next-token model. MLflow stores this code in the model, where it runs without textmill."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import mlflow
+import pandas as pd
+from transformers import AutoModelForCausalLM
+
+from textmill.tasks.causal_lm.sampling import continuation
+from textmill.tasks.served import ServedModel, input_texts
+
+
+class TextContinuer(ServedModel):
+    def load_weights(self, folder: Path, **options: Any) -> Any:
+        return AutoModelForCausalLM.from_pretrained(folder, **options)
+
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        """MLflow fills `params` with the signature's defaults."""
+        for name, least in {"temperature": 0, "top_k": 0, "seed": 0, "max_new_tokens": 1}.items():
+            if not least <= params[name] < math.inf:
+                raise mlflow.MlflowException.invalid_parameter_value(f"{name} is {params[name]}. Use {least} or more.")
+        prompts = input_texts(model_input)
+        made = [
+            continuation(
+                self.model,
+                self.tokenizer,
+                prompt,
+                self.card["max_length"],
+                temperature=float(params["temperature"]),
+                top_k=int(params["top_k"]),
+                seed=int(params["seed"]),
+                tokens=int(params["max_new_tokens"]),
+            )
+            for prompt in prompts
+        ]
+        texts = [prompt + rest for prompt, rest in zip(prompts, made, strict=True)]
+        return pd.DataFrame({"text": texts, "continuation": made}, index=prompts.index)
+
+
+mlflow.models.set_model(TextContinuer())

@@ -1,0 +1,51 @@
+"""The metrics of language models.
+
+Each row's statistics are `nats`, the summed cross-entropy of its predicted tokens; `tokens`, their number; `bytes`,
+the UTF-8 size of the text that they stand for; and `unknown_bytes`, the part of it that the tokenizer has no token for.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from textmill.tasks.protocol import Metric
+
+if TYPE_CHECKING:
+    from textmill.tasks.protocol import Arrays
+
+STARTING_MODEL = "starting model"
+
+
+def likelihood_metrics() -> dict[str, Metric]:
+    return {
+        "loss": Metric(_loss, higher_is_better=False),
+        "perplexity": Metric(_perplexity, higher_is_better=False),
+        "bits_per_byte": bits_per("bytes"),
+    }
+
+
+def bits_per(unit: str) -> Metric:
+    """Unknown text costs its full size, or a model would gain by a tokenizer that knows little."""
+
+    def compute(statistics: Arrays, counts: NDArray[Any]) -> float:
+        return ratio(statistics["nats"] / math.log(2) + 8 * statistics["unknown_bytes"], statistics[unit], counts)
+
+    return Metric(compute, higher_is_better=False)
+
+
+def ratio(numerators: NDArray[Any], denominators: NDArray[Any], counts: NDArray[Any]) -> float:
+    total = float(counts @ denominators)
+    return float(counts @ numerators) / total if total else math.nan
+
+
+def _loss(statistics: Arrays, counts: NDArray[Any]) -> float:
+    return ratio(statistics["nats"], statistics["tokens"], counts)
+
+
+def _perplexity(statistics: Arrays, counts: NDArray[Any]) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.exp(_loss(statistics, counts)))

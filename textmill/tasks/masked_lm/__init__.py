@@ -1,0 +1,1 @@
+"""Adapting an encoder to a domain by predicting hidden tokens."""

@@ -1,0 +1,111 @@
+"""The masked language model itself: its batches and loss."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+from transformers import AutoModelForMaskedLM, PreTrainedModel, PreTrainedTokenizerBase
+
+from textmill.progress import warn
+from textmill.tasks.masked_lm import windows
+from textmill.tasks.masked_lm.masking import IGNORED, fresh_mask
+from textmill.tasks.masked_lm.projection import projecting_only
+from textmill.tasks.protocol import ModelCard, Modelling
+from textmill.training.encoding import load_tokenizer, pad
+from textmill.training.hardware import best_device
+from textmill.training.learner import Batch, Learner, load_pretrained
+from textmill.training.scoring import score_rows
+
+if TYPE_CHECKING:
+    from textmill.tasks.masked_lm.config import MaskedConfig
+    from textmill.tasks.protocol import Arrays
+
+
+class MaskFiller(Learner):
+    """Its loss is the cross-entropy, averaged over all predicted tokens."""
+
+    language_model = "MLM"
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        mask_rate: float = 0.15,
+        new_weights: frozenset[str] = frozenset(),
+    ) -> None:
+        super().__init__(model, tokenizer, new_weights)
+        self._mask_rate, self._is_special = mask_rate, windows.special_tokens(tokenizer)
+
+    def draw(self, rows: pa.Table, random: np.random.Generator) -> pa.Table:
+        tokens, lengths = pc.list_flatten(rows["input_ids"]).to_numpy(), rows["length"].to_numpy()
+        masked = fresh_mask(tokens, lengths, self._mask_rate, self.tokenizer.mask_token_id, self._is_special, random)
+        inputs, labels = (pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), flat) for flat in masked)
+        return pa.table({"input_ids": inputs, "labels": labels, "length": lengths})
+
+    def collate(self, rows: pa.Table) -> Batch:
+        """`labels` are those of the predicted tokens only, which `positions` finds in the flattened batch."""
+        batch = pad(rows, self.tokenizer)
+        labels = pc.list_flatten(rows["labels"]).to_numpy()
+        predicted = labels != IGNORED
+        batch["positions"] = torch.from_numpy(np.flatnonzero(batch["attention_mask"].numpy())[predicted])
+        batch["labels"] = torch.from_numpy(labels[predicted].astype(np.int64))
+        held_out = {"row", "unknown_bytes"} & set(rows.column_names)
+        return batch | {name: torch.tensor(rows[name].to_numpy()) for name in held_out}
+
+    def forward(self, model: torch.nn.Module, batch: Batch) -> Any:
+        with projecting_only(self.model, batch["positions"]):
+            return super().forward(model, batch)
+
+    def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
+        return np.array([np.count_nonzero(pc.list_flatten(rows["labels"]).to_numpy() != IGNORED)])
+
+    def loss_sums(self, outputs: Any, batch: Batch) -> torch.Tensor:
+        return functional.cross_entropy(outputs["logits"][0].float(), batch["labels"], reduction="sum").reshape(1)
+
+    def keep(self, outputs: Any, batch: Batch) -> Batch:
+        logits, labels, shape = outputs["logits"][0].float(), batch["labels"], batch["input_ids"].shape
+
+        def by_window(values: torch.Tensor) -> torch.Tensor:
+            return logits.new_zeros(shape.numel()).index_put((batch["positions"],), values.float()).view(shape).sum(1)
+
+        return {
+            "nats": by_window(functional.cross_entropy(logits, labels, reduction="none")),
+            "tokens": by_window(torch.ones_like(labels)),
+            "correct": by_window(logits.argmax(1) == labels),
+            "unknown_bytes": batch["unknown_bytes"],
+            "row": batch["row"],
+        }
+
+
+class MaskedModelling(Modelling):
+    def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        return windows.encode(tokenizer, rows["text"], card.max_length, split)
+
+    def learner(
+        self,
+        base: Path | None,
+        tokenizer: PreTrainedTokenizerBase,
+        rows: pa.Table,
+        card: ModelCard,
+        config: MaskedConfig,
+    ) -> MaskFiller:
+        assert base is not None
+        model, new_weights = load_pretrained(AutoModelForMaskedLM, base)
+        if new_weights:
+            warn(f"{config.model.name} has no masked-LM head, so a new one is trained, and its own scores are chance.")
+        return MaskFiller(model, tokenizer, config.train.mask_rate, new_weights)
+
+    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
+        tokenizer = load_tokenizer(folder)
+        with torch.random.fork_rng(devices=[]):  # a starting model without a head gets the same new one each time
+            torch.default_generator.manual_seed(0)
+            model, _ = load_pretrained(AutoModelForMaskedLM, folder)
+        learner = MaskFiller(model.to(best_device()), tokenizer)
+        return score_rows(learner, self.encode(tokenizer, rows, card, "test"), activity=activity)

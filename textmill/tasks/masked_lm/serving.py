@@ -1,0 +1,72 @@
+"""A registered masked language model. MLflow stores this code in the model, where it runs without textmill."""
+
+from pathlib import Path
+from typing import Any
+
+import mlflow
+import pandas as pd
+import torch
+from transformers import AutoModelForMaskedLM
+
+from textmill.tasks.masked_lm.projection import projecting_only
+from textmill.tasks.served import ServedModel, by_length, input_texts
+
+MASK = "[MASK]"
+Candidates = list[dict[str, Any]]
+refusal = mlflow.MlflowException.invalid_parameter_value
+
+
+class BlankFiller(ServedModel):
+    def load_weights(self, folder: Path, **options: Any) -> Any:
+        return AutoModelForMaskedLM.from_pretrained(folder, **options)
+
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        """MLflow fills `params` with the signature's defaults."""
+        if (top_k := int(params["top_k"])) < 1:
+            raise refusal(f"top_k is {top_k}. Use 1 or more.")
+        given, mask = input_texts(model_input), self.tokenizer.mask_token
+        texts = [text.replace(MASK, mask) for text in given]
+        masks: list[list[Candidates]] = [[] for _ in texts]
+        for rows in by_length(texts):
+            inputs = self.tokenizer([texts[row] for row in rows], padding=True, return_tensors="pt", verbose=False)
+            is_mask = inputs["input_ids"] == self.tokenizer.mask_token_id
+            for row, length, found in zip(rows, inputs["attention_mask"].sum(1), is_mask.sum(1), strict=True):
+                self._check(given.iloc[row], int(length), int(found))
+            owners = is_mask.nonzero()[:, 0].tolist()
+            for owner, candidates in zip(owners, self._candidates(inputs, is_mask, top_k), strict=True):
+                masks[rows[owner]].append(candidates)
+        filled = [_filled(text.split(mask), found) for text, found in zip(texts, masks, strict=True)]
+        return pd.DataFrame({"text": filled, "masks": masks}, index=given.index)
+
+    def _check(self, text: str, length: int, masks: int) -> None:
+        if not masks:
+            raise refusal(f"There is no {MASK} in {text[:60]!r}. Write {MASK} where the model should fill in a token.")
+        if length > self.card["max_length"]:
+            raise refusal(
+                f"The text that starts {text[:60]!r} has {length:,} tokens, and the model takes "
+                f"{self.card['max_length']:,}. Pass only the part around {MASK}."
+            )
+
+    def _candidates(self, inputs: Any, is_mask: torch.Tensor, top_k: int) -> list[Candidates]:
+        device, special = self.model.device, sorted(set(self.tokenizer.all_special_ids))
+        with torch.no_grad(), projecting_only(self.model, is_mask.flatten().nonzero()[:, 0].to(device)):
+            logits = self.model(**{name: inputs[name].to(device) for name in ("input_ids", "attention_mask")}).logits
+        probabilities = logits[0].cpu().double().softmax(1)[:, : len(self.tokenizer)]
+        probabilities[:, special] = -1
+        best = probabilities.topk(min(top_k, probabilities.shape[1] - len(special)))
+        return [
+            [
+                {"token": self.tokenizer.decode([token]).strip(), "score": score}
+                for token, score in zip(*line, strict=True)
+            ]
+            for line in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+        ]
+
+
+def _filled(parts: list[str], masks: list[Candidates]) -> str:
+    """WordPiece marks the later part of a word with ##."""
+    tokens = [candidates[0]["token"].removeprefix("##") for candidates in masks]
+    return "".join(part + token for part, token in zip(parts, [*tokens, ""], strict=True))
+
+
+mlflow.models.set_model(BlankFiller())
