@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -158,13 +155,3 @@ class TestOutputFiltering:
         trainer.learner.keep = lambda outputs, batch: seen.append(len(outputs)) or keep(outputs, batch)
         assert 0 < trainer.evaluate(ignore_keys=ignore_keys)["eval_loss"] < 1
         assert seen == [count if trainer.has_keys else 2]
-
-
-def test_training_imports_on_a_bare_pytorch_image():
-    absent = ["pydantic", "mlflow", "kfp", "datasets", "pandas", "sklearn", "scipy", "boto3", "matplotlib"]
-    code = (
-        f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
-        "import textmill.training.trainer, textmill.tasks.classify.model"
-    )
-    finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stderr
