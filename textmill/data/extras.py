@@ -36,7 +36,7 @@ def with_extras(
             if column is None:
                 warnings.append(f"data.{split} has no column {data.group!r}, so each of its rows is its own group.")
             names = splits.values(cells(column)) if column is not None else [""] * len(rows[split])
-            pairs = zip(names, splits.values(rows[split]["text"]), strict=True)
+            pairs = zip(names, splits.values(splits.whole_texts(rows[split])), strict=True)
             ids = splits.text_ids(f"group\0{name}" if name else text for name, text in pairs)
             extended[split] = extended[split].append_column("group_id", pa.array(ids))
         if split == ("test" if "test" in tables else "train"):

@@ -63,10 +63,7 @@ def read_fasttext(text: Text, options: ReadOptions) -> Part:
     part = build_part(to_columns(rows, 2), np.array(numbers, np.int64), Layout(("label", "text"), 0), text.file, "")
     part.format = f"fastText, {text.encoding}"
     if several:
-        part.notes.append(
-            f"{name_lines(text.file, several)}: several labels on one line. They are read as a JSON list, "
-            "so each combination counts as a class of its own."
-        )
+        part.notes.append(f"{name_lines(text.file, several)}: several labels on one line, so the data is multi-label.")
     return part
 
 
