@@ -15,7 +15,7 @@ COPY pyproject.toml constraints.txt images/install ./
 # pip's settings are secrets, so that an index's password reaches no layer.
 FROM builder AS cpu-libraries
 # PyPI has only the CUDA build for Linux, which is gigabytes larger.
-ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
+ARG TORCH_CPU_INDEX=""
 RUN --mount=type=bind,from=wheels,target=/wheels --mount=type=secret,id=pip.conf --mount=type=secret,id=ca.pem \
     sh install cpu
 
