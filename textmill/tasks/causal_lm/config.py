@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from textmill.config.schema import Config, Count, Data, Gate, Model, Number, Section, Share, Train, Whole
 
-_FROM_SCRATCH = {
+_FROM_SCRATCH: dict[str, Any] = {
     "batch_size": 64,
     "max_steps": 2500,
     "learning_rate": 1e-3,

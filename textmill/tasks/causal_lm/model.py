@@ -59,10 +59,12 @@ class NextToken(Learner):
         return functional.cross_entropy(logits, batch["labels"].flatten(), reduction="sum").reshape(1)
 
     def keep(self, outputs: Any, batch: Batch) -> Batch:
-        # Window by window, since the softmax makes a copy of the logits.
-        pairs = zip(outputs["logits"], batch["labels"], strict=True)
-        losses = [functional.cross_entropy(logits.float(), labels, reduction="none") for logits, labels in pairs]
-        return {"losses": torch.stack(losses), **{name: batch[name].int() for name in ("pieces", "unknown_bytes")}}
+        # Window by window, since the softmax makes a copy of the logits. Results that were allocated between those
+        # copies would keep the heap from reusing them.
+        losses = torch.empty_like(batch["labels"], dtype=torch.float32)
+        for window, logits in enumerate(outputs["logits"]):
+            losses[window] = functional.cross_entropy(logits.float(), batch["labels"][window], reduction="none")
+        return {"losses": losses, **{name: batch[name].int() for name in ("pieces", "unknown_bytes")}}
 
 
 class RandomWindows(NextToken):

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from textmill.tasks.masked_lm.config import MaskedConfig
     from textmill.tasks.protocol import Arrays
 
+_SOFTMAXES_AT_ONCE = 32
+
 
 class MaskFiller(Learner):
     """Its loss is the cross-entropy, averaged over all predicted tokens."""
@@ -72,11 +74,18 @@ class MaskFiller(Learner):
     def keep(self, outputs: Any, batch: Batch) -> Batch:
         logits, labels, shape = outputs["logits"][0].float(), batch["labels"], batch["input_ids"].shape
 
+        # In parts, since the softmax makes a copy of the logits.
+        losses = torch.empty_like(labels, dtype=torch.float32)
+        for start in range(0, len(labels), _SOFTMAXES_AT_ONCE):
+            part = slice(start, start + _SOFTMAXES_AT_ONCE)
+            losses[part] = functional.cross_entropy(logits[part], labels[part], reduction="none")
+
         def by_window(values: torch.Tensor) -> torch.Tensor:
-            return logits.new_zeros(shape.numel()).index_put((batch["positions"],), values.float()).view(shape).sum(1)
+            spread = torch.zeros(shape.numel(), device=values.device)
+            return spread.index_put((batch["positions"],), values.float()).view(shape).sum(1)
 
         return {
-            "nats": by_window(functional.cross_entropy(logits, labels, reduction="none")),
+            "nats": by_window(losses),
             "tokens": by_window(torch.ones_like(labels)),
             "correct": by_window(logits.argmax(1) == labels),
             "unknown_bytes": batch["unknown_bytes"],

@@ -56,7 +56,7 @@ class BlankFiller(ServedModel):
         best = probabilities.topk(min(top_k, probabilities.shape[1] - len(special)))
         return [
             [
-                {"token": self.tokenizer.decode([token]).strip(), "score": score}
+                {"token": str(self.tokenizer.decode([token])).strip(), "score": score}
                 for token, score in zip(*line, strict=True)
             ]
             for line in zip(best.indices.tolist(), best.values.tolist(), strict=True)
