@@ -48,7 +48,7 @@ def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
         warnings = data.warnings + data.findings(task, reading)
     except UserError as error:
         data, warnings = None, [f"This can't be trained on. {error}"]
-    rows, columns = reading.parsed.rows["train"], reading.parsed.columns
+    rows, columns = reading.source, reading.parsed.columns
     counts, lengths = task.label_counts(rows), pc.utf8_length(rows["text"]).to_numpy()
     first = rows.take(np.argsort(rows["source_row"].to_numpy())[:3])
     return Check(

@@ -44,7 +44,7 @@ def survey(step: Step, config: Config, base: Base, registry: Registry) -> Survey
     data = dataset.prepare(config, task, reading, known)
     merged = f", {counted(data.duplicates, 'duplicate')} merged" if data.duplicates else ""
     sizes = ", ".join(f"{size:,} {split}" for split, size in data.sizes.items())
-    say(f"Read {counted(len(reading.parsed.rows['train']), 'row')}{merged}: {sizes}")
+    say(f"Read {counted(len(reading.source), 'row')}{merged}: {sizes}")
 
     key = content_key("snapshots", _LOGIC, data.digest, data.extras_digest, asdict(data.targets))
     lineage = Lineage.of(reading, data, stored_lineage(step, base.entry))

@@ -57,3 +57,13 @@ def test_training_and_the_models_import_on_a_bare_pytorch_image():
     absent = ["pydantic", "mlflow", "kfp", "datasets", "pandas", "sklearn", "scipy", "boto3", "matplotlib", "sacrebleu"]
     models = [module.removesuffix("task") + "model" for module in TASKS.values()]
     assert "Error" not in run_without(absent, ["textmill.training.trainer", *models])
+
+
+def test_the_fingerprint_of_a_running_text_covers_its_held_out_end(tmp_path):
+    def checked(end):
+        (tmp_path / "log.txt").write_text("".join(f"Day {day}: calm sea.\n" for day in range(3000)) + end)
+        return pipelines.check(tmp_path / "log.txt", {"task": "causal-lm"})
+
+    one, other = checked("Storm."), checked("Fog.")
+    assert one.fingerprint != other.fingerprint
+    assert one.rows == sum(one.splits.values())

@@ -26,6 +26,8 @@ class Reading:
     """How the sources were understood."""
 
     parsed: Parsed
+    source: pa.Table
+    """All usable rows of data.train, even if the task has split them already."""
     origins: dict[str, Table]
     fingerprints: dict[str, str]
     """Of each source's usable rows."""
@@ -96,8 +98,9 @@ def read(config: Config, task: Task, known: Targets, scratch: Path) -> Reading:
     quoting = list(dict.fromkeys(note for table in tables.values() for note in table.notes))
     # Without their cells, the tables still say where a row came from.
     origins = {split: replace(table, cells=pa.table({})) for split, table in tables.items()}
-    fingerprints = {split: splits.fingerprint(found) for split, found in rows.items()}
-    return Reading(parsed, origins, fingerprints, quoting, warnings + notes, refusal)
+    source = pa.concat_tables(rows[split] for split in rows if split == "train" or split not in tables)
+    fingerprints = {split: splits.fingerprint(source if split == "train" else rows[split]) for split in tables}
+    return Reading(parsed, source, origins, fingerprints, quoting, warnings + notes, refusal)
 
 
 def prepare(config: Config, task: Task, reading: Reading, known: Targets) -> Dataset:

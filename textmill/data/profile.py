@@ -16,7 +16,7 @@ from textmill.tasks.protocol import Task
 
 
 def profile_of(task: Task, reading: Reading, data: Dataset) -> Profile:
-    source = reading.parsed.rows["train"]
+    source = reading.source
     return Profile(
         rows=len(source),
         classes=task.label_counts(source),
@@ -46,7 +46,7 @@ class Lineage:
         return cls(
             rows=_union([rows["row_id"].to_numpy() for rows in sources.values()]),
             texts=_union([rows["text_id"].to_numpy() for rows in sources.values()]),
-            train_texts=_union([sources["train"]["text_id"].to_numpy()]),
+            train_texts=_union([reading.source["text_id"].to_numpy()]),
             seen=_union(seen + ([inherited.seen] if inherited else [])),
         )
 

@@ -42,7 +42,7 @@ class Learner(ABC):
         return [weight for name, weight in named if weight in inside and name not in self._new_weights]
 
     def draw(self, rows: pa.Table, random: np.random.Generator) -> pa.Table:
-        """What one step makes of its rows, such as fresh masks. Every rank draws the same, and as many rows."""
+        """What one step makes of its rows, such as fresh masks. Every rank draws the same."""
         return rows
 
     @abstractmethod
