@@ -33,9 +33,8 @@ def run(job: str, *, interface: int) -> list[str]:
         cached = step.store.find_intact(key, step.scratch)
         truncated = (cached or _encode(step, plan, key)).facts["truncated"]
         step.job.save(Tokens(entry=key, cache="hit" if cached else "miss", truncated=truncated))
-        say(
-            f"{'Tokens are cached' if cached else 'Tokenized'}: {truncated:.1%} of rows cut at {card.max_length} tokens"
-        )
+        share = "under 0.1%" if 0 < truncated < 0.001 else f"{truncated:.1%}"
+        say(f"{'Tokens are cached' if cached else 'Tokenized'}: {share} of rows cut at {card.max_length} tokens")
         return [json.dumps({"job": job, "trial": number}) for number in range(len(trial_overrides(plan.config)))]
 
 
