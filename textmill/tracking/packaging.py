@@ -69,7 +69,7 @@ def _signature(serving: Serving) -> ModelSignature:
     return ModelSignature(
         inputs=Schema([ColSpec(DataType.string, name, required=False) for name in names]),
         outputs=Schema([ColSpec(_mlflow_type(kind), name) for name, kind in serving.outputs.items()]),
-        params=ParamSchema(params) if params else None,
+        params=ParamSchema(params) if params else None,  # type: ignore[arg-type]
     )
 
 
