@@ -21,7 +21,9 @@ from textmill.store.jobs import Job
 
 pytestmark = [pytest.mark.cluster, pytest.mark.dag]
 
-QUICK = {"train.max_steps": 2, "train.precision": "fp32", "model.max_length": 16}
+# Enough for the tiny model to beat chance, or the gate would refuse it.
+TRAIN = {"max_steps": 80, "batch_size": 16, "learning_rate": 0.01, "precision": "fp32"}
+QUICK = {"train": TRAIN, "model.max_length": 16}
 
 
 @pytest.fixture
@@ -35,7 +37,7 @@ def execute_received(received, run_id, folder):
 
 def test_a_submitted_run_and_a_scheduled_one(server, cluster, on_s3, mlflow_server, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(submitting, "POLL_SECONDS", 1)
-    rows = write_csv(tmp_path / "reviews.csv", make_rows(200))
+    rows = write_csv(tmp_path / "reviews.csv", make_rows(400))
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(submit, rows, cluster, QUICK | {"model.name": tiny_model}, force=True, wait=True)
         wait_until(lambda: server.runs or (waiting.done() and waiting.result()), "the run")
@@ -65,8 +67,8 @@ def test_the_example_of_a_users_own_dag(cluster, on_s3, tiny_model, tmp_path):
     example = Path(__file__).parents[3] / "examples" / "own_dag.py"
     subprocess.run([sys.executable, example, cluster, tmp_path / "own.yaml"], check=True)
     spec, _ = yaml.safe_load_all((tmp_path / "own.yaml").read_text())
-    rows = Path(write_csv(tmp_path / "rows.csv", make_rows(200)))
+    rows = Path(write_csv(tmp_path / "rows.csv", make_rows(400)))
     Store.open(on_s3["store"]).backend.upload({"exports/monday/rows.csv": rows})
-    config = {"name": "own", "model": {"name": str(tiny_model), "max_length": 16}, "train": {"max_steps": 2}}
+    config = {"name": "own", "model": {"name": str(tiny_model), "max_length": 16}, "train": TRAIN}
     parameters = {"config": json.dumps(config), "exports": f"{on_s3['store']}/exports", "day": "monday"}
     assert "own version 1 is promoted" in execute(spec, parameters, "own-run", tmp_path / "run")
