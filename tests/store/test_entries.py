@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -47,6 +48,28 @@ def test_a_damaged_entry_is_noticed_and_can_be_rebuilt(store, tmp_path, damage):
         store.fetch("things/a", tmp_path)
     store.add("things/a", source)
     assert store.find_intact("things/a", tmp_path) is not None
+
+
+def test_an_entry_is_built_only_if_it_is_absent_or_damaged(store, tmp_path):
+    def build(folder):
+        folder_with(folder, "one")
+        return {"rows": 3}
+
+    entry, was_there = store.ensure("things/a", tmp_path / "1", build)
+    assert (entry.facts, was_there) == ({"rows": 3}, False)
+    assert store.ensure("things/a", tmp_path / "2", None) == (entry, True)
+    store.backend.write(f"{entry.prefix}/sub/file", b"two")
+    assert store.ensure("things/a", tmp_path / "3", build)[1] is False
+    assert (store.fetch("things/a", tmp_path / "4") / "sub" / "file").read_text() == "one"
+
+
+def test_a_listing_has_sizes_and_times(store):
+    store.backend.write("things/a", b"one")
+    store.backend.write("things-too/b", b"")
+    (found,) = store.backend.listing("things")
+    assert (found.key, found.size) == ("things/a", 3)
+    assert found.modified == pytest.approx(time.time(), abs=600)
+    assert {found.key for found in store.backend.listing("")} == {"store.json", "things/a", "things-too/b"}
 
 
 def test_a_manifest_cannot_point_outside_the_store(store):

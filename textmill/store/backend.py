@@ -1,8 +1,17 @@
 """What the store needs from a folder or a bucket."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Listed:
+    key: str
+    size: int
+    modified: float
+    """Seconds since 1970, by the clock of the disk or service, which may differ from this machine's."""
 
 
 class Backend(Protocol):
@@ -30,6 +39,9 @@ class Backend(Protocol):
 
     def keys(self, prefix: str) -> Iterator[str]:
         """The keys under `prefix/`."""
+
+    def listing(self, prefix: str) -> Iterator[Listed]:
+        """The objects under `prefix/`, or all of them if it is empty."""
 
     def delete(self, key: str) -> None:
         """Remove the object `key` and all under `key/`, if there is any."""

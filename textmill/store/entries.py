@@ -6,7 +6,9 @@ is created last. So an entry is whole or absent, and two writers can't mix their
 
 import hashlib
 import json
+import tempfile
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -148,6 +150,14 @@ class Store:
         except DamagedEntryError:
             return None
         return self.find(key)
+
+    def ensure(self, key: str, scratch: Path, build: Callable[[Path], dict[str, Any] | None]) -> tuple[Entry, bool]:
+        """The intact entry, and whether it was there. If not, `build` fills an empty folder and returns any facts."""
+        if entry := self.find_intact(key, scratch):
+            return entry, True
+        scratch.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix="built-", dir=scratch))
+        return self.add(key, folder, build(folder)), False
 
     def remove(self, key: str) -> None:
         self.backend.delete(f"{_inside(key)}/manifest.json")

@@ -4,10 +4,11 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from textmill.errors import TextmillError
+from textmill.store.backend import Listed
 
 
 class FolderBackend:
@@ -49,9 +50,15 @@ class FolderBackend:
         return self._root / prefix
 
     def keys(self, prefix: str) -> Iterator[str]:
-        for path in sorted((self._root / prefix).rglob("*")):
-            if path.is_file() and path.suffix != ".draft":
-                yield path.relative_to(self._root).as_posix()
+        return (found.key for found in self.listing(prefix))
+
+    def listing(self, prefix: str) -> Iterator[Listed]:
+        # Others may delete meanwhile, which os.walk passes over.
+        paths = [Path(folder, name) for folder, _, names in os.walk(self._root / prefix) for name in names]
+        for path in sorted(path for path in paths if path.suffix != ".draft"):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                yield Listed(path.relative_to(self._root).as_posix(), status.st_size, status.st_mtime)
 
     def delete(self, key: str) -> None:
         path = self._root / key

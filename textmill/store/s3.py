@@ -23,6 +23,7 @@ from s3transfer.exceptions import RetriesExceededError, S3DownloadFailedError
 from s3transfer.utils import S3_RETRYABLE_DOWNLOAD_ERRORS
 
 from textmill.errors import TextmillError, UserError
+from textmill.store.backend import Listed
 
 _PARALLEL_REQUESTS = 16
 _PART_BYTES = 16 * 2**20
@@ -124,13 +125,21 @@ class S3Backend:
     def keys(self, prefix: str) -> Iterator[str]:
         return self.keys_starting(f"{prefix}/")
 
+    def listing(self, prefix: str) -> Iterator[Listed]:
+        return self._listing(f"{prefix}/" if prefix else "")
+
     def keys_starting(self, start: str) -> Iterator[str]:
+        return (found.key for found in self._listing(start))
+
+    def _listing(self, start: str) -> Iterator[Listed]:
         with self._explained("list", start):
             pages = self._client.get_paginator("list_objects_v2").paginate(
                 Bucket=self.bucket, Prefix=self._root + start
             )
             for page in pages:
-                yield from (found["Key"].removeprefix(self._root) for found in page.get("Contents", ()))
+                for found in page.get("Contents", ()):
+                    key = found["Key"].removeprefix(self._root)
+                    yield Listed(key, found["Size"], found["LastModified"].timestamp())
 
     def delete(self, key: str) -> None:
         # One by one: not every service has DeleteObjects, and an entry has few files.
