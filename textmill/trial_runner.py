@@ -135,6 +135,9 @@ class TrialRunner:
                 say(f"PyTorchObserver {json.dumps(line)}")
         self._record(step, {f"train/{name}": value for name, value in defined(values).items()})
 
+    def settled(self, step: int) -> None:
+        pass
+
     def evaluated(self, step: int, scores: dict[str, float], outputs: Arrays) -> bool:
         metric, earlier_best = self._plan.metric, self._best_step()
         self._evaluations.append(Point(step=step, values=scores))

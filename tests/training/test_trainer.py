@@ -23,6 +23,9 @@ class Notes:
     def logged(self, step, values):
         self.logs[step] = values
 
+    def settled(self, step):
+        pass
+
     def evaluated(self, step, scores, outputs):
         self.evaluations[step] = outputs
         return step == self.stop_at

@@ -1,7 +1,11 @@
 """A language model's speed and perplexity while it trains, weighted by tokens."""
 
+from typing import Any
+
 import torch
 from torch import distributed
+
+from textmill.training.resume import of_every_rank, own_part
 
 
 class TokenCounts:
@@ -22,6 +26,16 @@ class TokenCounts:
 
     def add_seconds(self, seconds: float) -> None:
         self._counts[:, 2] += seconds
+
+    def state(self) -> dict[str, Any]:
+        """The totals of each rank. Every rank must call it."""
+        return {"batches": self._batches, "ranks": of_every_rank([self._loss[1].item(), *self._counts[1].tolist()])}
+
+    def restore(self, state: dict[str, Any], rank: int, ranks: int) -> None:
+        *sums, seconds = map(list, zip(*state["ranks"], strict=True))
+        loss, predicted, tokens = (own_part(of_ranks, rank, ranks, summed=True) for of_ranks in sums)
+        self._loss[1], self._counts[1, 0], self._counts[1, 1] = loss, predicted, tokens
+        self._counts[1, 2], self._batches = own_part(seconds, rank, ranks, summed=False), state["batches"]
 
     def report(self) -> dict[str, float]:
         """Over all ranks, and under `rank0_` that rank's own. Every rank must call it."""

@@ -24,6 +24,7 @@ from textmill.training.batches import chunks, share_of, step_batches
 from textmill.training.hardware import best_device, choose_precision
 from textmill.training.learner import Batch, Learner, on_device
 from textmill.training.recipe import Recipe
+from textmill.training.resume import State, of_every_rank, own_part
 from textmill.training.scoring import score_rows
 from textmill.training.token_counts import TokenCounts
 
@@ -44,6 +45,9 @@ class Observer(Protocol):
     def stepped(self, step: int) -> None: ...
 
     def logged(self, step: int, values: dict[str, float]) -> None: ...
+
+    def settled(self, step: int) -> None:
+        """The step is done and logged, and not yet evaluated: the one moment to take the trainer's `progress`."""
 
     def evaluated(self, step: int, scores: dict[str, float], outputs: Arrays) -> bool:
         """Returns whether training should stop."""
@@ -74,6 +78,7 @@ class MillTrainer(Trainer):
         self.precision = choose_precision(recipe.precision, device)
         self._tokens, self._seconds, self._step_started = 0, 0.0, 0.0
         self._token_counts = TokenCounts(device) if learner.language_model else None
+        self._restored: dict[str, Any] | None = None
         arguments = TrainingArguments(
             output_dir=str(scratch),
             max_steps=self.total_steps,
@@ -99,6 +104,57 @@ class MillTrainer(Trainer):
         arguments._n_gpu = min(arguments.n_gpu, 1)
         super().__init__(model=learner.model, args=arguments, callbacks=[_Pace(self)])
         self.remove_callback(PrinterCallback)
+
+    def progress(self) -> State:
+        """All that `train_from` needs. Every rank must call it, in `Observer.settled`.
+
+        Batches, masks, dropout and the freeze stage follow from the seed and the step, so they have no state.
+        """
+        assert self.optimizer and self.lr_scheduler
+        return State.of(
+            {
+                "step": self.state.global_step,
+                "weights": self.learner.model.state_dict(),
+                "optimizer": self.optimizer.state_dict(),
+                "schedule": self.lr_scheduler.state_dict(),
+                "logged_step": self._globalstep_last_logged,
+                "unlogged_loss": of_every_rank(self._tr_loss.item()),
+                "speed": (self._tokens, self._seconds),
+                "token_counts": self._token_counts.state() if self._token_counts else None,
+            }
+        )
+
+    def train_from(self, progress: State) -> None:
+        """`train`, as if it had never stopped. The number of ranks and the device may have changed."""
+        saved = progress.values()
+        progress.tensors.clear()  # or a second copy of the weights would stay in memory
+        self.learner.model.load_state_dict(saved.pop("weights"))
+        self.state.global_step, self.is_in_train = saved["step"], True
+        if self.evaluates_after(saved["step"]):
+            self.evaluate()
+        self.is_in_train = False
+        if saved["step"] < self.total_steps and not self.control.should_training_stop:
+            self._restored = saved
+            self.train()
+
+    def begin(self) -> None:
+        """The stock loop has made its optimizer and zeroed its counters. Give them what `train_from` was given."""
+        saved, self._restored = self._restored, None
+        if saved is None:
+            return
+        assert self.optimizer and self.lr_scheduler
+        rank, ranks = self.args.process_index, self.args.world_size
+        self.optimizer.load_state_dict(saved.pop("optimizer"))
+        self.lr_scheduler.load_state_dict(saved["schedule"])
+        self.state.global_step, self._globalstep_last_logged = saved["step"], saved["logged_step"]
+        self._tr_loss.fill_(own_part(saved["unlogged_loss"], rank, ranks, summed=False))
+        self._tokens, self._seconds = saved["speed"]
+        if self._token_counts:
+            self._token_counts.restore(saved["token_counts"], rank, ranks)
+
+    def evaluates_after(self, step: int) -> bool:
+        every = self.recipe.eval_steps or self.recipe.steps_per_epoch(len(self._rows))
+        return step % every == 0 or step == self.total_steps
 
     def get_train_dataloader(self) -> Any:
         return _Steps(self)
@@ -183,6 +239,7 @@ class MillTrainer(Trainer):
             logs |= self._token_counts.report()
         if self.observer:
             self.observer.logged(self.state.global_step, logs)
+            self.observer.settled(self.state.global_step)
 
     def finish_step(self) -> None:
         step = self.state.global_step
@@ -190,16 +247,20 @@ class MillTrainer(Trainer):
         self._seconds += seconds
         if self._token_counts:
             self._token_counts.add_seconds(seconds)
-        every = self.recipe.eval_steps or self.recipe.steps_per_epoch(len(self._rows))
-        if step % every == 0 or step == self.total_steps:
+        if self.evaluates_after(step):
             self.control.should_log = self.control.should_evaluate = True
         if self.observer:
             self.observer.stepped(step)
+            if not self.control.should_log:
+                self.observer.settled(step)
 
 
 class _Pace(TrainerCallback):
     def __init__(self, trainer: MillTrainer) -> None:
         self._trainer = trainer
+
+    def on_train_begin(self, *arguments: Any, **more: Any) -> None:
+        self._trainer.begin()
 
     def on_step_end(self, *arguments: Any, **more: Any) -> None:
         self._trainer.finish_step()
