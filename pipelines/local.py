@@ -27,6 +27,7 @@ from textmill.records import Result
 from textmill.site import Site
 from textmill.store.entries import Store
 from textmill.store.jobs import Job
+from textmill.store.liveness import attending
 
 _GRACE_SECONDS = 20
 
@@ -65,7 +66,7 @@ def run_and_show(
     job = Job(Store.open(site.store), f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}")
     log = _new_log(site, job.id)
     show(Event("activity", "Starting the pipeline"))
-    with tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
+    with attending(job), tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
         events = Path(scratch, "events")
         events.touch()
         request = {

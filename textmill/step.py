@@ -13,6 +13,7 @@ from textmill.records import Failure
 from textmill.site import Site, without_credentials
 from textmill.store.entries import Store
 from textmill.store.jobs import Job
+from textmill.store.liveness import working_on
 
 READABLE_INTERFACES = (1,)
 """A compiled pipeline outlives the image that it names, so each step says how it calls `run`.
@@ -44,7 +45,10 @@ def running(
                 f"This pipeline calls its steps by interface {interface}, which textmill {__version__} in this "
                 "image can't read. Use images of the textmill version that compiled the pipeline."
             )
-        with tempfile.TemporaryDirectory(prefix=f"textmill-{name}-") as scratch:
+        with (
+            contextlib.nullcontext() if is_rank else working_on(job, is_last_step=name == "finish"),
+            tempfile.TemporaryDirectory(prefix=f"textmill-{name}-") as scratch,
+        ):
             yield Step(site, job.store, job, Path(scratch))
     except Exception as error:
         explained = isinstance(error, TextmillError)

@@ -1,0 +1,143 @@
+"""A claim on a name: one process holds it at a time, and a holder that dies loses it.
+
+A contender posts a ticket that only it ever writes, then reads all tickets, and holds the claim if its own is alone.
+Of two contenders at least one sees the other, and withdraws. The holder keeps rewriting its ticket. Others remove a
+ticket once its process is gone, or once they have watched it stand still: no two clocks are ever compared.
+"""
+
+import contextlib
+import random
+import time
+import uuid
+from collections.abc import Iterator
+from typing import Protocol
+from urllib.parse import quote
+
+from pydantic import BaseModel, ValidationError
+
+from textmill.errors import TextmillError
+from textmill.progress import announce
+from textmill.store import heartbeat
+from textmill.store.entries import Store
+from textmill.store.heartbeat import Process
+
+
+class Board(Protocol):
+    """Where the tickets for one name are posted. A read shows every write that ended before it began."""
+
+    def post(self, ticket: str, content: str) -> None: ...
+
+    def tickets(self) -> dict[str, str]: ...
+
+    def remove(self, ticket: str) -> None: ...
+
+
+class _Ticket(BaseModel):
+    process: Process
+    beat: int
+
+
+class Claim:
+    def __init__(self, board: Board) -> None:
+        self._board, self._ticket, self._beats = board, uuid.uuid4().hex, 0
+        self._renewed, self._lapsed = _clocks(), False
+
+    @contextlib.contextmanager
+    def held(self, waiting: str) -> Iterator["Claim"]:
+        """Waits for as long as a live process holds it, and announces `waiting` if it has to."""
+        try:
+            self._acquire(waiting)
+        except BaseException:
+            heartbeat.briefly(self._withdraw)
+            raise
+        with heartbeat.beating(self._renew, self._withdraw):
+            yield self
+
+    def confirm(self) -> None:
+        """Call this before a write that only the holder may make: a process that stood still may have lost it."""
+        if self._lapsed or self._is_overdue():
+            raise TextmillError("This process stood still for so long that another may have taken over. Run again.")
+
+    def _acquire(self, waiting: str) -> None:
+        watched: dict[tuple[str, str], float] = {}
+        pause, is_announced = 0.02, False
+        while True:
+            if not self._rivals(watched):
+                self._renewed = _clocks()
+                self._post()
+                if set(self._board.tickets()) == {self._ticket}:
+                    return
+                self._withdraw()
+            if pause > 0.5 and not is_announced:
+                announce(waiting)
+                is_announced = True
+            time.sleep(pause * random.SystemRandom().uniform(0.5, 1.5))  # the global generator is training's
+            pause = min(2 * pause, 1)
+
+    def _rivals(self, watched: dict[tuple[str, str], float]) -> bool:
+        """Whether a ticket is left once the dead ones are removed. `watched` has when each was first seen as it is."""
+        asked = time.monotonic()
+        tickets, before = self._board.tickets(), watched.copy()
+        watched.clear()
+        for ticket, content in tickets.items():
+            since = before.get((ticket, content), time.monotonic())
+            if asked - since > heartbeat.SILENCE_SECONDS or _is_orphan(content):
+                self._board.remove(ticket)
+            else:
+                watched[ticket, content] = since
+        return bool(watched)
+
+    def _renew(self) -> None:
+        began = _clocks()
+        self._post()
+        self._lapsed |= self._is_overdue()
+        self._renewed = began
+
+    def _is_overdue(self) -> bool:
+        # Sooner than others give up on it, which leaves time for the write that follows `confirm`.
+        silence = max(now - then for now, then in zip(_clocks(), self._renewed, strict=True))
+        return silence > heartbeat.SILENCE_SECONDS * 2 / 3
+
+    def _post(self) -> None:
+        self._beats += 1
+        self._board.post(self._ticket, _Ticket(process=Process.this(), beat=self._beats).model_dump_json())
+
+    def _withdraw(self) -> None:
+        self._board.remove(self._ticket)
+
+
+def claimed(store: Store, name: str, waiting: str) -> contextlib.AbstractContextManager[Claim]:
+    """Holds the claim on `name` among all who use this store. It leaves nothing behind."""
+    return Claim(_StoreBoard(store, name)).held(waiting)
+
+
+def is_claimed(store: Store, name: str) -> bool:
+    """Never waits, so a holder that died on another machine still counts."""
+    return not all(map(_is_orphan, _StoreBoard(store, name).tickets().values()))
+
+
+class _StoreBoard:
+    def __init__(self, store: Store, name: str) -> None:
+        self._backend, self._prefix = store.backend, f"claims/{quote(name, safe='').replace('.', '%2E')}"
+
+    def post(self, ticket: str, content: str) -> None:
+        self._backend.write(f"{self._prefix}/{ticket}", content.encode())
+
+    def tickets(self) -> dict[str, str]:
+        found = {key.rpartition("/")[2]: self._backend.read(key) for key in self._backend.keys(self._prefix)}
+        return {ticket: content.decode(errors="replace") for ticket, content in found.items() if content is not None}
+
+    def remove(self, ticket: str) -> None:
+        self._backend.delete(f"{self._prefix}/{ticket}")
+
+
+def _is_orphan(content: str) -> bool:
+    try:
+        return _Ticket.model_validate_json(content).process.is_gone()
+    except ValidationError:
+        return False
+
+
+def _clocks() -> tuple[float, float]:
+    """The first misses the time that a machine sleeps, and the second can be set back."""
+    return time.monotonic(), time.time()
