@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     )
     from textmill.pipelines.cluster.submitting import submit
     from textmill.pipelines.local import run
-    from textmill.pipelines.prediction import predict
+    from textmill.pipelines.prediction import predict, predict_file
     from textmill.pipelines.versions import promote, rollback, status
 
 __all__ = [
@@ -37,6 +37,7 @@ __all__ = [
     "list_schedules",
     "pause_schedule",
     "predict",
+    "predict_file",
     "promote",
     "resume_schedule",
     "rollback",
@@ -55,6 +56,7 @@ _HOMES = {
     "list_schedules": "cluster.schedules",
     "pause_schedule": "cluster.schedules",
     "predict": "prediction",
+    "predict_file": "prediction",
     "promote": "versions",
     "resume_schedule": "cluster.schedules",
     "rollback": "versions",

@@ -1,6 +1,5 @@
 """Commands that work on this machine: run, check, predict, ui and init."""
 
-import json
 import os
 import sys
 import warnings
@@ -75,6 +74,10 @@ def predict(
     model: Annotated[str, typer.Argument(help="name (its champion), name@alias or name/3.", show_default=False)],
     texts: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", show_default=False)] = None,
     file: Annotated[str | None, typer.Option(metavar="F", help="Predict every row of a data file.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Write the rows with their predictions to a .jsonl, .parquet or .csv."),
+    ] = None,
     sets: Sets = None,
     temperature: Annotated[
         float | None, typer.Option(min=0, help="For causal-lm. 0 takes the likeliest token.")
@@ -90,21 +93,22 @@ def predict(
     """Predict with a registered model."""
     if bool(texts) == (file is not None):
         raise UserError("Give either texts or --file, as in: textmill predict reviews 'A fine read.'")
+    if file is None and (output or sets):
+        raise UserError("--output and --set go with --file. Name a file, or leave them out.")
+    if output and as_json:
+        raise UserError("Give either --output, which writes a file, or --json, which prints.")
     quieten(verbose)
-    import pandas as pd
+    from textmill.pipelines.cli.output import print_predictions
+    from textmill.pipelines.prediction import Predictor, predict_file
 
-    from textmill.pipelines.display import printable
-    from textmill.pipelines.prediction import Predictor
-
-    predictor = Predictor(model)
-    frame = pd.DataFrame({"text": texts}) if texts else predictor.file_inputs(file or "", sets or ())
     given = {"temperature": temperature, "top_k": top_k, "seed": seed, "max_new_tokens": max_new_tokens}
-    predictions = predictor.predictions(frame, {name: value for name, value in given.items() if value is not None})
-    if as_json:
-        print(json.dumps(list(predictions), indent=2, ensure_ascii=False))
-    else:
-        for text, prediction in zip(frame["text"], predictions, strict=True):
-            print(printable(predictor.task.show(text, prediction)))
+    params = {name: value for name, value in given.items() if value is not None}
+    if file and output:
+        predict_file(model, file, output, sets or (), params)
+        return
+    predictor = Predictor(model, params)
+    pairs = zip(texts, predictor.of_texts(texts), strict=True) if texts else predictor.of_file(file or "", sets or ())
+    print_predictions(predictor.task, pairs, as_json)
 
 
 @commands.command()

@@ -1,8 +1,13 @@
 """Results as people read them. Users' text is printed as it is, never as markup."""
 
+import json
 import shlex
+import shutil
+import sys
+import tempfile
 import textwrap
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -10,6 +15,7 @@ from textmill.pipelines.display import printable
 from textmill.records import Result
 from textmill.review.summary import champion_notes, title
 from textmill.site import TRAINING_VIEW
+from textmill.tasks.protocol import Task
 from textmill.wording import listed, one_line
 
 if TYPE_CHECKING:
@@ -51,6 +57,21 @@ def _result_lines(result: Result) -> list[str]:
         f"  Review:   {review}",
         f"  Predict:  textmill predict {shlex.quote(reference)} 'Some text'",
     ]
+
+
+def print_predictions(task: Task, pairs: Iterable[tuple[str, dict[str, Any]]], as_json: bool) -> None:
+    if not as_json:
+        for text, prediction in pairs:
+            print(printable(task.show(text, prediction)))
+        return
+    # Held back on disk, so that a failure leaves no half of a JSON value on standard output.
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as held:
+        for number, (_, prediction) in enumerate(pairs):
+            held.write(("," if number else "") + json.dumps([prediction], indent=2, ensure_ascii=False)[1:-2])
+        held.seek(0)
+        print("[", end="")
+        shutil.copyfileobj(held, sys.stdout)
+        print("\n]")
 
 
 def print_check(found: "Check") -> None:

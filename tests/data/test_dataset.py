@@ -103,7 +103,7 @@ def test_held_out_texts_never_train_and_test_stays_whole(prepare):
         (make_rows(100), {"test": "missing.csv"}, "missing.csv"),
         (make_rows(100), {"gate.margin": 2}, "gate.margin is too large for f1"),
         (make_rows(100), {"gate.floors": {"accuracy": 90}}, "Write one point as 0.01"),
-        (make_rows(100), {"gate.metric": "acuracy"}, "Choose one of 'accuracy'"),
+        (make_rows(100), {"gate.metric": "micro_f1"}, "Choose one of 'accuracy'"),
         (make_rows(100), {"train.label_weights": {"negative": 0, "positive": 0}}, "0 for every label"),
         (make_rows(100), {"positive": "great"}, "Choose one of 'negative', 'positive'"),
         (make_rows(100), {"text": "label", "label": "text"}, "too many to be classes"),
@@ -194,3 +194,18 @@ class TestGroups:
     def test_a_missing_column_is_refused(self, prepare, keys):
         with pytest.raises(UserError, match="Its columns are: text, label, customer"):
             prepare(self.ROWS, header=self.HEADER, label="label", **keys)
+
+
+@pytest.mark.parametrize(
+    ("names", "warns"),
+    [
+        (("train.csv", "sms_test-01.csv"), True),
+        (("train-1.csv", "train-2.csv"), False),
+        (("train.csv", "latest.csv"), False),
+    ],
+)
+def test_a_folder_that_holds_several_splits_warns(tmp_path, names, warns):
+    for seed, name in enumerate(names):
+        write_csv(tmp_path / name, make_rows(20, seed=seed))
+    reading = dataset.read(load_config(tmp_path), get_task("classify"), Targets(), tmp_path)
+    assert ["read as one table" in warning for warning in reading.warnings] == [True] * warns

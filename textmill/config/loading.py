@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from textmill.config.metric_names import check_metric_names
 from textmill.config.schema import UNFIT_FOR_NAME, Config
 from textmill.config.sweep import check_sweep
 from textmill.config.validation import validate
@@ -45,6 +46,7 @@ def checked_config(values: Mapping[str, Any], place: str) -> Config:
             _require_readable(key, location)
     config = validate(_schema(values), values, place)
     check_sweep(config)
+    check_metric_names(config, get_task(config.task).possible_metrics())
     return config
 
 

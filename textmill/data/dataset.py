@@ -68,7 +68,10 @@ class Dataset:
             source = reading.origins[split if split in self.given else "train"]
             return source.where(self.splits[split]["source_row"][row].as_py())
 
-        return [] if task.is_running_text else holdout.findings(self.splits, place)
+        if task.is_running_text:
+            return []
+        conflicts = [] if task.gathers_answers else holdout.conflicts(self.splits, place)
+        return conflicts + holdout.near_repeats(self.splits, place)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True)
@@ -79,7 +82,7 @@ class Dataset:
 def read(config: Config, task: Task, known: Targets, scratch: Path) -> Reading:
     tables = read_sources(task, config.data, scratch)
     parsed = task.parse(config, tables, known)
-    warnings = list(parsed.notes)
+    warnings = holdout.mixed_splits(tables["train"]) + parsed.notes
     refusal = None
     for split, table in tables.items():
         notes = [_dropped_note(table, reason, rows) for reason, rows in parsed.dropped[split].items()]
@@ -107,36 +110,40 @@ def prepare(config: Config, task: Task, reading: Reading, known: Targets) -> Dat
     """Split, sample and check the rows. Raises UserError if they can't be trained on."""
     if reading.refusal:
         raise UserError(reading.refusal)
-    found, given, duplicates, warnings = (_as_parsed if task.is_running_text else _split)(reading.parsed)
+    found = _divide(task, reading)
     limits = {split: config.data.max_train_rows if split == "train" else config.data.max_eval_rows for split in SPLITS}
-    sampled = {split: splits.sample(found[split], limits[split], task.strata) for split in SPLITS}
+    sampled = {split: splits.sample(found.rows[split], limits[split], task.strata) for split in SPLITS}
     targets, of_task = task.targets(config, reading.parsed, sampled, known)
     for split, rows in sampled.items():
         if not len(rows):
             raise UserError(f"There are too few rows to leave any for {split}. Add rows, or give a data.{split}.")
-    warnings += check_settings(config, task.metrics(targets), task.default_gate_metric(targets), sampled["test"])
-    return Dataset(sampled, targets, given, duplicates, warnings + of_task)
+    of_settings = check_settings(config, task.metrics(targets), task.default_gate_metric(targets), sampled["test"])
+    return Dataset(sampled, targets, found.given, found.duplicates, found.warnings + of_settings + of_task)
 
 
-_Split = tuple[dict[str, pa.Table], frozenset[str], int, list[str]]
-"""The splits, those of them that have their own source, the number of merged duplicates, and warnings."""
+@dataclass(frozen=True)
+class _Division:
+    """The rows of each split before sampling. The other fields are those of `Dataset`."""
+
+    rows: dict[str, pa.Table]
+    given: frozenset[str]
+    duplicates: int
+    warnings: list[str]
 
 
-def _as_parsed(parsed: Parsed) -> _Split:
-    return parsed.rows, frozenset(parsed.dropped), 0, []
-
-
-def _split(parsed: Parsed) -> _Split:
-    given = dict(parsed.rows)
+def _divide(task: Task, reading: Reading) -> _Division:
+    if task.is_running_text:
+        return _Division(reading.parsed.rows, frozenset(reading.origins) - {"train"}, 0, [])
+    given = dict(reading.parsed.rows)
     source = given.pop("train")
     notes = []
     if given.keys() == {"validation", "test"} and holdout.is_within(given["validation"], given["test"]):
         del given["validation"]
         notes.append("Every validation row is also in test, which must not steer choices. A tenth of train validates.")
-    distinct = splits.without_duplicates(source)
+    distinct = source if task.gathers_answers else splits.without_duplicates(source)
     found = splits.split_off(distinct, extras.groups_of(distinct), set(SPLITS) - set(given)) | given
     found, warnings = holdout.separated(found)
-    return found, frozenset(given), len(source) - len(distinct), notes + warnings
+    return _Division(found, frozenset(given), len(source) - len(distinct), notes + warnings)
 
 
 def stored_split(step: Step, plan: Plan, split: str) -> pa.Table:

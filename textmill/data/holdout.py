@@ -1,11 +1,14 @@
 """Keeps the held-out rows clean, and reports what could still flatter a score."""
 
+import re
 from collections.abc import Callable, Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from textmill.data.near_duplicates import near_duplicates
+from textmill.data.reading import Table
+from textmill.data.reading.hub import SPLIT_NAMES
 from textmill.data.splits import whole_texts
 from textmill.errors import UserError
 from textmill.wording import counted
@@ -39,16 +42,36 @@ def is_within(rows: pa.Table, others: pa.Table) -> bool:
     return bool(np.isin(rows["text_id"].to_numpy(), others["text_id"].to_numpy()).all())
 
 
-def findings(splits: Mapping[str, pa.Table], place: Place) -> list[str]:
-    """Conflicting labels, and held-out rows that nearly repeat a training row. Nothing is dropped for them."""
+def mixed_splits(source: Table) -> list[str]:
+    """A warning if the files of data.train are named for different splits."""
+    files: dict[str, str] = {}
+    for origin in source.origins:
+        words = set(re.split(r"[^a-z]+", origin.file.lower()))
+        if len(named := [split for split, names in SPLIT_NAMES.items() if words.intersection(names)]) == 1:
+            files.setdefault(named[0], origin.file)
+    if len(files) < 2:
+        return []
+    return [
+        f"data.train holds {' and '.join(files.values())}, which were read as one table. "
+        f"To keep them apart, name each in {' and '.join(f'data.{split}' for split in files)}."
+    ]
+
+
+def conflicts(splits: Mapping[str, pa.Table], place: Place) -> list[str]:
+    """A warning if a text has several labels. Nothing is dropped for it."""
+    found = [(split, row) for split, rows in splits.items() for row in _conflicts(rows)]
+    if not found:
+        return []
+    split, row = found[0]
+    return [
+        f"Found {counted(len(found), 'conflict')} of labels for one text, "
+        f"such as {place(split, row)} and {place(split, row + 1)}."
+    ]
+
+
+def near_repeats(splits: Mapping[str, pa.Table], place: Place) -> list[str]:
+    """Warnings on held-out rows that nearly repeat a training row. Nothing is dropped for them."""
     warnings = []
-    conflicts = [(split, row) for split, rows in splits.items() for row in _conflicts(rows)]
-    if conflicts:
-        split, row = conflicts[0]
-        warnings.append(
-            f"Found {counted(len(conflicts), 'conflict')} of labels for one text, "
-            f"such as {place(split, row)} and {place(split, row + 1)}."
-        )
     held_out = {split: whole_texts(rows) for split, rows in splits.items() if split != "train"}
     for split, pairs in near_duplicates(whole_texts(splits["train"]), held_out).items():
         if pairs:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from textmill.config.schema import Data
-from textmill.data.reading import ReadOptions, Table, offered_splits, read_table
+from textmill.data.reading import ReadOptions, Table, offered_splits
 from textmill.errors import UserError
 from textmill.tasks.protocol import Task
 
@@ -21,12 +21,6 @@ def read_sources(task: Task, data: Data, scratch: Path) -> dict[str, Table]:
         with opened(source, scratch / split) as local:
             tables[split] = _read(task, source, local, data, split)
     return tables
-
-
-def read_source(data: Data, scratch: Path) -> Table:
-    """The table of data.train alone, read as a plain table whatever the task."""
-    with opened(data.train, scratch) as local:
-        return dataclasses.replace(read_table(local, _options(data)), source=data.train)
 
 
 @contextmanager
@@ -44,10 +38,10 @@ def opened(source: str, scratch: Path) -> Iterator[str]:
 
 
 def _read(task: Task, source: str, local: str, data: Data, split: str) -> Table:
-    return dataclasses.replace(task.read(local, data, _options(data), split), source=source)
+    return dataclasses.replace(task.read(local, data, read_options(data), split), source=source)
 
 
-def _options(data: Data) -> ReadOptions:
+def read_options(data: Data) -> ReadOptions:
     return ReadOptions(
         format=data.format,
         encoding=data.encoding,

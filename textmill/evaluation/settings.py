@@ -5,27 +5,19 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
+from textmill.config.metric_names import check_metric_names
 from textmill.config.schema import Config
 from textmill.data.extras import groups_of
 from textmill.errors import UserError
 from textmill.evaluation.gate import FEWEST_UNITS
 from textmill.tasks.protocol import Metric
-from textmill.wording import counted, listed
+from textmill.wording import counted
 
 
 def check_settings(config: Config, metrics: Mapping[str, Metric], default: str, test: pa.Table) -> list[str]:
     """Returns warnings. `default` is the gate's metric if the config names none."""
     gate = config.gate
-    named = [("select.metric", config.select.metric), ("gate.metric", gate.metric)]
-    for key, name in named + [("A key of gate.floors", name) for name in gate.floors]:
-        if name is not None and name not in metrics:
-            raise UserError(f"{key} is {name!r}. Choose one of {listed(metrics, 30)}.")
-    if config.select.metric and not metrics[config.select.metric].on_validation:
-        choices = listed(name for name, metric in metrics.items() if metric.on_validation)
-        raise UserError(
-            f"select.metric is {config.select.metric!r}, which only test measures. Choose one of {choices}."
-        )
-
+    check_metric_names(config, metrics)
     compared = gate.metric or config.select.metric or default
     limits = [
         ("gate.margin", compared, gate.margin >= 1),

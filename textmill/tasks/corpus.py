@@ -1,13 +1,16 @@
 """Unlabelled text as a source: what counts as plain text, and which column a table's text is in."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from textmill.config.schema import Data
 from textmill.data.columns import choose_text
 from textmill.data.extras import extra_columns
-from textmill.data.reading import Table
+from textmill.data.reading import ReadOptions, Table
+from textmill.data.reading.blocks import read_blocks
 from textmill.data.reading.documents import Document, open_documents
 from textmill.data.reading.hub import is_dataset
+from textmill.data.reading.table import Part
 
 _TABLE_SUFFIXES = frozenset(
     {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".feather", ".xlsx", ".xls", ".xlsb", ".ods"}
@@ -25,6 +28,11 @@ def plain_documents(source: str, data: Data) -> list[Document] | None:
     if data.format is None and any(document.suffix in _TABLE_SUFFIXES for document in documents):
         return None
     return documents
+
+
+def read_inputs(source: str, data: Data, options: ReadOptions) -> Iterator[Part]:
+    """Each line of plain text is one input."""
+    return read_blocks(source, options if plain_documents(source, data) is None else replace(options, format="lines"))
 
 
 def text_columns(tables: Mapping[str, Table], data: Data) -> dict[str, str]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from textmill.config.schema import Config
     from textmill.data.reading import ReadOptions, Table
+    from textmill.data.reading.table import Part
     from textmill.training.learner import Learner
 
     Arrays = dict[str, NDArray[Any]]
@@ -163,12 +164,26 @@ class Task(ABC):
     """The column whose shares a sample keeps."""
     is_running_text: bool = False
     """Whether rows are the pieces of one text. They keep their order, and `parse` splits them itself."""
+    gathers_answers: bool = False
+    """Whether `parse` gives each text one row with all its answers. Texts that differ only in case then stay apart."""
 
     def read(self, source: str, data: Any, options: ReadOptions, split: str) -> Table:
         """One source, local or hf://, as text cells. `data` is that section of the config."""
         from textmill.data.reading import read_table
 
         return read_table(source, options, split)
+
+    def read_inputs(self, source: str, data: Any, options: ReadOptions) -> Iterator[Part]:
+        """One source to predict, which need not have answers, a piece at a time."""
+        from textmill.data.reading.blocks import read_blocks
+
+        return read_blocks(source, options)
+
+    def input_text(self, table: Table, taken: list[str]) -> str:
+        """The column to predict from, where nobody named one. Those in `taken` are other inputs."""
+        from textmill.data.columns import choose_text
+
+        return choose_text(table, None, taken)
 
     @abstractmethod
     def parse(self, config: TaskConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
@@ -186,6 +201,10 @@ class Task(ABC):
 
     @abstractmethod
     def metrics(self, targets: Targets) -> Mapping[str, Metric]: ...
+
+    def possible_metrics(self) -> Mapping[str, Metric]:
+        """Those that a config may name before its data is known."""
+        return self.metrics(Targets())
 
     @abstractmethod
     def default_metric(self, targets: Targets) -> str: ...

@@ -33,6 +33,16 @@ def hub(tmp_path, monkeypatch):
     return requests
 
 
+def test_lists_of_class_labels_become_names(tmp_path):
+    features = datasets.Features({"labels": datasets.List(datasets.ClassLabel(names=["joy", "fear"]))})
+    tagged = datasets.Dataset.from_dict({"labels": [[1, 0], [], None, [1]]}, features=features)
+    tagged.save_to_disk(tmp_path / "saved")
+    tagged.to_parquet(tmp_path / "a.parquet")
+    for name in ("saved", "a.parquet"):
+        table = read_table(str(tmp_path / name), ReadOptions())
+        assert table.cells["labels"].to_pylist() == ['["fear", "joy"]', "[]", None, '["fear"]']
+
+
 def test_a_saved_dataset(tmp_path, rows):
     dataset(1, 0, -1).save_to_disk(tmp_path)
     table = read_table(str(tmp_path), ReadOptions())

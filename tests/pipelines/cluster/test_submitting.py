@@ -5,12 +5,13 @@ import pytest
 from support.kfp_server import Refusal
 from support.rows import make_rows, write_csv
 from textmill.config.loading import load_config
-from textmill.data.sources import read_source
+from textmill.data.sources import read_sources
 from textmill.pipelines import TextmillError, UserError, submit
 from textmill.pipelines.cluster.uploads import with_inputs_uploaded
 from textmill.records import Best, Failure, Result, Start, Version
 from textmill.store.entries import Store
 from textmill.store.jobs import Job
+from textmill.tasks import get_task
 
 pytestmark = pytest.mark.usefixtures("each_pipeline_compiled_once")
 
@@ -107,7 +108,8 @@ def test_uploaded_data_reads_as_it_does_here_and_is_uploaded_once(on_s3, tmp_pat
     config, store, events = load_config(tmp_path / source), Store.open(on_s3["store"]), []
     uploaded = with_inputs_uploaded(config, store, events.append)
     assert uploaded.data.train.startswith(f"{on_s3['store']}/uploads/")
-    assert read_source(uploaded.data, tmp_path / "there").cells == read_source(config.data, tmp_path / "here").cells
+    there, here = (read_sources(get_task("classify"), one.data, tmp_path / "copy") for one in (uploaded, config))
+    assert there["train"].cells == here["train"].cells
     assert events
     events.clear()
     assert (with_inputs_uploaded(config, store, events.append), events) == (uploaded, [])

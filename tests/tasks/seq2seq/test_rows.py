@@ -105,3 +105,13 @@ def test_the_bundled_example_is_ready_to_train(tmp_path):
     data = dataset.prepare(config, TASK, dataset.read(config, TASK, Targets(), tmp_path), Targets())
     assert min(data.sizes.values()) >= 30
     assert data.targets.options["prefix"] == "grammar: "
+
+
+def test_texts_that_differ_only_in_case_stay_apart_within_one_split(read):
+    spellings = (("text", "Text"), ("TEXT", "Text"), ("Text", "Other"))
+    lines = [f"{text} {number},{target} {number}." for text, target in spellings for number in range(60)]
+    config, reading = read({"rows.csv": "\n".join(["source,target", *lines])})
+    data = dataset.prepare(config, TASK, reading, Targets())
+    assert (sum(data.sizes.values()), data.duplicates) == (180, 0)
+    assert sum(len({text.lower() for text in rows["text"].to_pylist()}) for rows in data.splits.values()) == 60
+    assert not [finding for finding in data.findings(TASK, reading) if "conflict" in finding]

@@ -1,7 +1,11 @@
 """Reads Parquet and Arrow, whose typed columns become text."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,29 +16,41 @@ from textmill.data.reading.names import unique_names
 from textmill.data.reading.table import Origin, Part
 from textmill.errors import UserError
 
+_BLOCK_ROWS = 65_536
+
 
 def read_parquet(data: bytes, file: str) -> Part:
     # ParquetFile rather than read_table, which loads pyarrow.dataset and with it pandas.
     from pyarrow.parquet import ParquetFile
 
-    try:
+    with _explained(file, "Parquet"):
         parquet = ParquetFile(arrow_reader(data))
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
         limits.check_unpacked(sum(group.total_byte_size for group in groups), file)
         table = parquet.read()
         table.validate(full=True)
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise _damaged(file, "Parquet", error) from error
     return from_arrow(table, file, "Parquet", _declared_classes(table))
 
 
+def parquet_blocks(path: Path, file: str, size: int) -> Iterator[Part]:
+    """The file in parts of about `size` bytes."""
+    from pyarrow.parquet import ParquetFile
+
+    with _explained(file, "Parquet"), ParquetFile(path, buffer_size=2**20, pre_buffer=False) as parquet:
+        for number in range(parquet.num_row_groups):
+            group = parquet.metadata.row_group(number)
+            rows = min(_BLOCK_ROWS, size * group.num_rows // max(group.total_byte_size, 1) + 1)
+            for batch in parquet.iter_batches(rows, [number]):
+                table = pa.Table.from_batches([batch])
+                table.validate(full=True)
+                yield from_arrow(table, file, "Parquet", _declared_classes(table))
+
+
 def read_arrow(data: bytes, file: str) -> Part:
-    try:
+    with _explained(file, "Arrow"):
         open_batches = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
         table = open_batches(arrow_reader(data)).read_all()
         table.validate(full=True)
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise _damaged(file, "Arrow", error) from error
     return from_arrow(table, file, "Arrow", _declared_classes(table))
 
 
@@ -42,28 +58,45 @@ def from_arrow(table: pa.Table, file: str, format: str, classes: Mapping[str, li
     """`classes` has the names behind the ids of ClassLabel columns."""
     limits.check_columns(table.num_columns, file)
     names = unique_names(table.column_names)
-    columns, class_names = [], {}
+    columns, class_names, typed = [], {}, {}
     for name, field, column in zip(names, table.schema, table.columns, strict=True):
-        if field.name in classes and pa.types.is_integer(field.type):
+        is_list = pa.types.is_list(field.type) or pa.types.is_large_list(field.type)
+        if field.name in classes and pa.types.is_integer(field.type.value_type if is_list else field.type):
             class_names[name] = classes[field.name]
-            columns.append(_name_ids(column, class_names[name], f"The column {name!r} of {file}"))
+            naming = _name_lists if is_list else _name_ids
+            columns.append(naming(column, class_names[name], f"The column {name!r} of {file}"))
         else:
             columns.append(_as_text(column))
+            if not (pa.types.is_string(field.type) or field.type == TEXT):
+                typed[name] = column
     cells = pa.Table.from_arrays(columns, names)
-    return Part(cells, [Origin(file, table.num_rows)], format, class_names=class_names)
+    return Part(cells, [Origin(file, table.num_rows)], format, class_names=class_names, typed=typed)
 
 
 def _declared_classes(table: pa.Table) -> dict[str, list[str]]:
     """The ClassLabel names that `datasets` stores in the files it writes."""
     try:
-        features = json.loads((table.schema.metadata or {})[b"huggingface"])["info"]["features"]
-        return {
-            column: [str(name) for name in feature["names"]]
-            for column, feature in features.items()
-            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and feature.get("names")
-        }
+        return class_labels(json.loads((table.schema.metadata or {})[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError, AttributeError):
         return {}
+
+
+def class_labels(features: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The names of each ClassLabel column, and of each list of them, in features as `datasets` spells them."""
+    found = {}
+    for column, feature in features.items():
+        # A list is spelled [feature] or {"feature": feature}, depending on the release.
+        item = feature[0] if isinstance(feature, list) and feature else feature
+        item = item.get("feature", item) if isinstance(item, dict) else None
+        if isinstance(item, dict) and item.get("_type") == "ClassLabel" and item.get("names"):
+            found[column] = [str(name) for name in item["names"]]
+    return found
+
+
+def _name_lists(column: pa.ChunkedArray, names: list[str], place: str) -> pa.ChunkedArray:
+    items = iter(_name_ids(pc.list_flatten(column), names, place).to_pylist())
+    sizes = pc.list_value_length(column).to_pylist()
+    return text_column([None if size is None else _spell([*filter(None, islice(items, size))]) for size in sizes])
 
 
 def _name_ids(column: pa.ChunkedArray, names: list[str], place: str) -> pa.ChunkedArray:
@@ -99,6 +132,11 @@ def _spell(value: object) -> str | None:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def _damaged(file: str, format: str, error: Exception) -> UserError:
-    cause = (str(error).splitlines() or [""])[0][:200]
-    return UserError(f"{file} cannot be read as {format}: {cause}\nIt may be cut short. Copy or export it again.")
+@contextmanager
+def _explained(file: str, format: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, ValueError) as error:
+        cause = (str(error).splitlines() or [""])[0][:200]
+        cure = "It may be cut short. Copy or export it again."
+        raise UserError(f"{file} cannot be read as {format}: {cause}\n{cure}") from error

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -41,8 +41,9 @@ def read_delimited(text: Text, suffix: str, options: ReadOptions) -> Part:
         line = _LINE.match(text.data, start)
         start = line.end() if line else start
     skipped = bool(declared) + (options.skip_rows or 0)
-    body = _Body(text, text.data[start:], 1 + skipped, found.char if found else _NO_DELIMITER, options)
+    body = _Body(text, text.data[start:], text.first_line + skipped, found.char if found else _NO_DELIMITER, options)
     part = body.read()
+    part.dialect = replace(options, format="csv", delimiter=body.delimiter, quoting=body.proven_quoting)
     if found and found.rival:
         part.notes.append(
             f"{text.file} could be split at {DELIMITER_NAMES[found.char]} or at "
@@ -60,9 +61,11 @@ class _Body:
     first_line: int
     delimiter: str
     options: ReadOptions
+    proven_quoting: bool | None = None
+    """False once reading has shown the quotes to be ordinary characters; else data.quoting."""
 
     def read(self) -> Part:
-        quoting = self.options.quoting
+        quoting = self.proven_quoting = self.options.quoting
         if quoting is False or b'"' not in self.data:
             return self._read_regular(False) or self._read_irregular(False)
         if is_strict_csv(self.data, self.delimiter):
@@ -74,7 +77,9 @@ class _Body:
             return self._read_regular(True) or self._read_irregular(True)
         lines = max(self.data.count(b"\n"), self.data.count(b"\r"))
         if quoting is None and quotes_are_literal(self.data, self.delimiter, lines):
-            return self._read_regular(False) or self._read_irregular(self._literal_if_it_fits())
+            part = self._read_regular(False)
+            self.proven_quoting = False if part else self._literal_if_it_fits()
+            return part or self._read_irregular(self.proven_quoting)
         return self._read_irregular(quoting)
 
     def _literal_if_it_fits(self) -> bool | None:
@@ -159,7 +164,7 @@ class _Body:
         layout = find_layout(split.cells[:HEAD_ROWS], split.lines[:HEAD_ROWS], file, self.options)
         rows, lines = split.cells[layout.body :], split.lines[layout.body :]
         if layout.header is not None and _has_row_names(layout.header, rows):
-            layout = Layout(["", *layout.header], layout.body, layout.notes)
+            layout = replace(layout, header=["", *layout.header])
         width = table_width(layout.header, rows)
         limits.check_columns(width, file)
         notes = mend_rows(rows, lines, width, self.delimiter, file)

@@ -9,9 +9,11 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -19,7 +21,7 @@ from textmill.data.reading import limits
 from textmill.data.reading.sources import is_side_file, source_files, source_root, unreadable
 from textmill.errors import UserError
 
-_STREAMS: dict[str, tuple[bytes, Callable[[io.BytesIO], io.BufferedIOBase]]] = {
+_STREAMS: dict[str, tuple[bytes, Callable[[BinaryIO], io.BufferedIOBase]]] = {
     "gzip": (rb"\x1f\x8b", lambda packed: gzip.GzipFile(fileobj=packed)),
     "bzip2": (rb"BZh[1-9](1AY&SY|\x17rE8P)", bz2.BZ2File),
     "xz": (rb"\xfd7zXZ\x00", lzma.LZMAFile),
@@ -49,6 +51,17 @@ class Document:
     """Relative to the source. An archive counts as a folder."""
     load: Callable[[], bytes]
     packing: tuple[str, ...] = ()
+    file: Path | None = None
+    """The file on disk, if it holds nothing else and is at most compressed."""
+    first_line: int = 1
+    """More than 1 for a block from further down in a file."""
+
+    def chunks(self, size: int) -> Iterator[bytes]:
+        """The content, `size` bytes at a time."""
+        if self.file is None:
+            yield from iter(partial(io.BytesIO(self.load()).read, size), b"")
+        else:
+            yield from _chunks(self.file, self.name, self.packing, size)
 
     @property
     def name(self) -> str:
@@ -66,15 +79,48 @@ def open_documents(source: str) -> list[Document]:
     root = source_root(source)
     documents: list[Document] = []
     for file in files:
-        document = Document(PurePosixPath(file.relative_to(root).as_posix()), partial(_read, file))
-        # A pipe can be read only once, so it is not peeked at.
-        if not file.is_file() or _packing(_read(file, _HEAD_BYTES)):
-            documents.extend(_Unpacker(document.name).unpack(document.path, document.load(), ()))
-        else:
-            documents.append(document)
+        documents += _open_file(file, PurePosixPath(file.relative_to(root).as_posix()))
     if not documents:
         raise UserError(f"{source} is an archive with no data files in it. Check that it is the right one.")
     return documents
+
+
+def _open_file(file: Path, path: PurePosixPath) -> list[Document]:
+    def unpacked() -> list[Document]:
+        return list(_Unpacker(str(path)).unpack(path, _read(file), ()))
+
+    # A pipe can be read only once, so it is not peeked at.
+    if not file.is_file():
+        return unpacked()
+    kind = _packing(_read(file, _HEAD_BYTES))
+    if kind is None:
+        return [Document(path, partial(_read, file), (), file)]
+    if kind in _STREAMS and not _packing(next(_chunks(file, str(path), (kind,), _HEAD_BYTES), b"")):
+        return [Document(path, lambda: unpacked()[0].load(), (kind,), file)]
+    return unpacked()
+
+
+def _chunks(file: Path, name: str, packing: tuple[str, ...], size: int) -> Iterator[bytes]:
+    try:
+        with file.open("rb") as stream:
+            if not packing:
+                yield from iter(partial(stream.read, size), b"")
+                return
+            with _unpacking(name, packing[0]), _STREAMS[packing[0]][1](stream) as packed:
+                yield from iter(partial(packed.read, size), b"")
+    except OSError as error:
+        raise unreadable(error, str(file)) from error
+
+
+@contextmanager
+def _unpacking(name: str, kind: str | None) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise UserError(
+            f"{name} cannot be unpacked as {kind}: {error}.\n"
+            "It may be cut short or have a password. Copy it again, or unpack it yourself."
+        ) from error
 
 
 def _read(file: Path, size: int = -1) -> bytes:
@@ -104,13 +150,8 @@ class _Unpacker:
         kind = _packing(data[:_HEAD_BYTES])
         if kind and len(packing) >= limits.MAX_ARCHIVE_DEPTH:
             raise UserError(f"{path} is packed more than {limits.MAX_ARCHIVE_DEPTH} times over. Unpack it first.")
-        try:
+        with _unpacking(str(path), kind):
             members = self._members(kind, path, data) if kind else None
-        except _DAMAGE as error:
-            raise UserError(
-                f"{path} cannot be unpacked as {kind}: {error}.\n"
-                "It may be cut short or have a password. Copy it again, or unpack it yourself."
-            ) from error
         if kind is None or members is None:
             yield Document(path, lambda: data, packing)
             return

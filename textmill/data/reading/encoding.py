@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from textmill.data.reading.limits import name_lines
@@ -53,24 +54,44 @@ class Text:
     data: bytes
     encoding: str
     notes: tuple[str, ...] = ()
+    codec: str | None = None
+    """The encoding of all its lines, unless that is UTF-8 for want of any other sign."""
+    first_line: int = 1
 
 
-def decode(data: bytes, file: str, encoding: str | None) -> Text:
-    mark, marked, title = next((entry for entry in _MARKS if data.startswith(entry[0])), (b"", "", ""))
+def decode(data: bytes, file: str, encoding: str | None, first_line: int = 1) -> Text:
+    mark, marked, title = _mark(data)
     if encoding is not None:
         _check_known(encoding)
-    if marked:
-        # The mark is proof, and lets one setting serve a folder in which only some files are legacy.
-        return Text(file, _convert(data[len(mark) :], marked, file), title)
-    if encoding is not None:
-        return Text(file, _convert(data, encoding, file), encoding)
+    # The mark is proof, and lets one setting serve a folder in which only some files are legacy.
+    if codec := marked or encoding:
+        return Text(file, _convert(data[len(mark) :], codec, file, first_line), title or codec, (), codec, first_line)
     if wide := _unmarked_utf16(data):
         note = f"{file} looks like {wide} without a byte-order mark. If it is not, set data.encoding."
-        return Text(file, _convert(data, wide, file), "UTF-16", (note,))
+        return Text(file, _convert(data, wide, file, first_line), "UTF-16", (note,), wide, first_line)
     _refuse_binary(data, file)
     if _decodes(data, "utf-8"):
-        return Text(file, _without_end_mark(data), "UTF-8")
-    return _decode_legacy(data, file)
+        return Text(file, _without_end_mark(data), "UTF-8", first_line=first_line)
+    return _decode_legacy(data, file, first_line)
+
+
+def wide_codec(head: bytes, encoding: str | None) -> str | None:
+    """The encoding of a file that starts so, if its line breaks take more than one byte."""
+    if encoding is not None:
+        _check_known(encoding)
+    codec = _mark(head)[1] or encoding or _unmarked_utf16(head)
+    return codec if codec and codecs.lookup(codec).name.startswith(("utf-16", "utf-32")) else None
+
+
+def as_utf8(chunks: Iterable[bytes], codec: str, file: str) -> Iterator[bytes]:
+    try:
+        yield from (text.encode() for text in codecs.iterdecode(chunks, codec))
+    except UnicodeError as error:
+        raise UserError(f"{file} is not valid {codec}.\n{_CURE}") from error
+
+
+def _mark(data: bytes) -> tuple[bytes, str, str]:
+    return next((entry for entry in _MARKS if data.startswith(entry[0])), (b"", "", ""))
 
 
 def _check_known(encoding: str) -> None:
@@ -82,11 +103,11 @@ def _check_known(encoding: str) -> None:
         ) from error
 
 
-def _convert(data: bytes, encoding: str, file: str) -> bytes:
+def _convert(data: bytes, encoding: str, file: str, first_line: int) -> bytes:
     try:
         return _without_end_mark(data.decode(encoding).encode())
     except UnicodeDecodeError as error:
-        line = len((data[: error.start].decode(encoding, "replace") + ".").encode().splitlines())
+        line = first_line - 1 + len((data[: error.start].decode(encoding, "replace") + ".").encode().splitlines())
         raise UserError(f"{file}:{line} is not valid {encoding} (byte 0x{data[error.start]:02x}).\n{_CURE}") from error
     except UnicodeError as error:
         raise UserError(f"{file} is not valid {encoding}: {error}.\n{_CURE}") from error
@@ -129,7 +150,7 @@ def _refuse_binary(data: bytes, file: str) -> None:
         )
 
 
-def _decode_legacy(data: bytes, file: str) -> Text:
+def _decode_legacy(data: bytes, file: str, first_line: int) -> Text:
     lines = data.splitlines(keepends=True)
     accented = [index for index, line in enumerate(lines) if not line.isascii()]
     legacy = [index for index in accented if not _decodes(lines[index], "utf-8")]
@@ -139,23 +160,23 @@ def _decode_legacy(data: bytes, file: str) -> Text:
     evidence = b"".join(lines[index] for index in chosen)
     encoding = _guess_code_page(evidence)
     if encoding is None:
-        raise UserError(f"{file}:{legacy[0] + 1} is not UTF-8, and its encoding is not clear.\n{_CURE}")
+        raise UserError(f"{file}:{legacy[0] + first_line} is not UTF-8, and its encoding is not clear.\n{_CURE}")
 
     words = re.split("[ \t,;|]", lines[legacy[0]].decode(encoding, "replace"))
     example = next((word for word in words if not word.isascii()), "").strip()[:40]
     for index in chosen:
-        lines[index] = _convert(lines[index], encoding, file)
+        lines[index] = _convert(lines[index], encoding, file, first_line + index)
     title = re.sub(r"^cp(125\d)$", r"Windows-\1", encoding)
     if mixed:
-        places = name_lines(file, [index + 1 for index in legacy])
+        places = name_lines(file, [index + first_line for index in legacy])
         note = f"{places}: not UTF-8, unlike other lines; read as {title}, as in {example!r}. Save it as UTF-8."
         title = f"UTF-8 and {title}"
     else:
         note = (
-            f"{file} is not UTF-8; it was read as {title}, as in {example!r} on line {legacy[0] + 1}. "
+            f"{file} is not UTF-8; it was read as {title}, as in {example!r} on line {legacy[0] + first_line}. "
             "If that looks wrong, set data.encoding."
         )
-    return Text(file, _without_end_mark(b"".join(lines)), title, (note,))
+    return Text(file, _without_end_mark(b"".join(lines)), title, (note,), None if mixed else encoding, first_line)
 
 
 def _guess_code_page(evidence: bytes) -> str | None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from urllib.parse import unquote
 
 from textmill.data.reading.columnar import read_arrow, read_parquet
@@ -11,7 +12,7 @@ from textmill.data.reading.documents import Document
 from textmill.data.reading.encoding import Text, decode
 from textmill.data.reading.lines import is_fasttext, is_label_text, read_fasttext, read_label_text, read_lines
 from textmill.data.reading.options import ReadOptions
-from textmill.data.reading.records import read_json
+from textmill.data.reading.records import is_line_by_line, read_json
 from textmill.data.reading.spreadsheet import read_workbook
 from textmill.data.reading.table import Part
 from textmill.errors import UserError
@@ -23,15 +24,14 @@ _BINARY_MAGIC = {
     b"PK\x03\x04": "xlsx",
     b"\xd0\xcf\x11\xe0": "xlsx",
 }
+_LINE_READERS = {"fasttext": read_fasttext, "label-text": read_label_text, "lines": read_lines}
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv")
 
 
 def read_document(document: Document, options: ReadOptions) -> Part:
     data = document.load()
-    kind = options.format or binary_format(data)
-    if kind is None and data and document.suffix == ".parquet":
-        kind = "parquet"
+    kind = stated_format(data, document.suffix, options)
     if kind == "parquet":
         part = read_parquet(data, document.name)
     elif kind == "arrow":
@@ -39,16 +39,31 @@ def read_document(document: Document, options: ReadOptions) -> Part:
     elif kind == "xlsx":
         part = read_workbook(data, document.name, options)
     else:
-        text = decode(data, document.name, options.encoding)
+        text = decode(data, document.name, options.encoding, document.first_line)
         del data
         part = _read_text(text, document.suffix, options)
         part.notes[:0] = text.notes
+    return placed(part, document)
+
+
+def placed(part: Part, document: Document) -> Part:
+    """The part with what the document's packing and folders say about it."""
     part.format = ", ".join([part.format, *reversed(document.packing)])
     folders = (re.fullmatch(r"(\w+)=(.*)", folder) for folder in document.path.parts[:-1])
     part.partition = {
         folder[1]: unquote(folder[2]).replace("__HIVE_DEFAULT_PARTITION__", "") for folder in folders if folder
     }
     return part
+
+
+def stated_format(head: bytes, suffix: str, options: ReadOptions) -> str | None:
+    """The format, if it is known without a look at the text."""
+    return options.format or binary_format(head) or ("parquet" if head and suffix == ".parquet" else None)
+
+
+def is_one_json_value(text: Text, suffix: str, options: ReadOptions) -> bool:
+    kind = options.format or text_format(text, suffix, options)
+    return kind == "json" and not is_line_by_line(text.data)
 
 
 def binary_format(data: bytes) -> str | None:
@@ -74,17 +89,14 @@ def text_format(text: Text, suffix: str, options: ReadOptions) -> str:
 def _read_text(text: Text, suffix: str, options: ReadOptions) -> Part:
     if options.format is None:
         _refuse_stand_ins(text)
-    match options.format or text_format(text, suffix, options):
-        case "json" | "jsonl":
-            return read_json(text, options)
-        case "fasttext":
-            return read_fasttext(text, options)
-        case "label-text":
-            return read_label_text(text, options)
-        case "lines":
-            return read_lines(text, options)
-        case _:
-            return read_delimited(text, suffix, options)
+    kind = options.format or text_format(text, suffix, options)
+    if kind in ("json", "jsonl"):
+        return read_json(text, options)
+    if kind not in _LINE_READERS:
+        return read_delimited(text, suffix, options)
+    part = _LINE_READERS[kind](text, options)
+    part.dialect = replace(options, format=kind)
+    return part
 
 
 def _is_json(data: bytes, suffix: str) -> bool:

@@ -46,7 +46,7 @@ def build_part(columns: list[pa.ChunkedArray], lines: Numbers, layout: Layout, f
         notes.append(f"{file}:{lines[-1]} looks like a row of totals, but was read as data. Remove it if it is.")
     has_header = layout.header is not None
     format = f"{format}, {'header' if has_header else 'no header'}"
-    return Part(cells, [Origin(file, cells.num_rows, lines)], format, has_header, notes)
+    return Part(cells, [Origin(file, cells.num_rows, lines)], format, has_header, notes, header_line=layout.header_line)
 
 
 def _repeated_headers(cells: pa.Table, header: Sequence[str], lines: Numbers, file: str) -> Flags:

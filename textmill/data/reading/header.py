@@ -29,6 +29,7 @@ class Layout:
     body: int
     """The index of the first row of data."""
     notes: tuple[str, ...] = ()
+    header_line: int | None = None
 
 
 def find_layout(rows: Sequence[Row], lines: Sequence[int], file: str, options: ReadOptions) -> Layout:
@@ -62,7 +63,7 @@ def find_layout(rows: Sequence[Row], lines: Sequence[int], file: str, options: R
             f"{file}:{lines[index + 1]} looks like a second header row, but was read as data. "
             "If it is the real header, set data.skip_rows to the number of lines above it."
         )
-    return Layout(rows[index], index + 1, tuple(notes))
+    return Layout(rows[index], index + 1, tuple(notes), lines[index])
 
 
 def _filled(row: Row) -> int:

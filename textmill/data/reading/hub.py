@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from textmill.data.reading.columnar import from_arrow
+from textmill.data.reading.columnar import class_labels, from_arrow
 from textmill.data.reading.table import Part
 from textmill.errors import TextmillError, UserError
 
 _SCHEME = "hf://"
 _HUB_SOURCE = re.compile(r"hf://(?:datasets/)?(?P<path>[\w.-]+/[\w.-]+)(?:/(?P<name>[^/@]+))?/?(?:@(?P<revision>.+))?")
-_SPLIT_NAMES = {
+SPLIT_NAMES = {
     "train": ("train", "training"),
     "validation": ("validation", "valid", "val", "dev"),
     "test": ("test", "testing"),
@@ -42,11 +42,7 @@ def read_dataset(source: str, split: str) -> Part:
             dataset = datasets.load_dataset(**_hub_arguments(source), split=name)
         else:
             dataset = datasets.load_from_disk(str(folder / name if name else folder))
-    classes = {
-        column: list(feature.names)
-        for column, feature in dataset.features.items()
-        if isinstance(feature, datasets.ClassLabel)
-    }
+    classes = class_labels(dataset.features.to_dict())
     place = source if folder is None else folder.absolute().name
     description = "Hugging Face data set" + (f", split {name}" if name else "")
     return from_arrow(dataset.with_format("arrow")[:], f"{place} ({name})" if name else place, description, classes)
@@ -80,7 +76,7 @@ def _split_names(source: str) -> list[str] | None:
 
 def _match(split: str, names: Collection[str]) -> str | None:
     by_spelling = {name.lower(): name for name in names}
-    return next((by_spelling[alias] for alias in _SPLIT_NAMES.get(split, (split,)) if alias in by_spelling), None)
+    return next((by_spelling[alias] for alias in SPLIT_NAMES.get(split, (split,)) if alias in by_spelling), None)
 
 
 def _choose(split: str, names: list[str], source: str) -> str:

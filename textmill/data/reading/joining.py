@@ -55,7 +55,8 @@ def join_parts(source: str, parts: Sequence[Part]) -> Table:
 def _aligned(part: Part, model: Part, spellings: dict[str, str], notes: list[str]) -> pa.Table:
     """The part's cells under the names that the other files use. New names are added to `spellings`."""
     names, model_names = part.cells.column_names, model.cells.column_names
-    if part.has_header:
+    # Blocks of one file have their numbers in common, even if some lack the last columns.
+    if part.has_header or part.file == model.file:
         # Columns of one file that differ only in case must stay apart.
         repeats = Counter(map(name_key, names))
         names = [spellings.setdefault(name_key(n), n) if repeats[name_key(n)] == 1 else n for n in names]
@@ -84,8 +85,6 @@ def _aligned(part: Part, model: Part, spellings: dict[str, str], notes: list[str
 
 def _check_same_order(part: Part, model: Part) -> None:
     """Without names to go by, text under another file's labels is the sign of another column order."""
-    if part is model:
-        return
     ours, theirs = _mean_sizes(part), _mean_sizes(model)
     our_text, their_text = ours.index(max(ours)), theirs.index(max(theirs))
     if ours[our_text] > 3 * ours[their_text] and theirs[their_text] > 3 * theirs[our_text]:

@@ -88,7 +88,7 @@ def read_lines(text: Text, options: ReadOptions) -> Part:
     has_header = options.header
     if has_header is None and lines:
         has_header = name_key(lines[0]) in {"text", "sentence", *named_hints(options.columns)}
-    layout = Layout(lines[:1], 1) if has_header else Layout(None, 0)
+    layout = Layout(lines[:1], 1, header_line=numbers[0] if lines else None) if has_header else Layout(None, 0)
     columns = to_columns([[line] for line in lines[layout.body :]], 1)
     body_lines = np.array(numbers[layout.body :], np.int64)
     return build_part(columns, body_lines, layout, text.file, f"one text a line, {text.encoding}")
@@ -97,5 +97,5 @@ def read_lines(text: Text, options: ReadOptions) -> Part:
 def _numbered_lines(text: Text, options: ReadOptions) -> tuple[list[str], list[int]]:
     # bytes.splitlines knows only LF, CRLF and CR; str.splitlines would also split at U+0085 and U+2028.
     lines = [line.decode().removeprefix("\ufeff") for line in text.data.splitlines()]
-    numbers = [index + 1 for index in range(options.skip_rows or 0, len(lines)) if lines[index].strip()]
-    return [lines[number - 1] for number in numbers], numbers
+    filled = [index for index in range(options.skip_rows or 0, len(lines)) if lines[index].strip()]
+    return [lines[index] for index in filled], [index + text.first_line for index in filled]

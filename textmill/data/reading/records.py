@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from textmill.data.reading import limits
-from textmill.data.reading.arrays import text_column
+from textmill.data.reading.arrays import TEXT, text_column
 from textmill.data.reading.encoding import Text
 from textmill.data.reading.grid import build_part, to_columns
 from textmill.data.reading.header import HEAD_ROWS, find_layout
@@ -42,7 +43,7 @@ _DECODER = json.JSONDecoder(
 
 def read_json(text: Text, options: ReadOptions) -> Part:
     try:
-        if options.format == "jsonl" or _is_line_by_line(text.data):
+        if options.format == "jsonl" or is_line_by_line(text.data):
             return _read_lines(text, options)
         values = _parse_all(text)
         records = _find_records(values[0], text.file, options) if len(values) == 1 else values
@@ -53,7 +54,7 @@ def read_json(text: Text, options: ReadOptions) -> Part:
     return part
 
 
-def _is_line_by_line(data: bytes) -> bool:
+def is_line_by_line(data: bytes) -> bool:
     """Whether most of the first lines are whole objects or lists, starting at the margin."""
     head = [line.removeprefix(b"\xef\xbb\xbf") for line in data[: 2**20].splitlines()[:50] if line.strip()]
     whole = sum(line.lstrip()[:1] + line.rstrip()[-1:] in (b"{}", b"[]") for line in head)
@@ -66,9 +67,9 @@ def _read_lines(text: Text, options: ReadOptions) -> Part:
     causes: list[str] = []
 
     def records() -> Iterator[Any]:
-        for number, raw in enumerate(text.data.splitlines(), 1):
+        for number, raw in enumerate(text.data.splitlines(), text.first_line):
             line = raw.decode().removeprefix("\ufeff")
-            if not line.strip() or number <= (options.skip_rows or 0):
+            if not line.strip() or number - text.first_line < (options.skip_rows or 0):
                 continue
             numbers.append(number)
             try:
@@ -84,6 +85,7 @@ def _read_lines(text: Text, options: ReadOptions) -> Part:
         cure = "Each line must be one whole JSON object."
         part.notes += limits.report_broken(text.file, broken, len(numbers), cause, cure)
     part.format = f"JSON Lines, {text.encoding}"
+    part.dialect = replace(options, format="jsonl")
     return part
 
 
@@ -175,7 +177,8 @@ def _tabulate(records: Iterable[Any], lines: list[int] | None, file: str, option
         body = to_columns(lists[layout.body :], width)
         return build_part(body, np.array(numbers[layout.body :], np.int64), layout, file, "")
     origin = Origin(file, columns.rows, None if lines is None else np.array(lines, np.int64))
-    return Part(columns.finish(), [origin], "")
+    cells = columns.finish()
+    return Part(cells, [origin], "", typed=columns.typed(cells))
 
 
 class _Columns:
@@ -186,6 +189,7 @@ class _Columns:
         self._file = file
         self._names: list[str] = []
         self._columns: list[list[str | None]] = []
+        self._with_strings: set[int] = set()
         self._by_key: dict[str, int] = {}
         self._by_spelling: dict[str, int] = {}
 
@@ -203,12 +207,24 @@ class _Columns:
             column = self._columns[index]
             if len(column) < self.rows:
                 column += [None] * (self.rows - len(column))
-            column.append(value if type(value) is str else _cell(value, self._file))
+            if type(value) is str:
+                self._with_strings.add(index)
+                column.append(value)
+            else:
+                column.append(_cell(value, self._file))
         self.rows += 1
 
     def finish(self) -> pa.Table:
         arrays = [text_column(column + [None] * (self.rows - len(column))) for column in self._columns]
         return pa.Table.from_arrays(arrays, unique_names(self._names))
+
+    def typed(self, cells: pa.Table) -> dict[str, pa.ChunkedArray]:
+        """The columns of numbers, booleans and nested values, whose cells are JSON."""
+        return {
+            name: cells[name].cast(pa.json_(TEXT))
+            for index, name in enumerate(cells.column_names)
+            if index not in self._with_strings
+        }
 
 
 def _cell(value: Any, file: str) -> str | None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from textmill.data.reading.arrays import Numbers
 from textmill.data.reading.names import name_key
+from textmill.data.reading.options import ReadOptions
 from textmill.errors import UserError
 
 _LISTED_COLUMNS = 30
@@ -43,6 +44,11 @@ class Part:
     class_names: dict[str, list[str]] = field(default_factory=dict)
     partition: dict[str, str] = field(default_factory=dict)
     """Values that the file's path gives to all its rows, as in `label=spam/part-0.parquet`."""
+    typed: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    """The columns that the file gives a type, as it has them."""
+    header_line: int | None = None
+    dialect: ReadOptions | None = None
+    """For a text file: the options that read its later lines, under the same header, in the same way."""
 
     @property
     def file(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from textmill.tasks.causal_lm import rows, statistics
 from textmill.tasks.causal_lm.config import CausalConfig
 from textmill.tasks.causal_lm.statistics import FREQUENCIES
+from textmill.tasks.corpus import read_inputs
 from textmill.tasks.likelihood import STARTING_MODEL, bits_per, likelihood_metrics
 from textmill.tasks.protocol import Metric, ModelCard, Modelling, Serving, Targets, Task
 
@@ -15,6 +16,7 @@ class CausalLM(Task):
     config = CausalConfig
     is_running_text = True
     read = staticmethod(rows.read)
+    read_inputs = staticmethod(read_inputs)
     parse = staticmethod(rows.parse)
     targets = staticmethod(rows.targets)
     figures = staticmethod(statistics.figures)

@@ -47,6 +47,9 @@ class Classify(Task):
     def metrics(self, targets: Targets) -> Mapping[str, Metric]:
         return _variant(targets).metrics(targets)
 
+    def possible_metrics(self) -> Mapping[str, Metric]:
+        return {**SINGLE_LABEL.metrics(Targets()), **MULTI_LABEL.metrics(Targets())}
+
     def default_metric(self, targets: Targets) -> str:
         return _variant(targets).default_metric(targets)
 

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from textmill.data.reading import ReadOptions, Table, read_table
 from textmill.data.reading.arrays import text_column
+from textmill.data.reading.blocks import read_blocks
 from textmill.data.reading.documents import Document, open_documents
 from textmill.data.reading.encoding import Text, decode
 from textmill.data.reading.formats import binary_format, read_document
@@ -33,9 +35,23 @@ def read(source: str, data: object, options: ReadOptions, split: str) -> Table:
     if is_dataset(source):
         return read_table(source, options, split)
     documents = open_documents(source)
+    tagged = _tagged_parts(source, documents, options)
+    return join_parts(source, tagged or [_read_file(document, options) for document in documents])
+
+
+def read_inputs(source: str, data: object, options: ReadOptions) -> Iterator[Part]:
+    """As `read`, but seq.in needs no tags beside it."""
+    documents = [] if is_dataset(source) else open_documents(source)
+    if documents and all(document.path.name == "seq.in" for document in documents):
+        return read_blocks(source, replace(options, format="lines", header=False))
+    tagged = _tagged_parts(source, documents, options)
+    return iter(tagged) if tagged else read_blocks(source, options, _read_file)
+
+
+def _tagged_parts(source: str, documents: list[Document], options: ReadOptions) -> list[Part]:
     folders = [document.path.parent for document in documents if document.path.name == "seq.in"]
     if not folders:
-        return join_parts(source, [_read_file(document, options) for document in documents])
+        return []
     if len(folders) > 1 and _HELD_OUT & {folder.name.lower() for folder in folders}:
         raise UserError(
             f"{source} holds several splits: {', '.join(map(str, folders))}.\n"
@@ -45,19 +61,19 @@ def read(source: str, data: object, options: ReadOptions, split: str) -> Table:
     parts = [_read_tagged(source, folder, by_path, options) for folder in folders]
     if others := [str(path) for path in by_path if path.name not in _TAGGED_FILES or path.parent not in folders]:
         parts[0].notes.append(f"Only seq.in, seq.out and label are read from {source}, not {', '.join(others[:5])}.")
-    return join_parts(source, parts)
+    return parts
 
 
 def _read_file(document: Document, options: ReadOptions) -> Part:
     data = document.load()
     may_be_pytext = options.format in (None, "tsv") and options.delimiter in (None, "\t") and not options.header
     if may_be_pytext and not options.quoting and not binary_format(data):
-        text = decode(data, document.name, options.encoding)
-        numbered = list(enumerate(_lines(text), 1))[options.skip_rows :]
+        text = decode(data, document.name, options.encoding, document.first_line)
+        numbered = list(enumerate(_lines(text), text.first_line))[options.skip_rows :]
         rows = {number: line.split("\t") for number, line in numbered if line.strip()}
         if rows and _is_pytext(next(iter(rows.values())), options):
-            return _read_pytext(text, rows)
-    return read_document(Document(document.path, lambda: data, document.packing), options)
+            return replace(_read_pytext(text, rows), dialect=replace(options, format="tsv", quoting=False))
+    return read_document(replace(document, load=lambda: data), options)
 
 
 def _is_pytext(first: list[str], options: ReadOptions) -> bool:

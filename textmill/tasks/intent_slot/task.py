@@ -18,6 +18,7 @@ class IntentSlot(Task):
     config = IntentSlotConfig
     strata = "label"
     read = staticmethod(files.read)
+    read_inputs = staticmethod(files.read_inputs)
     parse = staticmethod(rows.parse)
     targets = staticmethod(rows.targets)
     baselines = staticmethod(baselines.baselines)

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from textmill.data.splits import values
+from textmill.tasks.corpus import read_inputs
 from textmill.tasks.likelihood import STARTING_MODEL, likelihood_metrics, ratio
 from textmill.tasks.masked_lm.config import MaskedConfig
 from textmill.tasks.masked_lm.masking import hidden_words
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 class MaskedLM(Task):
     config = MaskedConfig
     read = staticmethod(read)
+    read_inputs = staticmethod(read_inputs)
     parse = staticmethod(parse)
 
     def targets(

@@ -56,6 +56,16 @@ def choose_columns(table: Table, data: Seq2SeqData) -> tuple[str, list[str]]:
     return text, targets
 
 
+def input_text(table: Table, taken: list[str]) -> str:
+    """The text column of a table that may lack targets."""
+    names = table.cells.column_names
+    if len(named := named_texts(names, None)) == 1:
+        return named[0]
+    if not table.has_header and len(names) == 2:
+        return str(names[0])
+    return choose_text(table, None, [*taken, *named_targets(names, None)])
+
+
 def _unnumbered(name: str) -> str:
     return re.sub(r"(?<=\D)\d+$", "", name_key(name)).rstrip("_")
 

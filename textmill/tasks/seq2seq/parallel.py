@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from textmill.data.reading import ReadOptions, Table, read_table
 from textmill.data.reading.arrays import text_column
+from textmill.data.reading.blocks import read_blocks
 from textmill.data.reading.documents import Document, open_documents
 from textmill.data.reading.encoding import decode
 from textmill.data.reading.hub import is_dataset
@@ -24,9 +25,32 @@ _NAME = re.compile(r"(?P<stem>.*?)(?P<column>[^./]+)(\.txt)?(\.(gz|gzip|bz2|xz|z
 
 def read(source: str, data: Seq2SeqData, options: ReadOptions, split: str) -> Table:
     """Parallel files as a table whose columns are their endings. Any other source is read as usual."""
-    if is_dataset(source) or options.format not in (None, "lines"):
-        return read_table(source, options, split)
-    documents = open_documents(source)
+    documents = _documents(source, options)
+    if parts := _parallel_parts(documents, data, options):
+        return join_parts(source, parts)
+    if lone := [document.name for document in documents if document.suffix == ".src"]:
+        raise UserError(
+            f"{source} has {listed(lone)} but no file of targets with the same stem.\nName a folder or a glob "
+            "such as 'dev.*' that also takes in the .tgt or .ref files, or give their ending in data.target."
+        )
+    return read_table(source, options, split)
+
+
+def read_inputs(source: str, data: Seq2SeqData, options: ReadOptions) -> Iterator[Part]:
+    """As `read`, but a file of texts needs no targets beside it."""
+    documents = _documents(source, options)
+    if parts := _parallel_parts(documents, data, options):
+        return iter(parts)
+    if documents and all(document.suffix == ".src" for document in documents):
+        return (_part({"src": document}, options) for document in documents)
+    return read_blocks(source, options)
+
+
+def _documents(source: str, options: ReadOptions) -> list[Document]:
+    return [] if is_dataset(source) or options.format not in (None, "lines") else open_documents(source)
+
+
+def _parallel_parts(documents: list[Document], data: Seq2SeqData, options: ReadOptions) -> list[Part]:
     stems: dict[str, dict[str, Document]] = defaultdict(dict)
     for document in documents:
         if name := _NAME.fullmatch(document.name):
@@ -34,17 +58,12 @@ def read(source: str, data: Seq2SeqData, options: ReadOptions, split: str) -> Ta
 
     chosen = [found for files in stems.values() if (found := _columns(files, data))]
     if not chosen:
-        if lone := [document.name for document in documents if document.suffix == ".src"]:
-            raise UserError(
-                f"{source} has {listed(lone)} but no file of targets with the same stem.\nName a folder or a glob "
-                "such as 'dev.*' that also takes in the .tgt or .ref files, or give their ending in data.target."
-            )
-        return read_table(source, options, split)
+        return []
     parts = [_part(files, options) for files in chosen]
     used = {document.name for files in chosen for document in files.values()}
     if unused := [document.name for document in documents if document.name not in used]:
         parts[0].notes.append(f"Not read, since they are no part of a pair of text and target files: {listed(unused)}.")
-    return join_parts(source, parts)
+    return parts
 
 
 def _columns(files: Mapping[str, Document], data: Seq2SeqData) -> dict[str, Document]:

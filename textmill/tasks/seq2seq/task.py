@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from textmill.tasks.protocol import ModelCard, Modelling, Serving, Targets, Task
-from textmill.tasks.seq2seq import metrics, parallel, rows
+from textmill.tasks.seq2seq import columns, metrics, parallel, rows
 from textmill.tasks.seq2seq.config import Seq2SeqConfig
 from textmill.tasks.seq2seq.metrics import COPY
 
@@ -18,7 +18,10 @@ _WARNINGS = {
 
 class Seq2Seq(Task):
     config = Seq2SeqConfig
+    gathers_answers = True
     read = staticmethod(parallel.read)
+    read_inputs = staticmethod(parallel.read_inputs)
+    input_text = staticmethod(columns.input_text)
     parse = staticmethod(rows.parse)
     targets = staticmethod(rows.targets)
     answers = staticmethod(metrics.answers)

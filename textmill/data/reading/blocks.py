@@ -1,0 +1,132 @@
+"""Reads a source a block at a time, so that its size sets no bound on memory.
+
+The first block of a large text file is read like any file, and settles the dialect. Each later block is read in
+that dialect, under a copy of the header.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+
+from textmill.data.reading import limits
+from textmill.data.reading.class_folders import is_class_tree, read_class_tree
+from textmill.data.reading.columnar import parquet_blocks
+from textmill.data.reading.documents import Document, open_documents
+from textmill.data.reading.encoding import as_utf8, decode, wide_codec
+from textmill.data.reading.formats import is_one_json_value, placed, read_document, stated_format
+from textmill.data.reading.hub import is_dataset, read_dataset
+from textmill.data.reading.options import ReadOptions
+from textmill.data.reading.table import Part
+
+BLOCK_BYTES = 8 * 2**20
+
+Reader = Callable[[Document, ReadOptions], Part]
+
+
+def read_blocks(source: str, options: ReadOptions, read: Reader = read_document) -> Iterator[Part]:
+    """The parts that `read_table` would join, with large text and Parquet files in several."""
+    if is_dataset(source):
+        yield read_dataset(source, "train")
+        return
+    documents = open_documents(source)
+    if is_class_tree(documents, options):
+        yield read_class_tree(documents, options)
+        return
+    for document in documents:
+        yield from _document_blocks(document, options, read)
+
+
+def _document_blocks(document: Document, options: ReadOptions, read: Reader) -> Iterator[Part]:
+    chunks = document.chunks(BLOCK_BYTES)
+    head = next(chunks, b"")
+    kind = stated_format(head, document.suffix, options)
+    if kind == "parquet" and document.file and not document.packing:
+        yield from (placed(part, document) for part in parquet_blocks(document.file, document.name, BLOCK_BYTES))
+    elif len(head) < BLOCK_BYTES:
+        yield read(replace(document, load=lambda: head), options)
+    elif kind in ("parquet", "arrow", "xlsx"):
+        yield read(document, options)
+    else:
+        yield from _text_blocks(document, head, chunks, options, read)
+
+
+def _text_blocks(
+    document: Document, head: bytes, rest: Iterable[bytes], options: ReadOptions, read: Reader
+) -> Iterator[Part]:
+    chunks: Iterable[bytes] = chain([head], rest)
+    encoding = options.encoding
+    if wide := wide_codec(head, encoding):
+        chunks, encoding = as_utf8(chunks, wide, document.name), "utf-8"
+    blocks = _whole_rows(chunks, options.delimiter, document.name)
+    first = next(blocks)
+    text = decode(first, document.name, encoding)
+    if is_one_json_value(text, document.suffix, options):
+        yield read(document, options)
+        return
+    part = read(replace(document, load=lambda: first), replace(options, encoding=encoding))
+    yield part
+
+    assert part.dialect is not None
+    header = _header(first, part)
+    dialect = replace(part.dialect, encoding=text.codec, header=bool(header), skip_rows=0)
+    line = 1 + _count_lines(first) - _count_lines(header)
+    for block in blocks:
+        yield read(replace(document, load=(header + block).__bytes__, first_line=line), dialect)
+        line += _count_lines(block)
+
+
+def _header(block: bytes, part: Part) -> bytes:
+    """The lines from the header to the first row."""
+    if part.header_line is None:
+        return b""
+    lines = part.origins[0].lines
+    end = lines[0] - 1 if lines is not None and len(lines) else None
+    return b"".join(block.splitlines(keepends=True)[part.header_line - 1 : end])
+
+
+def _count_lines(data: bytes) -> int:
+    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+
+
+def _whole_rows(chunks: Iterable[bytes], delimiter: str | None, file: str) -> Iterator[bytes]:
+    """Blocks that end where a row does. The last is a full one too, so that it has rows enough to judge by."""
+    pending = b""
+    for chunk in chunks:
+        pending += chunk
+        if len(pending) < 2 * BLOCK_BYTES:
+            continue
+        end = _row_end(pending, _quoted_spans(pending, delimiter))
+        if end is None and len(pending) > BLOCK_BYTES + limits.MAX_CELL_BYTES:
+            # No cell is that long, so the quote that seemed to open one is a stray.
+            end = _row_end(pending, [])
+            if end is None:
+                limits.check_cell(len(pending) - BLOCK_BYTES, file)
+        if end is not None:
+            yield pending[:end]
+            pending = pending[end:]
+    yield pending
+
+
+def _quoted_spans(data: bytes, delimiter: str | None) -> list[tuple[int, int]]:
+    """Where a quoted cell of several lines may lie, whatever the delimiter and the way of escaping turn out to be."""
+    edge = re.escape((delimiter or ",;|\t").encode()) + rb"\r\n"
+    contents = [rb'(?:[^"]++|"")*+'] + [rb'(?:[^"\\]++|\\.)*+\\?'] * (b'\\"' in data)
+    # The first cell of the file may follow a byte-order mark.
+    start = rb'(?:(?<![^%s])|(?<=\A\xef\xbb\xbf)) *+"' % edge
+    patterns = (start + content + rb'(?:" *+(?![^%s])|\Z)' % edge for content in contents)
+    cells = chain.from_iterable(re.finditer(pattern, data, re.DOTALL) for pattern in patterns)
+    return sorted(cell.span() for cell in cells if cell.end() > BLOCK_BYTES and re.search(rb"[\r\n]", cell[0]))
+
+
+def _row_end(data: bytes, spans: Iterable[tuple[int, int]]) -> int | None:
+    """The end of the first line break past the size of a block that lies outside the sorted spans."""
+    # A carriage return at the very end may be half of a line break.
+    line_break = re.compile(rb"\r\n|\n|\r(?!\Z)")
+    found = line_break.search(data, BLOCK_BYTES)
+    for start, end in spans:
+        if found is None or start > found.start():
+            break
+        if end > found.start():
+            found = line_break.search(data, end)
+    return found.end() if found else None
