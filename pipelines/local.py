@@ -60,9 +60,9 @@ def run_and_show(
     config = load_config(target, overrides)
     site = Site.from_environment(store)
     if site.store.startswith("s3://"):
-        from textmill.store.s3 import S3Access
+        from textmill.store.s3 import BRIEFLY, S3Access
 
-        Store.open(site.store, S3Access(attempts=3))  # a wrong address should not cost a minute of retries
+        Store.open(site.store, S3Access(patience=BRIEFLY))  # a wrong address should not cost a minute of retries
     job = Job(Store.open(site.store), f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}")
     log = _new_log(site, job.id)
     show(Event("activity", "Starting the pipeline"))

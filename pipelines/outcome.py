@@ -1,6 +1,7 @@
 """What became of a job, read from the store."""
 
 from textmill.closing import KILLED_SILENTLY
+from textmill.disk import full_disk
 from textmill.errors import TextmillError, UserError
 from textmill.records import Failure, Result
 from textmill.store.jobs import Job
@@ -16,5 +17,7 @@ def outcome(job: Job, where_to_look: str) -> Result:
         return result
     if failure and failure.users_mistake:
         raise UserError(failure.message)
+    if failure is None and (full := full_disk(job.store.backend.uri(""))):
+        raise TextmillError(f"A step ended without a word. {full}\n{where_to_look}")
     what = f"The {failure.step} step failed. {failure.message}" if failure else KILLED_SILENTLY
     raise TextmillError(f"{what}\n{where_to_look}")

@@ -8,6 +8,7 @@ import pytest
 from textmill import base_model
 from textmill.config.schema import Model
 from textmill.errors import UserError
+from textmill.store.entries import file_hashes
 
 
 def pin(mill, tmp_path, **keys):
@@ -63,3 +64,20 @@ def test_pickled_weights_are_refused(mill, tmp_path, folder):
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(UserError, match=r"no model\.safetensors"):
         pin(mill, tmp_path, name=str(folder))
+
+
+@pytest.mark.parametrize("file", ["pytorch_model.bin", "../other/model.safetensors", "model-absent.safetensors"])
+@pytest.mark.parametrize("place", ["model.safetensors.index.json", "config.json"])
+def test_no_json_file_can_name_other_weights(tmp_path, folder, place, file):
+    (folder / "pytorch_model.bin").touch()
+    shutil.copytree(folder, tmp_path / "other")
+    (folder / place).write_text(json.dumps({"weight_map": {"weight": file}, "transformers_weights": file}))
+    with pytest.raises(UserError, match=f"keeps weights in '{file}'"):
+        base_model.model_files(Model(name=str(folder)), folder)
+
+
+def test_a_damaged_copy_is_made_again(mill, tmp_path, folder):
+    base = pin(mill, tmp_path, name=str(folder))
+    mill.store.backend.write(f"{mill.store.require(base.entry).prefix}/model.safetensors", b"damaged")
+    assert pin(mill, tmp_path, name=str(folder)) == base
+    assert file_hashes(base_model.fetch(base, mill.store, tmp_path, weights=True)) == file_hashes(folder)

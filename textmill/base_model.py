@@ -1,11 +1,13 @@
 """Pins the model that training starts from, so that every step and retry sees the same files."""
 
+import fnmatch
 import json
 import shutil
 from pathlib import Path
 from typing import Any
 
 from textmill.config.schema import Model
+from textmill.data.steadiness import SourceChangedError, file_states, steadily, unchanged
 from textmill.errors import TextmillError, UserError
 from textmill.progress import warn
 from textmill.records import LINEAGE_FILE, Base
@@ -14,7 +16,7 @@ from textmill.store.entries import Store, content_key, file_hash
 
 DEFAULT_MAX_LENGTH = 256
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", LINEAGE_FILE]
-_WEIGHTS = ["model.safetensors", "model-*.safetensors"]
+_WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors-*.safetensors"]
 # These number their positions from the padding id upwards.
 _OFFSET_POSITIONS = {
     "roberta",
@@ -31,28 +33,39 @@ def pin(model: Model, store: Store, site: Site, scratch: Path) -> Base:
     """Models that are not on the Hub are copied into the store, since steps share no disk."""
     if length := model.scratch_length():
         return Base(name="a new model", revision="", entry=None, max_length=length)
+    if model.name.startswith(("models:/", "s3://")) or Path(model.name).is_absolute():
+        return steadily(lambda folder: _pin_in_store(model, store, site, folder), scratch / "pinned")
+    config_file, revision = _pin_on_hub(model)
+    return Base(name=model.name, revision=revision, entry=None, max_length=_max_length(model, config_file))
+
+
+def _pin_in_store(model: Model, store: Store, site: Site, scratch: Path) -> Base:
     if model.name.startswith("models:/"):
         from textmill.tracking.registry import Registry
 
         folder = Registry(site).download_uri(model.name, scratch / "registered")
     elif model.name.startswith("s3://"):
-        from textmill.store.s3_inputs import download_input
+        from textmill.data.sources import opened
 
-        folder = Path(download_input(model.name, scratch / "downloaded"))
-    elif Path(model.name).is_absolute():
-        folder = Path(model.name)
+        with opened(model.name, scratch / "downloaded") as local:
+            folder = Path(local)
     else:
-        config_file, revision = _pin_on_hub(model)
-        return Base(name=model.name, revision=revision, entry=None, max_length=_max_length(model, config_file))
+        folder = Path(model.name)
 
-    files = model_files(model, folder)
-    max_length = _max_length(model, folder / "config.json")
-    key = content_key("bases", {path.name: file_hash(path) for path in files})
-    if store.find(key) is None:
-        (scratch / "base").mkdir()
-        for path in files:
-            shutil.copyfile(path, scratch / "base" / path.name)
-        store.add(key, scratch / "base")
+    with unchanged(model.name, lambda: file_states(model_files(model, folder))):
+        max_length = _max_length(model, folder / "config.json")
+        hashes = {path.name: file_hash(path) for path in model_files(model, folder)}
+
+    def copy(target: Path) -> None:
+        for name, expected in hashes.items():
+            if (
+                not (folder / name).exists()
+                or file_hash(Path(shutil.copyfile(folder / name, target / name))) != expected
+            ):
+                raise SourceChangedError(model.name)
+
+    key = content_key("bases", hashes)
+    store.ensure(key, scratch, copy)
     return Base(name=model.name, revision=key.split("/")[1], entry=key, max_length=max_length)
 
 
@@ -62,6 +75,7 @@ def model_files(model: Model, folder: Path) -> list[Path]:
         raise UserError(f"model.name: {model.name} has no config.json. Name a folder that save_pretrained wrote.")
     files = sorted({path for pattern in _SMALL_FILES + _WEIGHTS for path in folder.glob(pattern)})
     _require_safetensors(model, [path.name for path in files])
+    _require_own_weights(model.name, folder)
     return files
 
 
@@ -76,6 +90,8 @@ def fetch(base: Base, store: Store, scratch: Path, *, weights: bool) -> Path | N
 
     patterns = _SMALL_FILES + (_WEIGHTS if weights else [])
     folder = snapshot_download(base.name, revision=base.revision, allow_patterns=patterns, ignore_patterns="*/*")
+    if weights:
+        _require_own_weights(base.name, Path(folder))
     return Path(folder)
 
 
@@ -123,11 +139,28 @@ def _require_safetensors(model: Model, names: list[str]) -> None:
         )
 
 
-def _max_length(model: Model, config_file: Path) -> int:
+def _require_own_weights(name: str, folder: Path) -> None:
+    """transformers loads whatever file these name, be it a pickle or outside the folder."""
+    index = folder / "model.safetensors.index.json"
+    shards = _json(name, index).get("weight_map", {}).values() if index.exists() else []
+    for file in {*map(str, shards), str(_json(name, folder / "config.json").get("transformers_weights") or "")} - {""}:
+        is_own = "/" not in file and any(fnmatch.fnmatchcase(file, form) for form in [*_WEIGHTS, index.name])
+        if not (is_own and (folder / file).is_file()):
+            raise UserError(
+                f"model.name: {name} keeps weights in {file!r}, which is not one of its model*.safetensors files.\n"
+                "Copy the model again, or save it with save_pretrained."
+            )
+
+
+def _json(name: str, file: Path) -> dict[str, Any]:
     try:
-        config: dict[str, Any] = json.loads(config_file.read_text(encoding="utf-8"))
-    except ValueError as error:
-        raise UserError(f"model.name: the config.json of {model.name} is not valid JSON ({error}).") from None
+        return dict(json.loads(file.read_text(encoding="utf-8")))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"model.name: the {file.name} of {name} is not valid JSON ({error}).") from None
+
+
+def _max_length(model: Model, config_file: Path) -> int:
+    config = _json(model.name, config_file)
     limit: int | None = config.get("max_position_embeddings") or config.get("n_positions")
     if limit and config.get("model_type") in _OFFSET_POSITIONS:
         limit -= (config.get("pad_token_id") or 0) + 1

@@ -8,10 +8,12 @@ import json
 import os
 import sys
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Literal
+
+from textmill.redaction import without_credentials
 
 EVENTS_VARIABLE = "TEXTMILL_EVENTS"
 PLAIN_LINE_SECONDS = 30
@@ -67,6 +69,7 @@ class Meter:
 def _emit(event: Event) -> None:
     if os.environ.get("RANK", "0") != "0":
         return
+    event = replace(event, text=without_credentials(event.text))
     if path := os.environ.get(EVENTS_VARIABLE):
         with Path(path).open("a", encoding="utf-8") as events:
             events.write(json.dumps(asdict(event)) + "\n")

@@ -1,13 +1,13 @@
 """Where a run keeps things: the store and MLflow. Steps learn both from their environment."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
 
 from textmill.config.loading import is_remote
+from textmill.redaction import without_credentials
 
 TRAINING_VIEW = "?workflowType=machine_learning"
 """Ends a link into MLflow's UI, which otherwise opens in its GenAI view, whatever the experiment's kind."""
@@ -48,9 +48,3 @@ class Site:
     @property
     def shown_tracking_uri(self) -> str:
         return without_credentials(self.tracking_uri)
-
-
-def without_credentials(text: str) -> str:
-    """`text` with the `user:password@` of every URI in it removed, and secrets in a query too."""
-    text = re.sub(r"(?i)([?&][\w-]*(?:password|pwd|secret|token|signature|key)[\w-]*=)[^&\s]*", r"\1…", text)
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)

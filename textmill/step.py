@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from textmill import __version__
+from textmill.disk import naming_full_disk
 from textmill.errors import TextmillError, UserError
 from textmill.records import Failure
+from textmill.redaction import redact_logs
 from textmill.site import Site, without_credentials
 from textmill.store.entries import Store
 from textmill.store.jobs import Job
@@ -35,6 +37,7 @@ def running(
     name: str, job_id: str, interface: int, trial: int | None = None, *, is_rank: bool = False
 ) -> Iterator[Step]:
     """A rank's failure is recorded under its trial, for the step that started it to raise."""
+    redact_logs()
     site = Site.from_environment()
     job = Job(Store.open(site.store), job_id)
     try:
@@ -46,6 +49,7 @@ def running(
                 "image can't read. Use images of the textmill version that compiled the pipeline."
             )
         with (
+            naming_full_disk(),
             contextlib.nullcontext() if is_rank else working_on(job, is_last_step=name == "finish"),
             tempfile.TemporaryDirectory(prefix=f"textmill-{name}-") as scratch,
         ):

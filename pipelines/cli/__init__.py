@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 
 from textmill import __version__
+from textmill.disk import naming_full_disk
 from textmill.errors import TextmillError, UserError
 from textmill.pipelines.cli import cluster, local, versions
+from textmill.redaction import redact_logs, without_credentials
 
 app = typer.Typer(
     help="Retrain text models on Kubeflow Pipelines, or on this machine with the same DAG.",
@@ -30,11 +32,12 @@ def _version(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    redact_logs()
     try:
-        app()
+        with naming_full_disk():
+            app()
     except TextmillError as error:
         from textmill.pipelines.display import printable
-        from textmill.site import without_credentials
 
         print(f"error: {printable(without_credentials(str(error)))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

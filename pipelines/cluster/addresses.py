@@ -7,18 +7,18 @@ from urllib.parse import urlsplit
 from textmill.config.cluster import Cluster
 from textmill.errors import UserError
 from textmill.store.entries import Store
-from textmill.store.s3 import S3Access
+from textmill.store.s3 import BRIEFLY, S3Access
 
 
 class OnlyInClusterError(UserError):
     """The address is a Kubernetes service's, and this machine is not a pod."""
 
 
-def open_store(cluster: Cluster, attempts: int = S3Access.attempts) -> Store:
+def open_store(cluster: Cluster) -> Store:
     endpoint = cluster.client.s3_endpoint or cluster.s3_endpoint
     if endpoint and not cluster.client.s3_endpoint:
         _require_reachable("s3_endpoint", endpoint, cluster)
-    return Store.open(cluster.store, S3Access(endpoint, cluster.region, attempts))
+    return Store.open(cluster.store, S3Access(endpoint, cluster.region, BRIEFLY))
 
 
 def mlflow_link(cluster: Cluster) -> str:

@@ -47,7 +47,7 @@ def _kfp(cluster: Cluster) -> str:
 
 
 def _bucket(cluster: Cluster) -> str:
-    backend, key = open_store(cluster, attempts=1).backend, f"doctor-{uuid.uuid4().hex}"
+    backend, key = open_store(cluster).backend, f"doctor-{uuid.uuid4().hex}"
     backend.write(key, b"first")
     try:
         backend.create(key, b"second")

@@ -1,5 +1,7 @@
 import json
+import os
 import time
+from pathlib import Path
 
 import pytest
 
@@ -88,3 +90,36 @@ def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(TextmillError, match=f"Can't write to the store in {tmp_path}/file/store"):
         Store.open(str(tmp_path / "file" / "store"))
+
+
+@pytest.mark.parametrize("key", ["../outside", "things/../../outside", "/outside", "", "things\\..\\..\\outside"])
+def test_no_key_reaches_outside_the_store(store, tmp_path, key):
+    backend = store.backend
+    for call in (
+        lambda: backend.read(key),
+        lambda: backend.write(key, b""),
+        lambda: backend.create(key, b""),
+        lambda: backend.upload({key: Path(__file__)}),
+        lambda: backend.download("things", [key], tmp_path),
+        lambda: backend.delete(key),
+        lambda: store.find(key),
+    ):
+        with pytest.raises(ValueError, match="outside the store"):
+            call()
+
+
+def test_removing_a_damaged_entry_spares_another_writers_files(store, tmp_path):
+    store.backend.write(f"{store.add('things/a', folder_with(tmp_path / 'in', 'one')).prefix}/sub/file", b"two")
+    store.backend.write("things/a/another/file", b"on its way")
+    assert store.find_intact("things/a", tmp_path) is None
+    assert list(store.backend.keys("things")) == ["things/a/another/file"]
+
+
+def test_a_folders_files_and_their_names_reach_the_disk_before_the_manifest(tmp_path, monkeypatch):
+    store, synced, fsync = Store.open(str(tmp_path / "store")), [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda file: (fsync(file), synced.append(os.fstat(file).st_ino)))
+    entry = store.add("things/a", folder_with(tmp_path / "in", "one"))
+    file, manifest = Path(store.uri(entry), "sub/file"), tmp_path / "store/things/a/manifest.json"
+    before = synced[: synced.index(manifest.stat().st_ino)]
+    assert {path.stat().st_ino for path in (file, *file.parents[:5])} <= set(before)
+    assert synced[-1] == manifest.parent.stat().st_ino

@@ -11,8 +11,10 @@ from support.rows import make_rows
 from support.servers import free_port
 from textmill import pipelines
 from textmill.errors import TextmillError, UserError
+from textmill.store.backend import Listed
 from textmill.store.entries import Store
 from textmill.store.s3 import S3Access, S3Backend
+from textmill.store.s3_inputs import S3Input
 
 
 def test_listings_go_past_a_thousand_keys(bucket):
@@ -56,7 +58,7 @@ def test_what_is_wrong_is_named_when_the_store_opens(bucket, monkeypatch):
     with pytest.raises(UserError, match="There is no bucket 'absent' at http://127"):
         Store.open("s3://absent/textmill")
     with pytest.raises(TextmillError, match=r"127\.0\.0\.1:\d+ can't be reached"):
-        Store.open(f"s3://{bucket}", S3Access(f"http://127.0.0.1:{free_port()}", attempts=1))
+        Store.open(f"s3://{bucket}", S3Access(f"http://127.0.0.1:{free_port()}", patience=0.2))
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     with pytest.raises(UserError, match=f"no credentials for the bucket '{bucket}'"):
@@ -65,12 +67,12 @@ def test_what_is_wrong_is_named_when_the_store_opens(bucket, monkeypatch):
 
 class TestInputs:
     @pytest.fixture
-    def root(self, bucket):
+    def root(self, bucket, s3_server):
         backend = S3Backend(f"s3://{bucket}")
         for key, count in {"mail/a.csv": 10, "mail/2026/b.csv": 20, "mail/c.txt": 40, "mail-old/d.csv": 80}.items():
             backend.write(key, "\n".join(map(",".join, [("text", "label"), *make_rows(count, seed=count)])).encode())
         for marker in ("mail/_SUCCESS", "mail/2026/", "mail/2026"):
-            backend.write(marker, b"")
+            boto3.Session().client("s3", endpoint_url=s3_server).put_object(Bucket=bucket, Key=marker)
         return f"s3://{bucket}"
 
     @pytest.mark.parametrize(
@@ -79,6 +81,11 @@ class TestInputs:
     )
     def test_objects_prefixes_and_globs(self, root, path, rows):
         assert pipelines.check(f"{root}/{path}").rows == rows
+
+    def test_a_key_cannot_reach_outside_the_scratch_folder(self, bucket, tmp_path, monkeypatch):
+        monkeypatch.setattr(S3Backend, "starting_with", lambda *_: [Listed("mail/../../outside.csv", 1, 0)])
+        with pytest.raises(UserError, match="can't be saved as a file"):
+            S3Input(f"s3://{bucket}/mail").download(tmp_path / "scratch")
 
     def test_errors_name_the_uri(self, root):
         with pytest.raises(UserError, match=f"There is nothing at {root}/mai\\."):

@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from textmill.config.loading import is_remote
 from textmill.config.schema import Data
-from textmill.data.reading import ReadOptions, Table, offered_splits
+from textmill.data.reading import ReadOptions, Table, offered_splits, source_files
+from textmill.data.steadiness import file_states, steadily, unchanged
 from textmill.errors import UserError
 from textmill.tasks.protocol import Task
 
@@ -14,27 +16,39 @@ from textmill.tasks.protocol import Task
 def read_sources(task: Task, data: Data, scratch: Path) -> dict[str, Table]:
     """The table of each split that has a source, be it named in the config or part of data.train."""
     given = {split: source for split in ("validation", "test") if (source := getattr(data, split)) is not None}
-    with opened(data.train, scratch / "train") as local:
-        own = ["train", *sorted(offered_splits(local) - set(given))]
-        tables = {split: _read(task, data.train, local, data, split) for split in own}
-    for split, source in given.items():
-        with opened(source, scratch / split) as local:
-            tables[split] = _read(task, source, local, data, split)
-    return tables
+
+    def read(folder: Path) -> dict[str, Table]:
+        with ExitStack() as held:  # to the end, so that the splits are of one moment
+            local = held.enter_context(opened(data.train, folder / "train"))
+            own = ["train", *sorted(offered_splits(local) - set(given))]
+            tables = {split: _read(task, data.train, local, data, split) for split in own}
+            for split, source in given.items():
+                tables[split] = _read(task, source, held.enter_context(opened(source, folder / split)), data, split)
+        return tables
+
+    return steadily(read, scratch / "sources")
 
 
 @contextmanager
 def opened(source: str, scratch: Path) -> Iterator[str]:
-    """The source in a form that the reader can open. Its errors name the source, not a local copy."""
-    if source.startswith("s3://"):
-        from textmill.store.s3_inputs import download_input
+    """The source in a form that the reader can open. Its errors name the source, not a local copy.
 
+    Raises SourceChangedError if it is not the same at the end.
+    """
+    if source.startswith("s3://"):
+        from textmill.store.s3_inputs import S3Input
+
+        remote = S3Input(source)
         try:
-            yield download_input(source, scratch)
+            with unchanged(source, remote.objects):
+                yield remote.download(scratch)
         except UserError as error:
             raise UserError(str(error).replace(str(scratch), "/".join(source.split("/")[:3]))) from None
-    else:
+    elif is_remote(source):
         yield source
+    else:
+        with unchanged(source, lambda: file_states(source_files(source))):
+            yield source
 
 
 def _read(task: Task, source: str, local: str, data: Data, split: str) -> Table:

@@ -12,10 +12,21 @@ class Listed:
     size: int
     modified: float
     """Seconds since 1970, by the clock of the disk or service, which may differ from this machine's."""
+    tag: str = ""
+    """In a bucket, an object's ETag or an unfinished upload's id."""
+
+
+def inside(key: str) -> str:
+    if "\\" in key or "\0" in key or any(part in ("", ".", "..") for part in key.split("/")):
+        raise ValueError(f"{key!r} would reach outside the store")
+    return key
 
 
 class Backend(Protocol):
-    """Objects under `/`-separated keys. A reader sees an object whole or not at all."""
+    """Objects under `/`-separated keys. A reader sees an object whole or not at all.
+
+    A failure that may pass is raised as a TextmillError. It never reads as a missing object.
+    """
 
     def uri(self, key: str) -> str:
         """The path or `s3://` URI of a key, for people and other programs."""
@@ -26,7 +37,7 @@ class Backend(Protocol):
     def write(self, key: str, content: bytes) -> None: ...
 
     def create(self, key: str, content: bytes) -> bool:
-        """Write only if the key is free, and say whether it was. Of two writers, one wins."""
+        """Write only if the key is free, and say whether it was. Of two writers of different content, one wins."""
 
     def upload(self, files: Mapping[str, Path]) -> None:
         """Copy each file to its key."""
@@ -45,3 +56,9 @@ class Backend(Protocol):
 
     def delete(self, key: str) -> None:
         """Remove the object `key` and all under `key/`, if there is any."""
+
+    def unfinished(self) -> Iterator[Listed]:
+        """Writes that were begun and not completed, which take room and show in no listing."""
+
+    def abandon(self, write: Listed) -> None:
+        """Free one of those."""

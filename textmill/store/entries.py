@@ -4,6 +4,7 @@ An entry's files go under a name that only their writer uses, and the manifest t
 is created last. So an entry is whole or absent, and two writers can't mix their files.
 """
 
+import contextlib
 import hashlib
 import json
 import tempfile
@@ -16,7 +17,9 @@ from pydantic import AfterValidator, BaseModel, ValidationError
 
 from textmill.config.loading import is_remote
 from textmill.errors import TextmillError, UserError
-from textmill.store.backend import Backend
+from textmill.progress import warn
+from textmill.redaction import without_credentials
+from textmill.store.backend import Backend, inside
 from textmill.store.folder import FolderBackend
 
 if TYPE_CHECKING:
@@ -29,13 +32,7 @@ class DamagedEntryError(TextmillError):
     """An entry's files are not what its manifest says."""
 
 
-def _inside(key: str) -> str:
-    if "\\" in key or any(part in ("", ".", "..") for part in key.split("/")):
-        raise ValueError(f"{key!r} would reach outside the store")
-    return key
-
-
-Key = Annotated[str, AfterValidator(_inside)]
+Key = Annotated[str, AfterValidator(inside)]
 
 
 class Entry(BaseModel):
@@ -81,7 +78,7 @@ class Store:
 
             backend = S3Backend(location, access)
         elif is_remote(location):
-            raise UserError(f"The store {location} should be a folder or an s3:// prefix.")
+            raise UserError(f"The store {without_credentials(location)} should be a folder or an s3:// prefix.")
         else:
             backend = FolderBackend(Path(location))
         marker = backend.read("store.json")
@@ -92,18 +89,18 @@ class Store:
         return cls(backend)
 
     def find(self, key: str) -> Entry | None:
-        manifest = self.backend.read(f"{_inside(key)}/manifest.json")
-        if manifest is None:
-            return None
-        require_known_format(manifest, self.backend.uri(key))
-        try:
-            entry = Entry.model_validate_json(manifest)
-        except ValidationError:
-            entry = None
-        if entry is None or entry.key != key:
-            self.remove(key)
-            return None
-        return entry
+        place, earlier = f"{key}/manifest.json", None
+        while (manifest := self.backend.read(place)) is not None:
+            require_known_format(manifest, self.backend.uri(key))
+            with contextlib.suppress(ValidationError):
+                if (entry := Entry.model_validate_json(manifest)).key == key:
+                    return entry
+            if manifest == earlier:  # twice the same, so it was not garbled on its way here
+                warn(f"{self.backend.uri(place)} is damaged, so that entry was removed.")
+                self.backend.delete(place)
+                break
+            earlier = manifest
+        return None
 
     def require(self, key: str) -> Entry:
         entry = self.find(key)
@@ -117,7 +114,6 @@ class Store:
         self.backend.upload({f"{entry.prefix}/{name}": folder / name for name in entry.files})
         while not self.backend.create(f"{key}/manifest.json", entry.model_dump_json(indent=1).encode()):
             if first := self.find(key):
-                # A request that was retried after it had succeeded finds its own manifest.
                 if first.writer != entry.writer:
                     self.backend.delete(entry.prefix)
                 return first
@@ -129,25 +125,42 @@ class Store:
         A damaged entry is removed, so that the next step that needs it builds it again.
         """
         entry = self.require(key)
+        copy = scratch / entry.prefix
+        # What a second look doesn't confirm was the fault of the network, or of an earlier copy.
+        if isinstance(found := self._verified(entry, copy, only), str):
+            found = self._verified(entry, copy, only)
+        if isinstance(found, Path):
+            return found
+        if (now := self.find(key)) and now.writer != entry.writer:  # someone else has built it again
+            return self.fetch(key, scratch, only)
+        if now:
+            self.backend.delete(f"{key}/manifest.json")
+        self.backend.delete(entry.prefix)  # not all under the key, where another writer may be at work
+        raise DamagedEntryError(
+            f"{self.uri(entry)}/{found} is missing or doesn't match its checksum. "
+            "The entry was removed; run again to rebuild it."
+        )
+
+    def _verified(self, entry: Entry, copy: Path, only: list[str] | None) -> Path | str:
+        """The folder, or the name of a damaged file."""
         names = list(entry.files) if only is None else only
         try:
-            folder = self.backend.download(entry.prefix, names, scratch / entry.prefix)
-            damaged = [name for name in names if file_hash(folder / name) != entry.files[name]]
+            folder = self.backend.download(entry.prefix, names, copy)
+            damaged = [name for name in names if file_hash(folder / name) != entry.files.get(name)]
         except FileNotFoundError as error:
-            damaged = [Path(error.filename).name]
-        if damaged:
-            self.remove(key)
-            raise DamagedEntryError(
-                f"{self.uri(entry)}/{damaged[0]} is missing or doesn't match its checksum. "
-                "The entry was removed; run again to rebuild it."
-            )
-        return folder
+            return Path(error.filename).name
+        for name in damaged if folder == copy else ():
+            (copy / name).unlink()
+        return damaged[0] if damaged else folder
 
     def find_intact(self, key: str, scratch: Path) -> Entry | None:
         """The entry, if it is there and every file matches its checksum."""
+        if self.find(key) is None:
+            return None
         try:
             self.fetch(key, scratch)
-        except DamagedEntryError:
+        except DamagedEntryError as error:
+            warn(str(error).removesuffix("; run again to rebuild it.") + ".")
             return None
         return self.find(key)
 
@@ -160,7 +173,7 @@ class Store:
         return self.add(key, folder, build(folder)), False
 
     def remove(self, key: str) -> None:
-        self.backend.delete(f"{_inside(key)}/manifest.json")
+        self.backend.delete(f"{key}/manifest.json")
         self.backend.delete(key)
 
     def uri(self, entry: Entry) -> str:

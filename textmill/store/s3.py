@@ -1,12 +1,14 @@
 """A store in a bucket, on AWS or any service that speaks S3 and honours If-None-Match."""
 
 import errno
-import itertools
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import boto3
 from boto3.s3.transfer import TransferConfig, create_transfer_manager
@@ -19,16 +21,21 @@ from botocore.exceptions import (
     PartialCredentialsError,
     ProfileNotFound,
 )
-from s3transfer.exceptions import RetriesExceededError, S3DownloadFailedError
-from s3transfer.utils import S3_RETRYABLE_DOWNLOAD_ERRORS
+from botocore.parsers import ResponseParserError
+from s3transfer.exceptions import S3DownloadFailedError
 
 from textmill.errors import TextmillError, UserError
-from textmill.store.backend import Listed
+from textmill.redaction import without_credentials
+from textmill.store.backend import Listed, inside
+from textmill.store.s3_retries import BROKEN_BODY, OUTAGE_SECONDS, Retries, error_code
 
 _PARALLEL_REQUESTS = 16
 _PART_BYTES = 16 * 2**20
 _MISSING = ("NoSuchKey", "404")
 _BAD_CREDENTIALS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken")
+
+BRIEFLY = 4.0
+"""The patience of a person at a terminal, whose address may well be wrong."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +44,8 @@ class S3Access:
 
     endpoint: str | None = None
     region: str | None = None
-    attempts: int = 10
-    """Of each request, with a growing pause between them."""
+    patience: float = OUTAGE_SECONDS
+    """For how many seconds a service that has not yet answered is tried."""
 
 
 class S3Backend:
@@ -46,10 +53,12 @@ class S3Backend:
         access = access or S3Access()
         self.bucket, _, prefix = location.removeprefix("s3://").partition("/")
         self._root = f"{prefix.rstrip('/')}/" if prefix.strip("/") else ""
-        self._attempts = access.attempts
+        if re.search(r"^[^/]*[:@]|\?[\w-]+=", location.removeprefix("s3://")):
+            raise UserError("An s3:// address holds a user, a password or a query. Put credentials in AWS_* variables.")
         config = Config(
-            retries={"mode": "standard", "total_max_attempts": access.attempts},
+            retries={"mode": "standard", "total_max_attempts": 1},
             connect_timeout=5,
+            read_timeout=30,
             max_pool_connections=_PARALLEL_REQUESTS,
             # Many S3 services reject the trailing checksums that boto3 adds. Manifests hold ours.
             request_checksum_calculation="when_required",
@@ -57,12 +66,15 @@ class S3Backend:
         try:
             self._client = boto3.Session().client("s3", access.region, endpoint_url=access.endpoint, config=config)
         except (ValueError, ProfileNotFound, PartialCredentialsError) as error:
-            raise UserError(f"Can't connect to {location}: {error}. Check the AWS_* variables.") from None
+            cause = without_credentials(str(error))
+            raise UserError(f"Can't connect to {location}: {cause}. Check the AWS_* variables.") from None
+        self._retries = Retries(access.patience)
+        self._client.meta.events.register("needs-retry.s3", self._retries.before_next_attempt)
         self._transfers = TransferConfig(
             multipart_threshold=_PART_BYTES,
             multipart_chunksize=_PART_BYTES,
             max_concurrency=_PARALLEL_REQUESTS,
-            num_download_attempts=access.attempts,
+            num_download_attempts=5,
             preferred_transfer_client="classic",
         )
 
@@ -70,111 +82,129 @@ class S3Backend:
         return f"s3://{self.bucket}/{self._root}{key}"
 
     def read(self, key: str) -> bytes | None:
-        with self._explained("read", key):
-            for attempt in itertools.count(1):
-                try:
-                    body = self._client.get_object(Bucket=self.bucket, Key=self._root + key)["Body"]
-                except self._client.exceptions.NoSuchKey:
-                    break
-                try:
-                    return bytes(body.read())
-                except S3_RETRYABLE_DOWNLOAD_ERRORS:  # boto3 retries a request, but not a body that breaks off
-                    if attempt >= self._attempts:
-                        raise
+        with self._explained("read", key), suppress(self._client.exceptions.NoSuchKey):
+            return self._retries.whole(lambda: bytes(self._client.get_object(**self._at(key))["Body"].read()))
         return None
 
     def write(self, key: str, content: bytes) -> None:
         with self._explained("write", key):
-            self._client.put_object(Bucket=self.bucket, Key=self._root + key, Body=content)
+            self._client.put_object(**self._at(key), Body=content)
 
     def create(self, key: str, content: bytes) -> bool:
         with self._explained("write", key):
-            for attempt in itertools.count(1):
-                try:
-                    self._client.put_object(Bucket=self.bucket, Key=self._root + key, Body=content, IfNoneMatch="*")
-                    break
-                except ClientError as error:
-                    if _code(error) == "PreconditionFailed":
-                        return False
-                    if _code(error) != "ConditionalRequestConflict" or attempt >= self._attempts:
-                        raise
-                    time.sleep(0.1 * attempt)  # another writer is at it right now
+            try:
+                self._client.put_object(**self._at(key), Body=content, IfNoneMatch="*")
+            except ClientError as error:
+                if error_code(error) != "PreconditionFailed":
+                    raise
+                # An attempt whose answer was lost may be what took the key.
+                return bool(error.response["ResponseMetadata"].get("RetryAttempts")) and self.read(key) == content
         return True
 
     def upload(self, files: Mapping[str, Path]) -> None:
-        with create_transfer_manager(self._client, self._transfers) as manager:
-            started = {key: manager.upload(str(path), self.bucket, self._root + key) for key, path in files.items()}
-            for key, transfer in started.items():
-                with self._explained("write", key):
-                    transfer.result()
+        self._transfer("write", files, lambda manager, key, path: manager.upload(path, *self._at(key).values()))
 
     def download(self, prefix: str, names: list[str], scratch: Path) -> Path:
-        self.download_to({f"{prefix}/{name}": scratch / name for name in names if not (scratch / name).exists()})
+        wanted = {inside(f"{prefix}/{name}"): scratch / name for name in names}
+        self.download_to({key: path for key, path in wanted.items() if not path.exists()})
         return scratch
 
     def download_to(self, files: Mapping[str, Path]) -> None:
-        """Copy each key to its file. An object that changes meanwhile is an error, never a mixture."""
+        """Copy each key to its file. Raises FileNotFoundError for a missing object."""
         for path in files.values():
             path.parent.mkdir(parents=True, exist_ok=True)
-        with create_transfer_manager(self._client, self._transfers) as manager:
-            started = {key: manager.download(self.bucket, self._root + key, str(path)) for key, path in files.items()}
-            for key, transfer in started.items():
-                with self._explained("read", key):
-                    transfer.result()
+        self._transfer("read", files, lambda manager, key, path: manager.download(self.bucket, self._root + key, path))
 
     def keys(self, prefix: str) -> Iterator[str]:
-        return self.keys_starting(f"{prefix}/")
+        return (found.key for found in self.listing(prefix))
 
     def listing(self, prefix: str) -> Iterator[Listed]:
-        return self._listing(f"{prefix}/" if prefix else "")
+        return self.starting_with(f"{inside(prefix)}/" if prefix else "")
 
-    def keys_starting(self, start: str) -> Iterator[str]:
-        return (found.key for found in self._listing(start))
-
-    def _listing(self, start: str) -> Iterator[Listed]:
+    def starting_with(self, start: str) -> Iterator[Listed]:
         with self._explained("list", start):
-            pages = self._client.get_paginator("list_objects_v2").paginate(
-                Bucket=self.bucket, Prefix=self._root + start
-            )
-            for page in pages:
-                for found in page.get("Contents", ()):
-                    key = found["Key"].removeprefix(self._root)
-                    yield Listed(key, found["Size"], found["LastModified"].timestamp())
+            for found in self._pages("list_objects_v2", "Contents", Prefix=self._root + start):
+                key = found["Key"].removeprefix(self._root)
+                yield Listed(key, found["Size"], found["LastModified"].timestamp(), found.get("ETag", ""))
 
     def delete(self, key: str) -> None:
-        # One by one: not every service has DeleteObjects, and an entry has few files.
-        for found in [key, *self.keys(key)]:
-            with self._explained("delete", found):
-                try:
-                    self._client.delete_object(Bucket=self.bucket, Key=self._root + found)
-                except ClientError as error:
-                    if _code(error) not in _MISSING:
+        # One by one: not every service has DeleteObjects, whose failures also hide in an answer of 200.
+        self._delete_object(inside(key))
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+            list(pool.map(self._delete_object, list(self.keys(key))))
+
+    def unfinished(self) -> Iterator[Listed]:
+        with self._explained("list the uploads in", ""):
+            # Of the whole bucket, since MinIO takes a prefix here for an object's full name.
+            for upload in self._pages("list_multipart_uploads", "Uploads"):
+                if upload["Key"].startswith(self._root):
+                    with _unless_ended():
+                        parts = list(self._pages("list_parts", "Parts", Key=upload["Key"], UploadId=upload["UploadId"]))
+                        latest = max([upload["Initiated"], *(part["LastModified"] for part in parts)])
+                        key, size = upload["Key"].removeprefix(self._root), sum(part["Size"] for part in parts)
+                        yield Listed(key, size, latest.timestamp(), upload["UploadId"])
+
+    def abandon(self, write: Listed) -> None:
+        with self._explained("abort the upload of", write.key), _unless_ended():
+            self._client.abort_multipart_upload(Bucket=self.bucket, Key=self._root + write.key, UploadId=write.tag)
+
+    def _at(self, key: str) -> dict[str, Any]:
+        return {"Bucket": self.bucket, "Key": self._root + inside(key)}
+
+    def _pages(self, operation: str, field: str, **arguments: str) -> Iterator[dict[str, Any]]:
+        for page in self._client.get_paginator(operation).paginate(Bucket=self.bucket, **arguments):
+            yield from page.get(field, ())
+
+    def _delete_object(self, key: str) -> None:
+        with self._explained("delete", key):
+            try:
+                self._client.delete_object(Bucket=self.bucket, Key=self._root + key)
+            except ClientError as error:
+                if error_code(error) not in _MISSING:
+                    raise
+
+    def _transfer(self, verb: str, files: Mapping[str, Path], start: Callable[[Any, str, str], Any]) -> None:
+        with create_transfer_manager(self._client, self._transfers) as manager:
+            started = {key: start(manager, key, str(path)) for key, path in files.items()}
+
+            def finish(key: str) -> None:
+                (started.pop(key, None) or start(manager, key, str(files[key]))).result()
+
+            for key in files:
+                with self._explained(verb, key):
+                    try:
+                        self._retries.whole(functools.partial(finish, key))
+                    except ClientError as error:
+                        if verb == "read" and error_code(error) in _MISSING:
+                            raise FileNotFoundError(errno.ENOENT, "No such object", self.uri(key)) from None
                         raise
 
     @contextmanager
     def _explained(self, verb: str, key: str) -> Iterator[None]:
-        endpoint, failed = self._client.meta.endpoint_url, f"Can't {verb} {self.uri(key)}"
+        endpoint, failed = without_credentials(self._client.meta.endpoint_url), f"Can't {verb} {self.uri(key)}"
+        address = "AWS_ENDPOINT_URL (s3_endpoint in a cluster profile)"
         try:
             yield
         except ClientError as error:
-            if _code(error) in _MISSING:
-                raise FileNotFoundError(errno.ENOENT, "No such object", self.uri(key)) from None
-            if _code(error) == "NoSuchBucket":
+            if error_code(error) == "NoSuchBucket":
                 raise UserError(
-                    f"There is no bucket {self.bucket!r} at {endpoint}. Create it, or check its name and "
-                    "AWS_ENDPOINT_URL (s3_endpoint in a cluster profile)."
+                    f"There is no bucket {self.bucket!r} at {endpoint}. Create it, or check its name and {address}."
                 ) from None
-            if _code(error) in _BAD_CREDENTIALS:
+            if error_code(error) in _BAD_CREDENTIALS:
                 raise UserError(
-                    f"{endpoint} refused the credentials for the bucket {self.bucket!r} ({_code(error)}). "
+                    f"{endpoint} refused the credentials for the bucket {self.bucket!r} ({error_code(error)}). "
                     "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the Secret that holds them."
                 ) from None
-            if _code(error) in ("AccessDenied", "403"):
+            if error_code(error) in ("AccessDenied", "403"):
                 raise UserError(
                     f"{failed}: access is denied. Check the credentials. They need s3:ListBucket and s3:GetObject, "
                     "and for the store also s3:PutObject and s3:DeleteObject."
                 ) from None
-            raise TextmillError(f"{failed}: {endpoint} answered {_code(error)}. Check that service.") from error
+            raise TextmillError(
+                f"{failed}: {endpoint} answered {error_code(error)}. Check that service, and {address}."
+            ) from error
+        except ResponseParserError as error:
+            raise TextmillError(f"{failed}: {endpoint} doesn't answer as S3 does. Check {address}.") from error
         except NoCredentialsError:
             raise UserError(
                 f"There are no credentials for the bucket {self.bucket!r}. Set AWS_ACCESS_KEY_ID and "
@@ -184,12 +214,16 @@ class S3Backend:
             raise UserError(f"{failed}: that is not a bucket's name. Write s3://bucket/prefix.") from None
         except S3DownloadFailedError as error:
             raise TextmillError(f"{failed}: it changed while it was read. Run again.") from error
-        except (BotoCoreError, RetriesExceededError) as error:
+        except (BotoCoreError, *BROKEN_BODY) as error:
             raise TextmillError(
-                f"{failed}: {endpoint} can't be reached ({type(error).__name__}). "
-                "Check the network and AWS_ENDPOINT_URL (s3_endpoint in a cluster profile)."
+                f"{failed}: {endpoint} can't be reached ({type(error).__name__}). Check the network and {address}."
             ) from error
 
 
-def _code(error: ClientError) -> str:
-    return str(error.response.get("Error", {}).get("Code"))
+@contextmanager
+def _unless_ended() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if error_code(error) != "NoSuchUpload":
+            raise

@@ -6,33 +6,48 @@ import re
 from pathlib import Path
 
 from textmill.errors import TextmillError, UserError
-from textmill.store.s3 import S3Backend
+from textmill.store.backend import Listed
+from textmill.store.s3 import BRIEFLY, S3Access, S3Backend
 
 
-def download_input(uri: str, scratch: Path) -> str:
-    """The local file, folder or glob that stands for an object, a prefix or a glob of objects."""
-    bucket, _, pattern = uri.removeprefix("s3://").partition("/")
-    backend = S3Backend(f"s3://{bucket}")
-    listed = [key for key in backend.keys_starting(re.split(r"[*?[]", pattern)[0]) if not key.endswith("/")]
-    folder = f"{pattern.rstrip('/')}/".lstrip("/")
-    if pattern in listed:
-        wanted, local = [pattern], scratch / pattern
-    elif wanted := [key for key in listed if key.startswith(folder)]:
-        local = scratch / pattern
-    else:
+class S3Input:
+    """An object, a prefix or a glob of objects."""
+
+    def __init__(self, uri: str) -> None:
+        self._uri = uri
+        bucket, _, self._pattern = uri.removeprefix("s3://").partition("/")
+        self._backend = S3Backend(f"s3://{bucket}", S3Access(patience=BRIEFLY))
+
+    def objects(self) -> list[Listed]:
+        pattern = self._pattern
+        listed = self._backend.starting_with(re.split(r"[*?[]", pattern)[0])
+        files = [found for found in listed if not found.key.endswith("/")]
         # This matches across slashes, so it may fetch too much. The reader applies the glob exactly.
         loose = pattern.replace("**/", "*").rstrip("/")
-        wanted = [key for key in listed if fnmatch.fnmatchcase(key, loose) or fnmatch.fnmatchcase(key, f"{loose}/*")]
-        local = Path(glob.escape(str(scratch)), pattern)
-    if not wanted:
-        raise UserError(f"There is nothing at {uri}. Check the name: it can be an object, a prefix or a glob.")
-    for key in wanted:
-        if key.startswith("/") or ".." in key.split("/"):
-            raise UserError(f"s3://{bucket}/{key} can't be saved as a file. Rename that object.")
-    # Some tools mark a folder by an empty object of its name.
-    folders = {str(parent) for key in wanted for parent in Path(key).parents}
-    try:
-        backend.download_to({key: scratch / key for key in wanted if key not in folders})
-    except FileNotFoundError as error:
-        raise TextmillError(f"{error.filename} vanished while {uri} was read. Run again.") from None
-    return str(local)
+        return (
+            [found for found in files if found.key == pattern]
+            or [found for found in files if found.key.startswith(self._folder)]
+            or [found for found in files if any(fnmatch.fnmatchcase(found.key, form) for form in (loose, f"{loose}/*"))]
+        )
+
+    def download(self, scratch: Path) -> str:
+        """The local file, folder or glob that stands for it."""
+        if not (keys := [found.key for found in self.objects()]):
+            raise UserError(
+                f"There is nothing at {self._uri}. Check the name: it can be an object, a prefix or a glob."
+            )
+        for key in [*keys, self._pattern]:
+            if key.startswith("/") or "\0" in key or ".." in key.split("/"):
+                raise UserError(f"{self._backend.uri(key)} can't be saved as a file. Rename that object.")
+        # Some tools mark a folder by an empty object of its name.
+        folders = {str(parent) for key in keys for parent in Path(key).parents}
+        try:
+            self._backend.download_to({key: scratch / key for key in keys if key not in folders})
+        except FileNotFoundError as error:
+            raise TextmillError(f"{error.filename} vanished while {self._uri} was read. Run again.") from None
+        is_glob = keys != [self._pattern] and not keys[0].startswith(self._folder)
+        return str(Path(glob.escape(str(scratch)) if is_glob else scratch, self._pattern))
+
+    @property
+    def _folder(self) -> str:
+        return f"{self._pattern.rstrip('/')}/".lstrip("/")
