@@ -118,6 +118,7 @@ def _result(step: Step, tracked: "Run", model: Version, verdict: "Verdict", regi
         cache={"tokenize": tokens.cache},
         truncated=tokens.truncated,
         best=Best(trial=selection.trial, step=selection.step, uri=selection.uri),
+        resumed_from_step=selection.resumed_from_step,
         positive=plan.card.positive,
         metrics=evaluation.metrics,
         model=model,

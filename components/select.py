@@ -45,6 +45,7 @@ def run(trials: list[str], *, interface: int) -> str:
         )
         for warning in warnings:
             warn(warning)
+        resumed = (trial.resumed_from_step for _, trial in sorted(results.items()) if trial.job == step.job.id)
         step.job.save(
             Selection(
                 trial=number,
@@ -55,6 +56,7 @@ def run(trials: list[str], *, interface: int) -> str:
                 card=card,
                 identity=content_key("versions", key, asdict(card)),
                 warnings=warnings,
+                resumed_from_step=next(filter(None, resumed), None),
             )
         )
         return step.job.id

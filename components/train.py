@@ -5,8 +5,7 @@ import json
 from textmill.config.schema import flattened
 from textmill.launching import launch
 from textmill.progress import announce, say, warn
-from textmill.records import Trial
-from textmill.step import Step, running
+from textmill.step import running
 from textmill.trials import TrialPlan
 
 
@@ -30,7 +29,7 @@ def run(reference: str, *, interface: int) -> str:
         trial = TrialPlan.of(step.job, number)
         parent = Run.attach(step.site, trial.plan.run_id)
         parent.of_trial(number).log_params(flattened(trial.settings))
-        if _is_finished(step, trial):
+        if trial.finished(step.scratch):
             say(f"{trial.title}: already done with these rows and settings")
         else:
             launch(step, trial)
@@ -47,11 +46,3 @@ def run(reference: str, *, interface: int) -> str:
         tracked.close("FAILED" if result.failure else "FINISHED")
         step.job.save(result, number)
         return reference
-
-
-def _is_finished(step: Step, trial: TrialPlan) -> bool:
-    """Whether it has run to its end before, and its best checkpoint is still intact."""
-    result = trial.find()
-    if result is None or result.best_step is None:
-        return result is not None and not trial.plan.forced
-    return step.store.find_intact(Trial.checkpoint_key(result.key, result.best_step), step.scratch) is not None

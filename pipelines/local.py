@@ -28,8 +28,7 @@ from textmill.site import Site
 from textmill.store.entries import Store
 from textmill.store.jobs import Job
 from textmill.store.liveness import attending
-
-_GRACE_SECONDS = 20
+from textmill.termination import GRACE_SECONDS
 
 
 def run(
@@ -85,8 +84,16 @@ def run_and_show(
             "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         }
         try:
-            with _dag_process(request, environment, log) as process:
-                _relay(process, events, log if verbose else None, show)
+            with _dag_process(request, environment, log) as process, _relaying(events, log, verbose, show) as relay:
+                try:
+                    while process.poll() is None:
+                        relay()
+                except KeyboardInterrupt:
+                    show(Event("activity", "Saving and stopping. Ctrl-C again stops at once"))
+                    _stop_group(process, relay)
+                    raise
+                finally:
+                    relay()
         except KeyboardInterrupt:
             close_job(site, job, cancelled=True)  # kfp.local skips the exit handler when it is stopped
             raise
@@ -122,21 +129,33 @@ def _dag_process(request: object, environment: dict[str, str], log: Path) -> Ite
             process.stdin.flush()
             yield process
         finally:
-            if process.poll() is None:
-                _stop_group(process)
+            if process.poll() != 0:
+                _stop_group(process, lambda: time.sleep(0.1))
 
 
-def _stop_group(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
-        descendants = psutil.Process(process.pid).children(recursive=True)
-        os.killpg(process.pid, signal.SIGTERM)
-        deadline = time.monotonic() + _GRACE_SECONDS
-        try:
-            while any(map(_is_alive, descendants)) and time.monotonic() < deadline:
-                time.sleep(0.05)
-        finally:
-            for descendant in filter(_is_alive, descendants):
-                descendant.kill()
+def _stop_group(process: subprocess.Popen[bytes], pause: Callable[[], None]) -> None:
+    """A trial gets time to save. A second interruption cuts that short."""
+    members = _members(process.pid)
+    deadline = time.monotonic() + GRACE_SECONDS
+    try:
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
+            os.killpg(process.pid, signal.SIGTERM)
+        while any(map(_is_alive, members)) and time.monotonic() < deadline:
+            pause()
+    finally:
+        for member in filter(_is_alive, members):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
+def _members(group: int) -> set[psutil.Process]:
+    """Its processes, even if their parent has died, and theirs: torchrun gives each rank a group of its own."""
+    members = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getpgid(pid) == group:
+                members |= {member := psutil.Process(pid), *member.children(recursive=True)}
+    return members
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -145,16 +164,19 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _relay(process: subprocess.Popen[bytes], events: Path, log: Path | None, show: Callable[[Event], None]) -> None:
-    with events.open("rb") as new_events, (log or Path(os.devnull)).open("rb") as new_log:
-        ended = False
-        while not ended:
+@contextlib.contextmanager
+def _relaying(events: Path, log: Path, verbose: bool, show: Callable[[Event], None]) -> Iterator[Callable[[], None]]:
+    """Gives a function that waits a moment, and then shows what is new."""
+    with events.open("rb") as new_events, (log if verbose else Path(os.devnull)).open("rb") as new_log:
+
+        def relay() -> None:
             time.sleep(0.1)
-            ended = process.poll() is not None
             for line in _whole_lines(new_log):
                 print(line, file=sys.stderr)
             for line in _whole_lines(new_events):
                 show(Event(**json.loads(line)))
+
+        yield relay
 
 
 def _whole_lines(file: IO[bytes]) -> Iterator[str]:

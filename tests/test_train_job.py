@@ -27,6 +27,7 @@ def test_workers_get_the_steps_settings_and_start_no_train_job_of_their_own():
     assert trainer(environment={"A": "b", "TEXTMILL_GPUS": "1", "TEXTMILL_TRAIN_JOB": "{}"})["env"] == [
         {"name": "A", "value": "b"},
         {"name": "TEXTMILL_GPUS", "value": "4"},
+        {"name": "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "value": "120"},
         {
             "name": "AWS_ACCESS_KEY_ID",
             "valueFrom": {"secretKeyRef": {"name": "textmill-s3", "key": "AWS_ACCESS_KEY_ID", "optional": False}},

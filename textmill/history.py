@@ -46,7 +46,7 @@ def changes_since(last: Plan, rows_then: Ids | None, config: Config, base: Base,
     return Changes(
         rows_added=None if rows_then is None else len(np.setdiff1d(rows_now, rows_then, assume_unique=True)),
         rows_removed=None if rows_then is None else len(np.setdiff1d(rows_then, rows_now, assume_unique=True)),
-        config=[key for key in now if now[key] != then.get(key)],
+        config=[key for key in now if now[key] != then.get(key) and key != "train.checkpoint_minutes"],
         revision=None if base.revision == last.base.revision else (last.base.revision, base.revision),
     )
 

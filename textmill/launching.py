@@ -1,14 +1,19 @@
 """Runs a trial where the step's environment says: in this process, under torchrun, or as a TrainJob."""
 
+import contextlib
 import hashlib
 import os
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 
 from textmill.config import train_job
 from textmill.errors import TextmillError
 from textmill.records import Failure
 from textmill.step import Step
+from textmill.termination import GRACE_SECONDS, Terminated, Termination, on_sigterm
 from textmill.trials import TrialPlan
 
 PROCESSES_VARIABLE = "TEXTMILL_PROCESSES"
@@ -17,6 +22,30 @@ RENDEZVOUS_VARIABLE = "TEXTMILL_RENDEZVOUS"
 
 def launch(step: Step, trial: TrialPlan) -> None:
     """Returns once the trial is in the store."""
+    try:
+        with _known_to_the_pod():
+            _run(step, trial)
+    except Terminated:
+        raise TextmillError(
+            "Training was stopped by SIGTERM. A retry, or the same command, resumes from its last checkpoint."
+        ) from None
+
+
+@contextlib.contextmanager
+def _known_to_the_pod() -> Iterator[None]:
+    """KFP's launcher dies of SIGTERM and takes the container with it, so k8s/argo's hook signals this process first."""
+    if "KUBERNETES_SERVICE_HOST" not in os.environ:
+        yield
+        return
+    file = Path(tempfile.gettempdir(), "textmill.pid")
+    file.write_text(str(os.getpid()))
+    try:
+        yield
+    finally:
+        file.unlink(missing_ok=True)
+
+
+def _run(step: Step, trial: TrialPlan) -> None:
     settings = os.environ.get(train_job.VARIABLE)
     processes = int(os.environ.get(PROCESSES_VARIABLE) or os.environ.get("TEXTMILL_GPUS") or 1)
     if not settings and processes == 1:
@@ -49,6 +78,7 @@ def _torchrun(step: Step, processes: int, arguments: list[str]) -> None:
         "NCCL_SOCKET_IFNAME": loopback,
         "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // processes)),
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(GRACE_SECONDS),
         RENDEZVOUS_VARIABLE: f"file://{step.scratch}/ranks",
     }
     command = [
@@ -56,5 +86,18 @@ def _torchrun(step: Step, processes: int, arguments: list[str]) -> None:
         *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={step.scratch}/agents"),
         *("-m", "textmill.worker", *arguments),
     ]
-    if status := subprocess.run(command, env=defaults | os.environ, check=False).returncode:
+    termination = Termination()
+    termination.postpone()
+    # The ranks stop when their standard input closes. Unlike a signal, that reaches them if this process is killed.
+    with subprocess.Popen(command, env=defaults | os.environ, stdin=subprocess.PIPE) as torchrun:
+
+        def stop() -> None:
+            termination.request()
+            assert torchrun.stdin
+            torchrun.stdin.close()
+
+        with on_sigterm(stop):
+            status = torchrun.wait()
+    termination.allow()
+    if status:
         raise TextmillError(f"torchrun ended with status {status}. A rank may have been killed for lack of memory.")

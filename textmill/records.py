@@ -162,6 +162,9 @@ class Trial(Record):
     """All that went to the trial's MLflow run, so that a later run can show it again."""
     hardware: dict[str, str]
     failure: str | None = None
+    job: str | None = None
+    """The job that trained it to its end."""
+    resumed_from_step: int | None = None
 
     @staticmethod
     def checkpoint_key(trial_key: str, step: int) -> str:
@@ -179,6 +182,8 @@ class Selection(Record):
     identity: str
     """Of checkpoint and card. They are one model version, however often they are selected."""
     warnings: list[str]
+    resumed_from_step: int | None = None
+    """Of the first trial that this job took up half done."""
 
 
 class Comparison(BaseModel):

@@ -1,13 +1,9 @@
 """Trains one trial on several nodes, as a Kubeflow Trainer TrainJob that the train step's pod follows."""
 
-import contextlib
 import json
-import signal
-import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from kubernetes import client
 from kubernetes.config import ConfigException
@@ -17,6 +13,7 @@ from urllib3.exceptions import HTTPError
 from textmill.config.train_job import VARIABLE, TrainJobSettings
 from textmill.errors import TextmillError, UserError
 from textmill.progress import say, warn
+from textmill.termination import GRACE_SECONDS, Termination, on_sigterm
 from textmill.wording import counted
 
 GROUP, VERSION, PLURAL = "trainer.kubeflow.org", "v1alpha1", "trainjobs"
@@ -38,7 +35,7 @@ def run_train_job(settings: TrainJobSettings, name: str, arguments: list[str]) -
     logs, until the next such call replaces it. SIGTERM and Ctrl-C delete it.
     """
     job = _TrainJob(name)
-    with _sigterm_as_exit():
+    with on_sigterm(Termination().request):
         try:
             _start(job, manifest(settings, name, arguments))
             _follow(job, settings)
@@ -49,7 +46,10 @@ def run_train_job(settings: TrainJobSettings, name: str, arguments: list[str]) -
 
 
 def manifest(settings: TrainJobSettings, name: str, arguments: list[str]) -> Json:
-    plain = settings.environment | {"TEXTMILL_GPUS": str(settings.gpus)}
+    plain = settings.environment | {
+        "TEXTMILL_GPUS": str(settings.gpus),
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(GRACE_SECONDS),
+    }
     environment: list[Json] = [
         {"name": key, "value": _literal(value)} for key, value in plain.items() if key != VARIABLE
     ]
@@ -103,6 +103,7 @@ def _pod(settings: TrainJobSettings) -> Json:
             {"name": "scratch", "emptyDir": {}},
         ],
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "terminationGracePeriodSeconds": GRACE_SECONDS,
         "nodeSelector": settings.node_selector,
         "tolerations": [toleration.model_dump(exclude_none=True) for toleration in settings.tolerations],
         "serviceAccountName": settings.service_account,
@@ -258,19 +259,3 @@ def _message(error: Any) -> str:
         return str(json.loads(error.body)["message"])
     except (TypeError, ValueError, KeyError):
         return f"{error.status} {error.reason}"
-
-
-@contextlib.contextmanager
-def _sigterm_as_exit() -> Iterator[None]:
-    def leave(number: int, _frame: object) -> NoReturn:
-        signal.signal(number, signal.SIG_IGN)  # a second one must not interrupt the deletion
-        raise SystemExit(128 + number)
-
-    if threading.current_thread() is not threading.main_thread():  # only that one may handle signals
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -1,6 +1,7 @@
 """One rank of a trial that trains with DDP. torchrun starts it: `textmill.worker JOB TRIAL`."""
 
 import os
+import signal
 import sys
 
 import torch
@@ -8,12 +9,15 @@ from torch import distributed
 
 from textmill.launching import RENDEZVOUS_VARIABLE
 from textmill.step import READABLE_INTERFACES, running
+from textmill.termination import when_input_closes
 from textmill.training.hardware import best_device, require_gpus
 from textmill.trial_runner import run_trial
 from textmill.trials import TrialPlan
 
 
 def main(job_id: str, number: int) -> None:
+    if RENDEZVOUS_VARIABLE in os.environ:  # the train step started torchrun, and holds the other end
+        when_input_closes(lambda: os.kill(os.getpid(), signal.SIGTERM))
     with running("train", job_id, READABLE_INTERFACES[-1], number, is_rank=True) as step:
         require_gpus()
         device = best_device()
@@ -26,7 +30,6 @@ def main(job_id: str, number: int) -> None:
             world_size=int(os.environ["WORLD_SIZE"]),
         )
         run_trial(step, TrialPlan.of(step.job, number), writes=distributed.get_rank() == 0)
-        distributed.barrier()
         distributed.destroy_process_group()
 
 

@@ -51,7 +51,7 @@ def run(
                 target or example_config(example or ""), sets or (), store, force, processes, show, verbose
             )
     except KeyboardInterrupt:
-        raise TextmillError("Interrupted. The same command goes on from the last finished step.") from None
+        raise TextmillError("Interrupted. Repeat the same command to resume from the last checkpoint.") from None
     conclude(result, as_json, require_promotion)
 
 

@@ -119,6 +119,8 @@ class Train(Section):
     """Clip the gradient to this norm; 0 turns clipping off."""
     eval_steps: Count | None = None
     """Evaluate and checkpoint every so many steps. Default: each epoch. Always at the end."""
+    checkpoint_minutes: Annotated[Number, Field(gt=0)] = 10
+    """Also save a checkpoint to resume from when the last one is this old. It has no effect on the model."""
     patience: Count | None = None
     """Stop early after this many evaluations without a better `select.metric`."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"

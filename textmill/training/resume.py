@@ -1,6 +1,8 @@
-"""A trainer's state as files: tensors in safetensors, and all around them in JSON. Nothing is unpickled."""
+"""A trainer's state as safetensors and JSON, never as a pickle, and how the ranks come to share it."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -56,6 +58,12 @@ class State:
 
         return filled(self.outline)
 
+    def fits(self, model: torch.nn.Module) -> bool:
+        """Whether its `weights` are that model's, by name and shape."""
+        sides = self.values()["weights"], model.state_dict()
+        saved, wanted = ({name: weight.shape for name, weight in side.items()} for side in sides)
+        return saved == wanted
+
     def save(self, folder: Path) -> None:
         (folder / _OUTLINE_FILE).write_text(json.dumps(self.outline), encoding="utf-8")
         save_file({name: tensor.cpu().contiguous() for name, tensor in self.tensors.items()}, folder / _TENSORS_FILE)
@@ -65,6 +73,56 @@ class State:
         # The copies outlive the file, which the loaded tensors only map.
         tensors = {name: tensor.clone() for name, tensor in load_file(folder / _TENSORS_FILE).items()}
         return cls(json.loads((folder / _OUTLINE_FILE).read_text(encoding="utf-8")), tensors)
+
+
+class Ranks:
+    """How the ranks settle when to save and where to resume. Every rank must make the same calls.
+
+    They talk over gloo, so no call waits for a GPU. A single process settles everything alone.
+    """
+
+    def __init__(self) -> None:
+        self._group = distributed.new_group(backend="gloo") if distributed.is_initialized() else None
+
+    def any_of(self, *flags: bool) -> list[bool]:
+        """For each flag, whether some rank has it set."""
+        if self._group is None:
+            return list(flags)
+        counts = torch.tensor(flags, dtype=torch.int32)
+        with _leaving_with_the_others():
+            distributed.all_reduce(counts, group=self._group)
+        return [count > 0 for count in counts.tolist()]
+
+    def meet(self) -> None:
+        self.any_of(False)
+
+    def value_of_first(self, value: Any) -> Any:
+        values = [value]
+        if self._group is not None:
+            with _leaving_with_the_others():
+                distributed.broadcast_object_list(values, src=0, group=self._group)
+        return values[0]
+
+    def state_of_first(self, state: State | None) -> State:
+        """Rank 0's, tensor by tensor: in one message it would be in memory three times over."""
+        outline, kinds = self.value_of_first(
+            state and (state.outline, {name: (tensor.shape, tensor.dtype) for name, tensor in state.tensors.items()})
+        )
+        state = state or State(outline, {name: torch.empty(size, dtype=kind) for name, (size, kind) in kinds.items()})
+        if self._group is not None:
+            with _leaving_with_the_others():
+                for name in kinds:
+                    distributed.broadcast(state.tensors[name].view(-1).view(torch.uint8), src=0, group=self._group)
+        return state
+
+
+@contextlib.contextmanager
+def _leaving_with_the_others() -> Iterator[None]:
+    """As an error, the lost connection would be reported in place of what made the other rank fail."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise SystemExit(f"Another rank has ended, or doesn't answer: {error}") from error
 
 
 def of_every_rank(own: Any) -> list[Any]:
