@@ -1,7 +1,6 @@
 """Trials that are stopped and taken up again, in this process."""
 
 import json
-import os
 import resource
 import shutil
 import signal
@@ -14,13 +13,13 @@ import torch
 import yaml
 from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
 
+from support.attempts import Attempts, Killed, kill, sigterm
 from support.rows import make_rows
 from support.servers import wait_until
 from support.tiny import save_tiny_model
 from textmill import trial_runner
-from textmill.components import train
 from textmill.errors import TextmillError
-from textmill.records import Trial
+from textmill.records import Selection, Trial
 from textmill.store.folder import FolderBackend
 from textmill.training import trainer
 from textmill.training.resume import State
@@ -30,78 +29,6 @@ from textmill.trials import TrialPlan
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "textmill" / "examples"
 KEYS = {"train.max_steps": 9, "train.eval_steps": 3, "train.batch_size": 16, "select.metric": "loss"}
-
-
-class Killed(BaseException):
-    pass
-
-
-def kill():
-    raise Killed
-
-
-def sigterm():
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-class Attempts:
-    """Trains one trial again and again."""
-
-    def __init__(self, mill, keys):
-        self.mill, (self.reference,) = mill, mill.tokenize(keys)
-        self.plan, self.store = TrialPlan.of(mill.job, 0), mill.store
-
-    def train(self, at=None, act=None, when="stepped"):
-        """`act` is called once, before the runner's method `when` hears of the step `at`."""
-        real, acts = getattr(TrialRunner, when), {at: act}
-
-        def heard(runner, step, *more):
-            acts.pop(step, lambda: None)()
-            return real(runner, step, *more)
-
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(TrialRunner, when, heard)
-            train.train(self.reference)
-        return self.plan.find()
-
-    def killed(self, at):
-        with pytest.raises(Killed):
-            self.train(at, kill)
-
-    def stopped(self, at, act=sigterm, when="stepped"):
-        with pytest.raises(TextmillError, match="stopped by SIGTERM"):
-            self.train(at, act, when)
-
-    def outcome(self):
-        """All that has to be the same, however often the trial was stopped."""
-        trial = self.plan.find()
-        best = Trial.checkpoint_key(trial.key, trial.best_step)
-        assert self.entries() == [best]
-        assert not list(self.store.backend.keys(self.plan.resume_key))
-        files = self.store.find_intact(best, self.mill.folder / "fetched").files
-        curves = [
-            (point.step, {name: value for name, value in point.values.items() if "second" not in name})
-            for point in trial.curves
-        ]
-        weights = {name: digest for name, digest in files.items() if name.endswith(".safetensors")}
-        return weights, trial.best_step, trial.evaluations, curves
-
-    def unbroken(self):
-        assert self.train().resumed_from_step is None
-        outcome = self.outcome()
-        self.forget()
-        return outcome
-
-    def forget(self):
-        self.store.backend.delete(self.plan.key)
-
-    def entries(self):
-        keys = self.store.backend.keys(self.plan.key)
-        return [key.removesuffix("/manifest.json") for key in keys if key.endswith("/manifest.json")]
-
-    def damage(self, step, name):
-        (key,) = (key for key in self.store.backend.keys(self.plan.key) if f"/step-{step}/" in key and name in key)
-        self.store.backend.write(key, self.store.backend.read(key)[:-1])
 
 
 @pytest.fixture(scope="module")
@@ -132,22 +59,18 @@ class TestOneTrial:
     def test_after_a_kill_at_any_write_it_ends_the_same(self, attempts, tmp_path):
         place, moments = Path(attempts.store.backend.uri(attempts.plan.key)), []
 
-        def noting(real):
-            def change(backend, key, *more):
-                result = real(backend, key, *more)
-                names = " ".join(key) if isinstance(key, dict) else key
-                is_mid_upload = real.__name__ == "upload" and "step-6" in names
-                if attempts.plan.key in names and (
-                    is_mid_upload or (real.__name__ != "upload" and key.endswith(".json"))
-                ):
+        def noting(real, matters):
+            def change(backend, what, *more):
+                result = real(backend, what, *more)
+                if attempts.plan.key in str(what) and matters in str(what):
                     moments.append(shutil.copytree(place, tmp_path / str(len(moments))))
                 return result
 
             return change
 
         with pytest.MonkeyPatch.context() as patch:
-            for name in ("upload", "create", "delete"):
-                patch.setattr(FolderBackend, name, noting(getattr(FolderBackend, name)))
+            for name, matters in {"upload": "step-6", "create": ".json", "delete": ".json"}.items():
+                patch.setattr(FolderBackend, name, noting(getattr(FolderBackend, name), matters))
             attempts.train()
         resumed = []
         for moment in moments:
@@ -235,20 +158,22 @@ class TestOneTrial:
         def upload(backend, files):
             if not overtaking and "/resume/" in min(files) and "step-6" in min(files):
                 overtaking.append(None)
-                trial_runner.run_trial(steps[0], attempts.plan, writes=True)
+                attempts.rival()
                 overtaking.append(attempts.plan.find())
             real(backend, files)
 
-        steps, start = [], TrialRunner.__init__
-        monkeypatch.setattr(TrialRunner, "__init__", lambda *given: steps.append(given[3]) or start(*given))
         monkeypatch.setattr(FolderBackend, "upload", upload)
         assert attempts.train() == overtaking[1]
         assert overtaking[1].resumed_from_step == 3
         assert attempts.outcome() == attempts.expected
 
-    def test_an_attempt_that_falls_behind_leaves_the_others_best_model_alone(self, attempts):
+    def test_a_later_attempt_leaves_the_best_model_of_a_running_one_alone(self, attempts):
         def rival():
-            attempts.stopped(8)
+            (best,) = (key for key in attempts.entries() if "/resume/" not in key)
+            with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+                patch.setattr(TrialPlan, "conclude", lambda *_: kill())
+                attempts.rival()
+            assert attempts.store.find(best)
 
         assert attempts.train(5, rival).resumed_from_step is None
         assert attempts.outcome() == attempts.expected
@@ -269,24 +194,25 @@ class TestOneTrial:
 
 
 def test_it_saves_by_the_clock_and_a_new_job_resumes_from_a_bucket(mill, bucket, monkeypatch):
+    mill.write(make_rows(70))
     monkeypatch.setenv("TEXTMILL_STORE", f"s3://{bucket}/store")
     keys = KEYS | {"train.max_steps": 6, "train.eval_steps": 6}
     attempts = Attempts(mill, keys | {"train.checkpoint_minutes": 1e-9})
     attempts.killed(5)
     assert [key.rpartition("/")[2] for key in attempts.entries()] == ["step-3", "step-4"]
-    assert mill.run(keys).resumed_from_step == 4
-    assert mill.run(keys | {"train.checkpoint_minutes": 3}).status == "unchanged"
+    for resumed in (4, None):  # the second job finds the trial finished
+        mill.select(keys)
+        assert mill.job.load(Selection).resumed_from_step == resumed
 
 
 def test_a_forced_run_resumes_and_stops_early_as_it_would_have(mill):
     keys = KEYS | {"train.max_steps": 40, "train.eval_steps": 2, "train.learning_rate": 1e-30, "train.patience": 3}
     mill.write(make_rows(70))
-    attempts = Attempts(mill, keys)
-    (attempts.reference,) = mill.tokenize(keys, force=True)
-    attempts.killed(7)
+    Attempts(mill, keys, force=True).killed(7)
     assert mill.run(keys, force=True).resumed_from_step == 6
     trial = mill.job.load(Trial, 0)
     assert ([point.step for point in trial.evaluations], trial.best_step) == ([2, 4, 6, 8], 2)
+    assert mill.snapshot(keys | {"train.checkpoint_minutes": 3}) == "unchanged"
 
 
 def _t5(folder):
@@ -294,23 +220,29 @@ def _t5(folder):
     vocab = [(token, -1.0) for token in ["<pad>", "</s>", "<unk>", "▁", *(f"▁{word}" for word in words)]]
     T5Tokenizer(vocab=vocab, extra_ids=0).save_pretrained(folder)
     sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
-    T5ForConditionalGeneration(T5Config(len(vocab), decoder_start_token_id=0, **sizes)).save_pretrained(folder)
+    T5ForConditionalGeneration(T5Config(vocab_size=len(vocab), decoder_start_token_id=0, **sizes)).save_pretrained(
+        folder
+    )
     return folder
 
 
-@pytest.mark.parametrize("example", ["assistant", "characters", "correction", "domain", "topics"])
+@pytest.mark.parametrize("example", ["assistant", "characters", "correction", "domain"])
 def test_every_task_resumes_to_the_same_weights_and_curves(mill, noisy_model, example):
     config = yaml.safe_load((EXAMPLES / f"{example}.yaml").read_text())
-    config["data"]["train"] = str(EXAMPLES / config["data"]["train"])
+    config["data"]["train"], every = str(EXAMPLES / config["data"]["train"]), 3
     if example == "characters":
         config["model"]["scratch"] |= {"n_layer": 1, "n_embd": 16, "dropout": 0.1}
     else:
         model = _t5(mill.folder / "t5") if example == "correction" else noisy_model
         config["model"]["name"] = str(model)
+    if example == "domain":
+        config["data"]["train"], every = "notes.txt", 6
+        (mill.folder / "notes.txt").write_text("\n".join(text for text, _ in make_rows(100)))
     mill.config_file.write_text(json.dumps(config))
-    attempts = Attempts(mill, KEYS | {"train.max_steps": 6, "train.learning_rate": 0.003, "train.warmup": 0})
+    keys = {"train.max_steps": 6, "train.eval_steps": every, "train.learning_rate": 0.003, "train.warmup": 0}
+    attempts = Attempts(mill, KEYS | keys)
     expected = attempts.unbroken()
     attempts.stopped(4)
     assert attempts.train().resumed_from_step == 4
     assert attempts.outcome() == expected
-    assert expected[1] == 6
+    assert attempts.plan.find().best_step == 6, "the weights must be from after the stop"

@@ -1,11 +1,18 @@
 """Real torchrun and gloo."""
 
+import re
+import subprocess
+import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from safetensors.torch import load_file
 
+from support.attempts import Attempts
 from support.rows import make_rows
+from support.servers import wait_until
+from support.tiny import save_tiny_model
 from textmill.errors import UserError
 from textmill.evaluation.scores import load_arrays
 from textmill.records import Trial
@@ -59,3 +66,50 @@ def test_a_step_that_asked_for_gpus_and_finds_none_fails(mill, monkeypatch, gpus
     with pytest.raises(UserError, match=f"asked for {gpus} GPU"):
         mill.run()
     assert [run.info.status for run in mill.runs()] == ["FAILED", "FAILED"]
+
+
+@pytest.mark.cluster
+def test_two_processes_save_when_stopped_and_resume_to_the_same_weights(mill, monkeypatch):
+    (mill.folder / "notes.txt").write_text("\n".join(text for text, _ in make_rows(200)))
+    keys = {
+        "task": "masked-lm",
+        "data.train": mill.folder / "notes.txt",
+        "model.name": save_tiny_model(mill.folder / "noisy", hidden_dropout_prob=0.1),
+        "train.max_steps": 450,
+        "train.eval_steps": 110,
+        "train.batch_size": 7,
+        "train.learning_rate": 0.001,
+    }
+    monkeypatch.setenv("TEXTMILL_PROCESSES", "2")
+    attempts = Attempts(mill, keys)
+    expected = attempts.unbroken()
+
+    def stopped(after, stop):
+        code = "import sys; from textmill.components.train import train; train(sys.argv[1])"
+        with subprocess.Popen(
+            [sys.executable, "-c", code, attempts.reference], stderr=subprocess.PIPE, text=True
+        ) as step:
+            next(line for line in step.stderr if f"step {after}  validation" in line)
+            children = psutil.Process(step.pid).children(recursive=True)
+            stop(step, [child for child in children if child.environ().get("RANK") == "1"])
+            said = step.stderr.read()
+        assert step.returncode
+        wait_until(lambda: not any(child.is_running() for child in children), "the ranks to end", 30)
+        return int(re.search(r"step (\d+) is saved", said)[1]), said
+
+    assert "stopped by SIGTERM" in stopped(110, lambda step, _: step.terminate())[1]
+    stopped(220, lambda step, _: step.kill())
+    saved, _ = stopped(330, lambda _, second_rank: second_rank[0].terminate())
+    kept = {key: attempts.store.backend.read(key) for key in attempts.store.backend.keys(attempts.plan.key)}
+    assert attempts.train().resumed_from_step == saved
+    assert attempts.outcome() == expected
+    two = attempts.plan.find()
+
+    attempts.forget()
+    for key, content in kept.items():
+        attempts.store.backend.write(key, content)
+    monkeypatch.delenv("TEXTMILL_PROCESSES")
+    one = attempts.train()
+    assert (one.resumed_from_step, one.hardware["processes"]) == (saved, "1")
+    for name in ("train/perplexity", "validation/loss"):  # dropout differs from here on
+        assert series(one, name) == pytest.approx(series(two, name), rel=0.02)

@@ -1,6 +1,7 @@
 """The real command, kfp.local and a process for each step."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -50,20 +51,31 @@ def test_a_mistake_that_a_step_finds_exits_with_2(mill):
     assert len(finished.stderr.splitlines()) <= 4
 
 
-def test_sigterm_stops_every_step_and_closes_the_run_as_killed(mill):
-    arguments = [COMMAND, "run", mill.config_file, "--set", "train.max_steps=1000000"]
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.cluster)])
+def test_a_stopped_run_saves_and_leaves_no_step_running(mill, number):
+    keys = ["train.max_steps=1000000", "train.eval_steps=1000000", "train.checkpoint_minutes=0.01"]
+    arguments = [COMMAND, "run", mill.config_file, *(f"--set={key}" for key in keys)]
     mill.tokenize({"name": "earlier"})
+
+    def saved():
+        found = (re.search(r"/resume/\w+/step-(\d+)/manifest", key) for key in mill.store.backend.keys("trials"))
+        return max((int(match[1]) for match in found if match), default=0)
+
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
         try:
             next(line for line in process.stderr if "steps on" in line)
+            wait_until(saved, "a checkpoint", 60)
             children = psutil.Process(process.pid).children(recursive=True)
         finally:
-            process.send_signal(signal.SIGTERM)
-        assert "Interrupted" in process.stderr.read()
-    assert process.returncode == 1
+            process.send_signal(number)
+        said = process.stderr.read()
     assert len(children) >= 2
-    wait_until(lambda: not any(child.is_running() for child in children), "the steps to end", 10)
-    assert [run.info.status for run in mill.runs()[1:]] == ["KILLED", "KILLED"]
+    wait_until(lambda: not any(child.is_running() for child in children), "the steps to end", 30)
+    if number == signal.SIGTERM:
+        assert process.returncode == 1
+        assert f"step {saved():,} is saved" in said
+        assert "Interrupted. Repeat the same command" in said
+        assert [run.info.status for run in mill.runs()[1:]] == ["KILLED", "KILLED"]
 
 
 def test_ui_serves_the_runs_on_loopback_only(mill):

@@ -1,0 +1,93 @@
+"""Stops a trial and takes it up again, in this process."""
+
+import os
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from textmill.components import train
+from textmill.errors import TextmillError
+from textmill.launching import launch
+from textmill.records import Trial
+from textmill.step import Step
+from textmill.trial_runner import TrialRunner
+from textmill.trials import TrialPlan
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill():
+    raise Killed
+
+
+def sigterm():
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+class Attempts:
+    """Trains one trial again and again."""
+
+    def __init__(self, mill, keys, force=False):
+        self.mill, (self.reference,) = mill, mill.tokenize(keys, force=force)
+        self.plan, self.store = TrialPlan.of(mill.job, 0), mill.store
+
+    def train(self, at=None, act=None, when="stepped"):
+        """`act` is called once, before the runner's method `when` hears of the step `at`."""
+        real, acts = getattr(TrialRunner, when), {at: act}
+
+        def heard(runner, step, *more):
+            acts.pop(step, lambda: None)()
+            return real(runner, step, *more)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(TrialRunner, when, heard)
+            train.train(self.reference)
+        return self.plan.find()
+
+    def rival(self):
+        """Another attempt, on a disk of its own, that no claim holds back."""
+        with tempfile.TemporaryDirectory() as scratch:
+            launch(Step(self.mill.site, self.store, self.plan.job, Path(scratch)), self.plan)
+
+    def killed(self, at):
+        with pytest.raises(Killed):
+            self.train(at, kill)
+
+    def stopped(self, at, act=sigterm, when="stepped"):
+        with pytest.raises(TextmillError, match="stopped by SIGTERM"):
+            self.train(at, act, when)
+
+    def outcome(self):
+        """All that has to be the same, however often the trial was stopped."""
+        trial = self.plan.find()
+        best = Trial.checkpoint_key(trial.key, trial.best_step)
+        assert self.entries() == [best]
+        assert not list(self.store.backend.keys(self.plan.resume_key))
+        files = self.store.find_intact(best, self.mill.folder / "fetched").files
+        curves = [
+            (point.step, {name: value for name, value in point.values.items() if "second" not in name})
+            for point in trial.curves
+        ]
+        weights = {name: digest for name, digest in files.items() if name.endswith(".safetensors")}
+        return weights, trial.best_step, trial.evaluations, curves
+
+    def unbroken(self):
+        assert self.train().resumed_from_step is None
+        outcome = self.outcome()
+        self.forget()
+        return outcome
+
+    def forget(self):
+        self.store.backend.delete(self.plan.key)
+
+    def entries(self):
+        keys = self.store.backend.keys(self.plan.key)
+        return [key.removesuffix("/manifest.json") for key in keys if key.endswith("/manifest.json")]
+
+    def damage(self, step, name):
+        (key,) = (key for key in self.store.backend.keys(self.plan.key) if f"/step-{step}/" in key and name in key)
+        self.store.backend.write(key, self.store.backend.read(key)[:-1])
