@@ -3,6 +3,7 @@
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -47,7 +48,7 @@ def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
         data = dataset.prepare(config, task, reading, Targets())
         warnings = data.warnings + data.findings(task, reading)
     except UserError as error:
-        data, warnings = None, [f"This can't be trained on. {error}"]
+        data, warnings = None, [*reading.oddities(task), f"This can't be trained on. {error}"]
     rows, columns = reading.source, reading.parsed.columns
     counts, lengths = task.label_counts(rows), pc.utf8_length(rows["text"]).to_numpy()
     first = rows.take(np.argsort(rows["source_row"].to_numpy())[:3])
@@ -65,7 +66,11 @@ def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
         formats=reading.origins["train"].formats,
         characters={"min": int(lengths.min()), "median": int(np.median(lengths)), "max": int(lengths.max())},
         examples=[
-            {"text": row["text"], "answer": "" if task.is_running_text else str(row.get("label", row["answer"]))}
-            for row in first.to_pylist()
+            {"text": row["text"], "answer": "" if task.is_running_text else _answer(row)} for row in first.to_pylist()
         ],
     )
+
+
+def _answer(row: dict[str, Any]) -> str:
+    answer = row.get("label", row.get("references", row["answer"]))
+    return " | ".join(answer) if isinstance(answer, list) else str(answer)

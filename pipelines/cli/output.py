@@ -16,10 +16,12 @@ from textmill.records import Result
 from textmill.review.summary import champion_notes, title
 from textmill.site import TRAINING_VIEW
 from textmill.tasks.protocol import Task
-from textmill.wording import listed, one_line
+from textmill.wording import counted, one_line
 
 if TYPE_CHECKING:
     from textmill.pipelines.checking import Check
+
+_CLASSES_SHOWN = 8
 
 
 def conclude(result: Result, as_json: bool, require_promotion: bool) -> None:
@@ -75,24 +77,43 @@ def print_predictions(task: Task, pairs: Iterable[tuple[str, dict[str, Any]]], a
 
 
 def print_check(found: "Check") -> None:
-    largest = sorted(found.labels.items(), key=lambda item: -item[1])
-    classes = [f"{label!r} {count:,} ({count / found.rows:.0%})" for label, count in largest[:6]]
-    if len(largest) > 6:
-        classes.append(f"… {len(largest):,} in all, the smallest with {largest[-1][1]:,}")
-    lines = {
-        "Format": "; ".join(found.formats),
-        "Rows": f"{found.rows:,}" + (f" ({sum(found.dropped.values()):,} more dropped)" if found.dropped else ""),
-        "Columns": ", ".join(f"{key} {column!r}" for key, column in found.columns.items()),
-        "Classes": ", ".join(classes),
-        "Positive": listed([found.positive]) if found.positive is not None else "",
-        "Splits": ", ".join(f"{size:,} {split}" for split, size in (found.splits or {}).items()),
-        "Length": ", ".join(f"{name} {value:,}" for name, value in found.characters.items()) + " characters",
-        "Fingerprint": found.fingerprint[:16],
+    dropped = ", ".join(f"{count:,} with {reason.replace('_', ' ')}" for reason, count in found.dropped.items())
+    fields = {
+        "Format": found.formats,
+        "Columns": [", ".join(f"{key} = {column!r}" for key, column in found.columns.items())],
+        "Rows": [f"{found.rows:,}" + (f" (dropped: {dropped})" if dropped else "")],
+        "Splits": [", ".join(f"{size:,} {split}" for split, size in (found.splits or {}).items())],
+        "Classes": _class_lines(found),
+        "Length": ["{min:,} to {max:,} characters, median {median:,}".format(**found.characters)],
+        "Fingerprint": [found.fingerprint[:16]],
+        "First rows": [
+            f"{one_line(row['text'], 56)}  →  {one_line(row['answer'], 26)}"
+            if row["answer"]
+            else one_line(row["text"], 86)
+            for row in found.examples
+        ],
     }
-    output = [f"{name:<12} {text}" for name, text in lines.items() if text]
-    output += [
-        "",
-        *(f"  {one_line(row['text'], 70)}  |  {one_line(row['answer'], 40)}".rstrip(" |") for row in found.examples),
+    output = [
+        f"{'' if number else name:<12} {line}"
+        for name, lines in fields.items()
+        for number, line in enumerate(lines)
+        if line
     ]
     output += [""] * bool(found.warnings) + [f"warning: {warning}" for warning in found.warnings]
     print(printable("\n".join(output)))
+
+
+def _class_lines(found: "Check") -> list[str]:
+    """The largest classes, in columns."""
+    ranked = sorted(found.labels.items(), key=lambda item: -item[1])
+    rows = [(one_line(label, 40), f"{count:,}", label, count) for label, count in ranked[:_CLASSES_SHOWN]]
+    name_width, count_width = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
+    lines = [
+        f"{name:<{name_width}}  {size:>{count_width}}  {count / found.rows:>6.1%}"
+        + ("  (the positive class)" if label == found.positive else "")
+        for name, size, label, count in rows
+    ]
+    if rest := ranked[_CLASSES_SHOWN:]:
+        positive = f"; the positive class is {found.positive!r}" if found.positive in dict(rest) else ""
+        lines.append(f"… and {len(rest):,} more, the smallest with {counted(rest[-1][1], 'row')}{positive}")
+    return lines

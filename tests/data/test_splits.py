@@ -1,3 +1,4 @@
+import hashlib
 import random
 
 import pyarrow as pa
@@ -74,3 +75,24 @@ def test_a_sample_of_sorted_rows_keeps_class_shares_and_rare_classes():
     assert splits.value_counts(small["answer"]) == {"a": 75, "b": 24, "rare": 1}
     assert set(small["text"].to_pylist()) < set(large["text"].to_pylist())
     assert len(splits.sample(table(pairs), 2, "answer")) == 2
+
+
+def test_a_table_gets_the_ids_of_its_texts_whichever_way_they_are_normalised():
+    texts = [
+        "Plain Words!",
+        "two  spaces",
+        " edge",
+        "edge ",
+        "line\n",
+        "tab\tbed",
+        "\x1cx",
+        "Straße",
+        "ＷIDE",
+        "I\u0307",
+        "",
+    ]
+    rows = splits.identified(pa.table({"text": texts, "answer": ["é"] * len(texts)}), keep_order=True)
+    assert rows["text_id"].to_pylist() == splits.text_ids(texts).tolist()
+    assert rows["row_id"].to_pylist() == [
+        int.from_bytes(hashlib.sha256(f"é\0{text}".encode()).digest()[:8]) for text in texts
+    ]

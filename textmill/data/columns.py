@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from textmill.data.labels import label_key
 from textmill.data.reading import Table
 from textmill.data.reading.arrays import spread_sample
-from textmill.data.reading.names import LABEL_NAMES, TEXT_NAMES, is_id_name, is_number, name_key
+from textmill.data.reading.names import LABEL_NAMES, TEXT_NAMES, is_date, is_id_name, is_number, name_key
 from textmill.errors import UserError
 
 _SAMPLE_ROWS = 5_000
 _LISTED = 10
 # Names that mean "the thing to predict"; others, such as "category" or "rating", are often just metadata.
 _TARGET_NAMES = frozenset({"class", "target", "sentiment", "intent"})
-_DATE = r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]\d{2,4}|(\d\d?[ -]\w{3,9}|\w{3,9} \d\d?,)[ -]\d{4}"
-_MACHINE_VALUE = re.compile(rf"({_DATE})([ T]\d\d?:.{{0,22}})?|\w+://\S+|\S+@\S+\.\w+")
+_ADDRESS = re.compile(r"\w+://\S+|\S+@\S+\.\w+")
 _NESTED_VALUE = re.compile(r'\{".*\}|\[[-\d\[{].*[\d\]}]\]|\[\d?\]', re.DOTALL)
 
 
@@ -89,6 +88,11 @@ def _named(columns: Sequence[_Column], names: Collection[str]) -> list[_Column]:
 def _only(table: Table, candidates: Sequence[_Column], role: str) -> str:
     if len(candidates) == 1:
         return candidates[0].name
+    if not candidates and table.cells.num_columns == 1:
+        raise UserError(
+            f"No column of {table.source} looks like the {role}.\n{table.describe_columns()}\n"
+            f"Add a column for the {role}. If the lines hold several cells, name what separates them in data.delimiter."
+        )
     if not candidates:
         raise UserError(
             f"No column of {table.source} looks like the {role}.\n{table.describe_columns()}\n"
@@ -110,7 +114,7 @@ def _describe(name: str, cells: Sequence[str | None]) -> _Column:
     values = [cell.strip()[:200] for cell in cells if cell and not cell.isspace()]
     count = len(values)
     distinct = len({label_key(value) for value in set(values)})
-    machine = sum(bool(_MACHINE_VALUE.fullmatch(value)) for value in values)
+    machine = sum(is_date(value) or bool(_ADDRESS.fullmatch(value)) for value in values)
     nested = sum(bool(_NESTED_VALUE.fullmatch(cell)) for cell in cells if cell)
     lists = sum(value.startswith(('["', "['")) for value in values)
     numbers = sum(map(is_number, values))

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from textmill.config.schema import Config
 from textmill.data import extras, holdout, splits
+from textmill.data.oddities import oddities
 from textmill.data.reading import Table
 from textmill.data.sources import read_sources
 from textmill.errors import UserError
@@ -36,6 +37,10 @@ class Reading:
     warnings: list[str]
     refusal: str | None
     """Set if so many rows were dropped that no run should go on."""
+
+    def oddities(self, task: Task) -> list[str]:
+        sources = {} if task.is_running_text else self.origins
+        return [warning for split, origin in sources.items() for warning in oddities(self.parsed.rows[split], origin)]
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,7 @@ class Dataset:
         if task.is_running_text:
             return []
         conflicts = [] if task.gathers_answers else holdout.conflicts(self.splits, place)
-        return conflicts + holdout.near_repeats(self.splits, place)
+        return reading.oddities(task) + conflicts + holdout.near_repeats(self.splits, place)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True)
@@ -152,5 +157,4 @@ def stored_split(step: Step, plan: Plan, split: str) -> pa.Table:
 
 
 def _dropped_note(table: Table, reason: str, rows: list[int]) -> str:
-    places = ", ".join(table.where(row) for row in rows[:3]) + (", …" if len(rows) > 3 else "")
-    return f"Dropped {counted(len(rows), 'row')} with {reason.replace('_', ' ')}: {places}."
+    return f"Dropped {counted(len(rows), 'row')} with {reason.replace('_', ' ')}: {table.places(rows)}."

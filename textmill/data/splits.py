@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 Ids = NDArray[np.uint64]
 
 _TENTH = 2**64 // 10
+_ROWS_AT_ONCE = 20_000
+_ASCII_WORDS = r"^[!-~]+( [!-~]+)*$"
 
 
 def normalise(text: str) -> str:
@@ -25,7 +27,7 @@ def normalise(text: str) -> str:
 
 def text_ids(texts: Iterable[str]) -> Ids:
     """Equal for texts that differ only in case, white space or Unicode form."""
-    return _ids(normalise(text).encode() for text in texts)
+    return _ids([(normalise(text).encode() for text in texts)])
 
 
 def whole_texts(rows: pa.Table) -> pa.ChunkedArray:
@@ -39,9 +41,12 @@ def whole_texts(rows: pa.Table) -> pa.ChunkedArray:
 def identified(rows: pa.Table, keep_order: bool = False) -> pa.Table:
     """The rows with `text_id` and `row_id`, in an order that depends only on their content."""
     texts = whole_texts(rows)
-    pairs = zip(values(rows["answer"]), values(texts), strict=True)
-    rows = rows.append_column("text_id", pa.array(text_ids(values(texts))))
-    rows = rows.append_column("row_id", pa.array(_ids(f"{answer}\0{text}".encode() for answer, text in pairs)))
+    pairs = (
+        pc.binary_join_element_wise(answers.cast(some.type), some, pa.scalar("\0", some.type))
+        for answers, some in zip(_slices(rows["answer"]), _slices(texts), strict=True)
+    )
+    rows = rows.append_column("text_id", pa.array(_ids(map(_normalised, _slices(texts)))))
+    rows = rows.append_column("row_id", pa.array(_ids(map(_encoded, pairs))))
     extras = [name for name in rows.column_names if name == "group_id" or ":" in name]
     return (
         rows if keep_order else rows.sort_by([(name, "ascending") for name in ("text_id", "answer", "row_id", *extras)])
@@ -74,7 +79,7 @@ def sample(rows: pa.Table, size: int | None, strata: str | None) -> pa.Table:
     """The `size` rows with the lowest hashes in each class, at the classes' shares."""
     if size is None or len(rows) <= size:
         return rows
-    ranks = _ids(b"sample\0" + int(text_id).to_bytes(8) for text_id in rows["text_id"].to_numpy())
+    ranks = _ids((b"sample\0" + text_id.to_bytes(8) for text_id in ids.to_pylist()) for ids in _slices(rows["text_id"]))
     classes = pc.rank(rows[strata], tiebreaker="dense").to_numpy() - 1 if strata else np.zeros(len(rows))
     classes = classes.astype(np.int64)
     counts = np.bincount(classes)
@@ -85,17 +90,36 @@ def sample(rows: pa.Table, size: int | None, strata: str | None) -> pa.Table:
 
 def values(column: pa.ChunkedArray) -> Iterator[Any]:
     """A column's cells, without a list of them all in memory."""
-    for start in range(0, len(column), 20_000):
-        yield from column.slice(start, 20_000).to_pylist()
+    for some in _slices(column):
+        yield from some.to_pylist()
 
 
 def value_counts(column: pa.ChunkedArray) -> dict[str, int]:
     return {found["values"]: found["counts"] for found in pc.value_counts(column).to_pylist()}
 
 
-def _ids(contents: Iterable[bytes]) -> Ids:
-    digests = b"".join(hashlib.sha256(content).digest()[:8] for content in contents)
-    return np.frombuffer(digests, dtype=">u8").astype(np.uint64)
+def _slices(column: pa.ChunkedArray) -> Iterator[pa.ChunkedArray]:
+    return (column.slice(start, _ROWS_AT_ONCE) for start in range(0, len(column), _ROWS_AT_ONCE))
+
+
+def _encoded(texts: pa.ChunkedArray) -> list[bytes]:
+    return list(texts.cast(pa.large_binary()).to_pylist())
+
+
+def _normalised(texts: pa.ChunkedArray) -> list[bytes]:
+    """`normalise` of each text, encoded. Arrow does it for those that only need lower case."""
+    found = _encoded(pc.ascii_lower(texts))
+    others = np.flatnonzero(~pc.match_substring_regex(texts, _ASCII_WORDS).to_numpy())
+    for row, text in zip(others.tolist(), texts.take(others).to_pylist(), strict=True):
+        found[row] = normalise(text).encode()
+    return found
+
+
+def _ids(batches: Iterable[Iterable[bytes]]) -> Ids:
+    """The first 8 bytes of each content's SHA-256."""
+    sha256 = hashlib.sha256
+    digests = b"".join(b"".join([sha256(content).digest() for content in batch]) for batch in batches)
+    return np.frombuffer(digests, dtype=">u8")[::4].astype(np.uint64)
 
 
 def _quotas(counts: NDArray[Any], size: int) -> NDArray[Any]:

@@ -1,3 +1,7 @@
+import io
+import zipfile
+from pathlib import Path
+
 import pytest
 
 from textmill.errors import UserError
@@ -36,3 +40,20 @@ def test_cells_beyond_the_header_are_reported(read, workbook):
 def test_a_damaged_workbook(read, zipped):
     with pytest.raises(UserError, match="cannot be read as a workbook"):
         read("a.xlsx", zipped({"xl/workbook.xml": "<"}))
+
+
+@pytest.mark.parametrize("corner", ["BZ1000000", "XFD1048576"])
+def test_a_stray_cell_far_from_the_table_is_refused(read, workbook, zipped, corner):
+    with zipfile.ZipFile(
+        io.BytesIO(workbook(Data=[[], [], [], [1]] if corner == "BZ1000000" else [*DATA, [1]]))
+    ) as book:
+        files = {name: book.read(name).replace(b'r="A4"', f'r="{corner}"'.encode()) for name in book.namelist()}
+    with pytest.raises(UserError, match=r"(?s)a sheet that spans .* the limit is 50,000,000.*Ctrl-End"):
+        read("a.xlsx", zipped(files))
+
+
+@pytest.mark.parametrize("name", ["reviews.xls", "reviews.ods"])
+def test_older_and_open_formats(read, rows, name):
+    table = read(name, (Path(__file__).parent / "workbooks" / name).read_bytes())
+    assert table.cells.column_names == ["Review", "Liked"]
+    assert rows(table) == [("good café", "1"), ("two\nlines", "-1"), ("007", "true")]

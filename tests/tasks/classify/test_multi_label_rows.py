@@ -97,7 +97,7 @@ def test_an_empty_list_is_a_row_and_a_missing_one_is_dropped(tmp_path):
         (['["a"]', '["a", "b"'], "rows.csv:3: .* is not a list of names"),
         (['["a"]', '["a", null]'], "rows.csv:3: .* is not a list of names"),
         (['["a"]', '[{"name": "a"}]'], "rows.csv:3: .* is not a list of names"),
-        (["['a']", "['a' 'b']"], "rows.csv:3: .* is not a list of names"),
+        (["['a']", "['a' 'b', 'c']"], "rows.csv:3: .* is not a list of names"),
         (["[0, 1, 0]", "[1, 1, 0]"], "rows.csv:2: .* a flag for each label"),
     ],
 )

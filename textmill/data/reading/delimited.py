@@ -41,7 +41,8 @@ def read_delimited(text: Text, suffix: str, options: ReadOptions) -> Part:
         line = _LINE.match(text.data, start)
         start = line.end() if line else start
     skipped = bool(declared) + (options.skip_rows or 0)
-    body = _Body(text, text.data[start:], text.first_line + skipped, found.char if found else _NO_DELIMITER, options)
+    delimiter = found.char if found else _NO_DELIMITER
+    body = _Body(text, _without_leftovers(text.data[start:], delimiter), text.first_line + skipped, delimiter, options)
     part = body.read()
     part.dialect = replace(options, format="csv", delimiter=body.delimiter, quoting=body.proven_quoting)
     if found and found.rival:
@@ -50,6 +51,15 @@ def read_delimited(text: Text, suffix: str, options: ReadOptions) -> Part:
             f"{DELIMITER_NAMES[found.rival]}; the first was chosen. data.delimiter overrides that."
         )
     return part
+
+
+def _without_leftovers(data: bytes, delimiter: str) -> bytes:
+    """Joined files leave byte-order marks, and an Excel that expected semicolons pads every line with them."""
+    if delimiter == "," and (line := _LINE.match(data)) and line[0].rstrip(b"\r\n").endswith(b";"):
+        stripped, count = re.subn(rb";+(?=[\r\n]|\Z)", b"", data)
+        if count > 0.9 * max(data.count(b"\n"), data.count(b"\r")):
+            data = stripped
+    return data.replace(b"\n\xef\xbb\xbf", b"\n")
 
 
 @dataclass

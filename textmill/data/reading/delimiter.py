@@ -8,7 +8,7 @@ from textmill.data.reading.names import is_known_name, name_key, named_hints
 from textmill.data.reading.options import ReadOptions
 
 # In order of preference: the rarer a character is in prose, the less likely it fits by accident.
-DELIMITER_NAMES = {"\t": "tabs", "|": "pipes", ";": "semicolons", ",": "commas"}
+DELIMITER_NAMES = {"\x01": "Ctrl-A", "\t": "tabs", "|": "pipes", ";": "semicolons", ",": "commas"}
 SEP_LINE = re.compile(rb'"?sep=([\t -~])"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
 
 _QUOTED_CELL = re.compile(r'(?<![^\t|;,\r\n]) ?"(?:[^"\\]++|""|\\"(?![\t|;,\r\n])|\\)*+"(?![^\t|;,\r\n])')

@@ -118,7 +118,7 @@ def _refuse_stand_ins(text: Text) -> None:
     head = text.data[:200].lstrip().lower()
     if head.startswith(b"version https://git-lfs"):
         raise UserError(f"{text.file} is a Git LFS pointer, not the data.\nFetch the file with `git lfs pull`.")
-    if head.startswith((b"<!doctype html", b"<html", b"<?xml")):
+    if head.startswith((b"<!doctype html", b"<html", b"<table", b"<?xml")):
         raise UserError(
             f"{text.file} is a web page or XML, not a table.\nDownload the raw file, or save the data as CSV."
         )

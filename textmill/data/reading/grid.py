@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from textmill.data.reading import limits
-from textmill.data.reading.arrays import Flags, Numbers, matches, text_column, to_mask
+from textmill.data.reading.arrays import Flags, Numbers, blank_out, matches, text_column, to_mask
 from textmill.data.reading.header import Layout
 from textmill.data.reading.names import name_key, tidy_name, unique_names
 from textmill.data.reading.table import Origin, Part
@@ -36,6 +37,13 @@ def build_part(columns: list[pa.ChunkedArray], lines: Numbers, layout: Layout, f
         notes.append(f"{places}: cells in column {names[-1]}, which most rows leave empty. Did text spill?")
 
     cells = pa.Table.from_arrays(columns, names)
+    if layout.header is not None and cells.num_rows and _is_rule([column[0].as_py() or "" for column in columns]):
+        notes.append(f"{file}:{lines[0]} only underlines the header; skipped, like the padding around each cell.")
+        trimmed = [pc.utf8_trim(column[1:], " ") for column in columns]
+        cells, lines = (
+            pa.Table.from_arrays([blank_out(one, ~matches(one, "(?s).")) for one in trimmed], names),
+            lines[1:],
+        )
     if layout.header is not None and columns:
         repeats = _repeated_headers(cells, header, lines, file)
         if repeats.any():
@@ -47,6 +55,11 @@ def build_part(columns: list[pa.ChunkedArray], lines: Numbers, layout: Layout, f
     has_header = layout.header is not None
     format = f"{format}, {'header' if has_header else 'no header'}"
     return Part(cells, [Origin(file, cells.num_rows, lines)], format, has_header, notes, header_line=layout.header_line)
+
+
+def _is_rule(row: Sequence[str]) -> bool:
+    """As Markdown, psql and sqlcmd draw one."""
+    return len(row) > 1 and "---" in "".join(row) and all(re.fullmatch(r" *(:?-[-+]*:?)? *", cell) for cell in row)
 
 
 def _repeated_headers(cells: pa.Table, header: Sequence[str], lines: Numbers, file: str) -> Flags:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from textmill.data.labels import label_key
-from textmill.data.reading.names import is_known_name, is_number, name_key, named_hints
+from textmill.data.reading.names import is_date, is_known_name, is_number, name_key, named_hints
 from textmill.data.reading.options import ReadOptions
 
 HEAD_ROWS = 300
@@ -63,7 +63,9 @@ def find_layout(rows: Sequence[Row], lines: Sequence[int], file: str, options: R
             f"{file}:{lines[index + 1]} looks like a second header row, but was read as data. "
             "If it is the real header, set data.skip_rows to the number of lines above it."
         )
-    return Layout(rows[index], index + 1, tuple(notes), lines[index])
+    # pandas makes up such names for the columns that text spilled into.
+    header = ["" if re.fullmatch(r"Unnamed: [1-9]\d*", cell) else cell for cell in rows[index]]
+    return Layout(header, index + 1, tuple(notes), lines[index])
 
 
 def _filled(row: Row) -> int:
@@ -132,11 +134,11 @@ def _judge(row: Row, below: Sequence[Row], hints: set[str]) -> _Evidence:
         return _Evidence.NAMES
     if any(recurs):
         return _Evidence.NAMES if fresh_names >= 2 else _Evidence.DATA
-    if any(map(is_number, cells)):
+    if any(map(_is_figure, cells)):
         return _Evidence.NAMES if fresh_names >= 2 else _Evidence.DATA
     if fresh_names and (name_like or fresh_names >= 2):
         return _Evidence.NAMES
-    if any(values and sum(map(is_number, values)) >= 0.9 * len(values) for _, values in columns):
+    if any(values and sum(map(_is_figure, values)) >= 0.9 * len(values) for _, values in columns):
         if name_like:
             return _Evidence.CONTRAST
         # A survey's question can be a column's name, but a statement is data with an odd label.
@@ -153,6 +155,10 @@ def _judge(row: Row, below: Sequence[Row], hints: set[str]) -> _Evidence:
 
 def _repeats(other: Row, keys: list[str]) -> bool:
     return len(other) == len(keys) and sorted(name_key(cell[:100]) for cell in other) == sorted(keys)
+
+
+def _is_figure(cell: str) -> bool:
+    return is_number(cell) or is_date(cell)
 
 
 def _is_name_like(cell: str) -> bool:

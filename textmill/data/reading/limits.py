@@ -6,6 +6,7 @@ from textmill.errors import UserError
 
 MAX_CELL_BYTES = 16 * 2**20
 MAX_COLUMNS = 2_000
+MAX_SHEET_CELLS = 50_000_000
 MAX_JSON_DEPTH = 100
 MAX_UNPACKED_BYTES = 2 * 2**30
 MAX_ARCHIVE_DEPTH = 3
@@ -25,6 +26,14 @@ def check_cell(size: int, place: str) -> None:
         raise UserError(
             f"{place} has a cell of {size:,} bytes; the limit is {MAX_CELL_BYTES:,}.\n"
             "Shorten that text, or split it over several rows."
+        )
+
+
+def check_sheet(cells: int, place: str) -> None:
+    if cells > MAX_SHEET_CELLS:
+        raise UserError(
+            f"{place} has a sheet that spans {cells:,} cells, empty ones included; the limit is {MAX_SHEET_CELLS:,}.\n"
+            "Ctrl-End leads to its last cell: clear what lies far from the table, or save the table as CSV."
         )
 
 

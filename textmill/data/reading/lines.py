@@ -10,7 +10,7 @@ from textmill.data.reading.encoding import Text
 from textmill.data.reading.grid import build_part, to_columns
 from textmill.data.reading.header import HEAD_ROWS, Layout, find_layout
 from textmill.data.reading.limits import name_lines
-from textmill.data.reading.names import is_known_name, is_number, name_key, named_hints
+from textmill.data.reading.names import LABEL_NAMES, is_known_name, is_number, name_key, named_hints
 from textmill.data.reading.options import ReadOptions
 from textmill.data.reading.table import Part
 
@@ -37,7 +37,7 @@ def is_label_text(data: bytes) -> bool:
     """Whether nearly every line is a word from a small set, a space, and more."""
     lines = data.splitlines()
     pairs = [line.decode().split(maxsplit=1) for line in lines[:: len(lines) // 5000 + 1] if line.strip()]
-    if pairs and len(pairs[0]) == 2 and all(map(is_known_name, pairs[0])):
+    if pairs and len(pairs[0]) == 2 and name_key(pairs[0][0]) in LABEL_NAMES and is_known_name(pairs[0][1]):
         return True
     firsts = Counter(pair[0] for pair in pairs if len(pair) == 2)
     if len(pairs) < 2 or firsts.total() < 0.9 * len(pairs) or any(word[-1] in ",;|" for word in firsts):

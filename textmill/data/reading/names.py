@@ -20,6 +20,8 @@ LABEL_NAMES = _words(
 
 _ID_NAME = re.compile(r"(.*_)?(id|idx|index|uuid|guid|key)|id_.*|#|no|nr|row|unnamed.*|index_level_\d+")
 _NUMBER = re.compile(r"[+\-\u2212]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
+_DAY = r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]\d{2,4}|(\d\d?[ -]\w{3,9}|\w{3,9} \d\d?,)[ -]\d{4}"
+_DATE = re.compile(rf"({_DAY})([ T]\d\d?:.{{0,22}})?|\w{{3}} \w{{3}} \d\d \d\d:\d\d:\d\d \S+ \d{{4}}")
 
 
 def tidy_name(name: str) -> str:
@@ -43,6 +45,10 @@ def is_known_name(name: str) -> bool:
 
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell.strip()) is not None
+
+
+def is_date(cell: str) -> bool:
+    return _DATE.fullmatch(cell.strip()) is not None
 
 
 def named_hints(columns: Sequence[str | int]) -> set[str]:

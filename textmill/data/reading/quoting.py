@@ -39,7 +39,7 @@ def undo_backslashes(data: bytes, delimiter: str) -> bytes | None:
         return None
 
     def rewrite(cell: re.Match[bytes]) -> bytes:
-        return re.sub(rb'\\(["\\])', lambda escape: escape[1].replace(b'"', b'""'), cell[0])
+        return re.sub(rb'\\(["\\\r\n])', lambda escape: escape[1].replace(b'"', b'""'), cell[0])
 
     edge = re.escape(delimiter.encode()) + rb"\r\n"
     result = re.sub(rb'(?<![^%s])"(?:[^"\\]++|\\.)*+"' % edge, rewrite, data, flags=re.DOTALL)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from textmill.data.labels import label_key
 from textmill.data.reading import limits
 from textmill.data.reading.names import is_number
+from textmill.data.reading.splitting import split_rows
 
 _SAMPLE_ROWS = 20_000
 
@@ -37,16 +38,23 @@ def mend_rows(rows: list[list[str]], lines: Sequence[int], width: int, delimiter
     Extra cells come from delimiters in unquoted text. They are joined again if the cells that then land in
     the other columns belong there. Otherwise the row is emptied, since its label cannot be trusted.
     """
-    short = [line for row, line in zip(rows, lines, strict=True) if len(row) < width]
-    long = [index for index, row in enumerate(rows) if len(row) > width and used_width(row) > width]
+    usual = max([width, *(size for size, _ in Counter(map(len, rows)).most_common(1))])
+    odd = [index for index, row in enumerate(rows) if len(row) not in (width, usual) or used_width(row) > width]
+    columns = _Columns([row for row in rows if usual >= len(row) >= width >= used_width(row)] if odd else [], width)
+    short: list[int] = []
     joined: list[int] = []
     broken: list[int] = []
-    if long:
-        columns = _Columns([row for row in rows if len(row) >= width >= used_width(row)], width)
-        for index in long:
-            mended = columns.rejoin(rows[index][: used_width(rows[index])], delimiter)
-            (joined if mended else broken).append(lines[index])
-            rows[index] = mended or []
+    for index in odd:
+        row = rows[index]
+        if len(row) < width:
+            rows[index] = columns.unwrap(row, delimiter) or row
+            short += [lines[index]] * (rows[index] is row)
+        elif mended := columns.rejoin(row, usual, delimiter):
+            rows[index] = mended
+            joined.append(lines[index])
+        elif used_width(row) > width:
+            rows[index] = []
+            broken.append(lines[index])
     for row in rows:
         if len(row) != width:
             row[:] = row[:width] + [""] * (width - len(row))
@@ -84,18 +92,31 @@ class _Columns:
         candidates = prose or varied
         self._text = candidates[0] if len(candidates) == 1 else None
 
-    def rejoin(self, row: list[str], delimiter: str) -> list[str] | None:
-        if self._text is None:
+    def unwrap(self, row: list[str], delimiter: str) -> list[str] | None:
+        """The cells of a line that was quoted as a whole, by an Excel that had not split it."""
+        if len(row) != 1 or '"' not in row[0]:
             return None
-        end = self._text + len(row) - self._width + 1
+        inner = split_rows(row[0], delimiter, True, 1).cells
+        return inner[0] if [len(cells) for cells in inner] == [self._width] and self._fits(inner[0], 0) else None
+
+    def rejoin(self, row: list[str], usual: int, delimiter: str) -> list[str] | None:
+        """`usual` is the number of cells in most rows, padding included."""
+        if self._text is None or used_width(row) <= self._text + 1:
+            return None
         # If the row reads well as it stands, the extra cells are something else, such as a remark.
-        if self._text < self._width - 1 and self._fits(row[: self._width], self._text + 1):
+        if self._text < self._width - 1 and self._fits(row, self._text + 1):
             return None
-        mended = [*row[: self._text], delimiter.join(row[self._text : end]), *row[end:]]
-        return mended if self._fits(mended, self._text + 1) else None
+        # The empty cells at the end are padding, or else the last columns, pushed there by the text.
+        for extra in (used_width(row) - self._width, len(row) - usual):
+            end = self._text + extra + 1
+            mended = [*row[: self._text], delimiter.join(row[self._text : end]), *row[end:]]
+            if extra > 0 and not any(map(str.strip, mended[self._width :])) and self._fits(mended, self._text + 1):
+                return mended
+        return None
 
     def _fits(self, row: Sequence[str], start: int) -> bool:
         return all(
             label_key(row[index]) in self._values[index] or (self._numeric[index] and is_number(row[index]))
             for index in range(start, self._width)
+            if index != self._text
         )

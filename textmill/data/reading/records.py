@@ -130,9 +130,10 @@ def _find_records(value: Any, file: str, options: ReadOptions) -> list[Any]:
         raise UserError(
             f"{file} holds several lists of rows: {', '.join(tables[:10])}.\nSave each in a file of its own."
         )
+    lists = [member for member in members if isinstance(member, list)]
+    if len(lists) == 1 and _is_list_of(lists[0], list):
+        return lists[0]
     if _is_list_of(members, list):
-        if len(members) == 1 and _is_list_of(members[0], list):
-            return list(members[0])
         if len({len(member) for member in members}) > 1 or not named:
             raise UserError(
                 f"{file} holds lists ({', '.join(list(value)[:10])}) that are not clearly its columns."

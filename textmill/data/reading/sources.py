@@ -11,7 +11,7 @@ from textmill.errors import UserError
 
 _SIDE_FOLDERS = frozenset({"__MACOSX", "__pycache__", "_temporary", "_spark_metadata"})
 _SIDE_FILE = re.compile(
-    r"_[^.]*|~\$.*|.*~|thumbs\.db|desktop\.ini|.*_\$folder\$|.*\.(crc|tmp|ya?ml|py|ipynb)"
+    r"_[^.]*|~\$.*|.*~|thumbs\.db|desktop\.ini|.*_\$folder\$|.*\.(crc|tmp|csv\.metadata|ya?ml|py|ipynb)"
     r"|(readme|licen[cs]e|notice|changelog|citation)(\.(md|txt|rst|cff))?",
     re.IGNORECASE,
 )
@@ -21,6 +21,11 @@ def source_files(source: str) -> list[Path]:
     """The data files of a source, sorted. A file that is named outright is never left out."""
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path.expanduser raises on Excel's "~$book.xlsx"
     try:
+        if (path / "_delta_log").is_dir():
+            raise UserError(
+                f"{source} is a Delta table, whose files also hold the rows that were changed or deleted.\n"
+                "Export its current version as plain Parquet."
+            )
         if path.is_dir():
             files = list(_walk(path, frozenset()))
         elif path.exists():

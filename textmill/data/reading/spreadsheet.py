@@ -2,7 +2,9 @@
 
 import datetime
 import io
+import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +16,9 @@ from textmill.data.reading.options import ReadOptions
 from textmill.data.reading.ragged import used_width
 from textmill.data.reading.table import Part
 from textmill.errors import UserError
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 
 @dataclass(frozen=True)
@@ -60,18 +65,26 @@ def _load_sheets(data: bytes, file: str, options: ReadOptions) -> list[_Sheet]:
                     for sheet in workbook.sheets_metadata
                     if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
                 ]
-            grids = [workbook.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names]
+            return [_filled_rows(workbook.get_sheet_by_name(name), file, options) for name in names]
     except (CalamineError, OSError) as error:
+        # calamine has a higher limit of its own, which it meets before it allocates the cells.
+        if cells := re.search(r"(\d+) cells requested", str(error)):
+            limits.check_sheet(int(cells[1]), file)
         raise UserError(
             f"{file} cannot be read as a workbook: {error}.\nSave it again as xlsx without a password, or as CSV."
         ) from error
 
-    sheets = []
-    for name, grid in zip(names, grids, strict=True):
-        rows = [[_spell(value) for value in row] for row in grid]
-        lines = [index + 1 for index in range(options.skip_rows or 0, len(rows)) if used_width(rows[index])]
-        sheets.append(_Sheet(name, [rows[line - 1] for line in lines], lines))
-    return sheets
+
+def _filled_rows(source: "CalamineSheet", file: str, options: ReadOptions) -> _Sheet:
+    last_row, last_column = source.end or (0, 0)
+    limits.check_sheet((last_row + 1) * (last_column + 1), file)
+    sheet = _Sheet(source.name, [], [])
+    for line, values in enumerate(source.to_python(skip_empty_area=False), 1):
+        row = [_spell(value) for value in values] if values.count("") < len(values) else []
+        if line > (options.skip_rows or 0) and used_width(row):
+            sheet.rows.append(row)
+            sheet.lines.append(line)
+    return sheet
 
 
 def _resolve(sheet: str | int, names: list[str], file: str) -> str:

@@ -105,6 +105,10 @@ class Table:
         index = bisect_right(self._starts, row) - 1
         return self.origins[index].place(row - self._starts[index])
 
+    def places(self, rows: Sequence[int]) -> str:
+        """The places of the first few of these rows."""
+        return ", ".join(self.where(row) for row in rows[:3]) + (", …" if len(rows) > 3 else "")
+
     @cached_property
     def _starts(self) -> list[int]:
         return [0, *accumulate(origin.rows for origin in self.origins)]

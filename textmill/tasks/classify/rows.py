@@ -11,6 +11,7 @@ from textmill.data.splits import value_counts
 from textmill.errors import UserError
 from textmill.tasks.classify.config import ClassifyConfig
 from textmill.tasks.classify.inputs import Source
+from textmill.tasks.classify.multi_label.cells import split_joined
 from textmill.tasks.protocol import Parsed, Targets
 from textmill.wording import listed
 
@@ -79,8 +80,10 @@ def check_labels(
 
 def _separator_hint(counts: Mapping[str, int]) -> list[str]:
     for separator in ",;|":
-        parts = [label.split(separator) for label in sorted(counts) if separator in label]
-        joined = [separator.join(found) for found in parts if all(part.strip() in counts for part in found)]
+        split = {label: [*filter(None, split_joined(label, separator))] for label in sorted(counts)}
+        alone = {part for found in split.values() if len(found) == 1 for part in found}
+        parts = [label for label, found in split.items() if len(found) > 1]
+        joined = [label for label in parts if alone.intersection(split[label])]
         if 2 * len(joined) > len(parts):
             return [
                 f"Labels such as {listed(joined[:2])} join other labels, and each counts as a class of its own. "

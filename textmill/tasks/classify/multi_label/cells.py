@@ -13,6 +13,10 @@ from textmill.data.labels import label_key
 from textmill.data.reading.names import is_number
 
 _STARTS_LIKE_A_LIST = re.compile(r"""\[\s*(["'\[{]|\d+\s*,|null\b|true\b|false\b)""")
+_BRACKETED = re.compile(r"[\[({]([^][(){}]*)[])}]")
+# How numpy prints an array, and so how `datasets` writes a list into a CSV file.
+_ARRAY_ITEM = r"""'[^'\\]*'|"[^"\\]*"|-?\d+"""
+_ARRAY = re.compile(rf"\[ *(?:{_ARRAY_ITEM})(?:\s+(?:{_ARRAY_ITEM}))+\]")
 _FLAGS = frozenset({"0", "1", "true", "false"})
 
 
@@ -33,8 +37,15 @@ def labels_in(cell: str, separator: str | None) -> list[str] | None:
     if labels is None:
         if _STARTS_LIKE_A_LIST.match(cell.strip()):
             return None
-        labels = cell.split(separator) if separator else [cell]
+        labels = split_joined(cell, separator) if separator else [cell]
     return [label.strip() for label in labels if label_key(label)]
+
+
+def split_joined(cell: str, separator: str) -> list[str]:
+    """Brackets around all labels, as in PostgreSQL's `{a,b}` or Python's `('a', 'b')`, are no part of them."""
+    if inside := _BRACKETED.fullmatch(cell.strip()):
+        return [re.sub(r"""^(["'])(.*)\1$""", r"\2", label.strip()) for label in inside[1].split(separator)]
+    return [label.strip() for label in cell.split(separator)]
 
 
 def are_flags(rows: Collection[list[str]]) -> bool:
@@ -46,6 +57,8 @@ def are_flags(rows: Collection[list[str]]) -> bool:
 def _as_list(cell: str) -> list[str] | None:
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
+    if _ARRAY.fullmatch(cell):
+        return [item[1:-1] if item[0] in "'\"" else item for item in re.findall(_ARRAY_ITEM, cell)]
     try:
         # pandas writes a list into a CSV file as Python spells it.
         is_python = cell.startswith("['") or (cell.startswith('["') and cell.endswith("']"))
@@ -54,5 +67,5 @@ def _as_list(cell: str) -> list[str] | None:
         return None
     if not isinstance(items, list) or not all(isinstance(item, str | int) for item in items):
         return None
-    # numpy's ['a' 'b'] has no commas, and Python would read it as the one label "ab".
+    # Python would read ['a' 'b', 'c'], which lacks a comma, as the labels "ab" and "c".
     return None if is_python and re.search(r"'\s+'", cell) and repr(items) != cell else [str(item) for item in items]

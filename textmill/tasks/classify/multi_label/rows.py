@@ -31,6 +31,11 @@ def parse(config: ClassifyConfig, sources: Mapping[str, Source], known: Targets)
             counts[split].update(dict.fromkeys(labels, cells[cell]))
         if empty := sum(rows for cell, rows in cells.items() if not cell.strip()):
             notes.append(f"An empty label cell means that no label applies: data.{split} has {counted(empty, 'row')}.")
+    if separator is None and all(len(labels) == 1 for labels in lists["train"].values()):
+        notes.append(
+            "The labels are lists, so the data is multi-label, though every row has one. "
+            "To get one class per row, save them without brackets."
+        )
     names, merged = class_names(counts, known)
     rows = {split: _with_classes(usable[split], lists[split], names, counts[split]) for split in sources}
     return Parsed(rows, sources["train"].columns, dropped, merged + notes)
