@@ -26,7 +26,7 @@ def run(job: str, *, interface: int) -> list[str]:
     with running("tokenize", job, interface) as step:
         plan = step.job.load(Plan)
         card, base = plan.card, plan.base
-        tokenizer = base.entry or f"{base.name}@{base.revision}"
+        tokenizer = base.entry or f"{base.name}@{base.revision}{'+code' * base.trust_remote_code}"
         key = content_key(
             "tokens", _LOGIC, plan.snapshot.digest, card.task, card.labels, tokenizer, card.max_length, card.options
         )

@@ -16,6 +16,7 @@ from textmill.store.entries import Store, content_key, file_hash
 
 DEFAULT_MAX_LENGTH = 256
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", LINEAGE_FILE]
+_CODE = ["*.py"]
 _WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors-*.safetensors"]
 # These number their positions from the padding id upwards.
 _OFFSET_POSITIONS = {
@@ -36,7 +37,7 @@ def pin(model: Model, store: Store, site: Site, scratch: Path) -> Base:
     if model.name.startswith(("models:/", "s3://")) or Path(model.name).is_absolute():
         return steadily(lambda folder: _pin_in_store(model, store, site, folder), scratch / "pinned")
     config_file, revision = _pin_on_hub(model)
-    return Base(name=model.name, revision=revision, entry=None, max_length=_max_length(model, config_file))
+    return _base(model, revision, None, config_file)
 
 
 def _pin_in_store(model: Model, store: Store, site: Site, scratch: Path) -> Base:
@@ -53,8 +54,9 @@ def _pin_in_store(model: Model, store: Store, site: Site, scratch: Path) -> Base
         folder = Path(model.name)
 
     with unchanged(model.name, lambda: file_states(model_files(model, folder))):
-        max_length = _max_length(model, folder / "config.json")
         hashes = {path.name: file_hash(path) for path in model_files(model, folder)}
+        key = content_key("bases", hashes)
+        base = _base(model, key.split("/")[1], key, folder / "config.json")
 
     def copy(target: Path) -> None:
         for name, expected in hashes.items():
@@ -64,16 +66,36 @@ def _pin_in_store(model: Model, store: Store, site: Site, scratch: Path) -> Base
             ):
                 raise SourceChangedError(model.name)
 
-    key = content_key("bases", hashes)
     store.ensure(key, scratch, copy)
-    return Base(name=model.name, revision=key.split("/")[1], entry=key, max_length=max_length)
+    return base
+
+
+def _base(model: Model, revision: str, entry: str | None, config_file: Path) -> Base:
+    config = _json(model.name, config_file)
+    if "auto_map" in config and not model.trust_remote_code:
+        from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
+
+        if config.get("model_type") not in CONFIG_MAPPING_NAMES:
+            raise UserError(
+                f"model.name: {model.name} needs its own Python code, which would run with your credentials.\n"
+                "If you have read it and trust it, set model.trust_remote_code to true, and model.revision too "
+                "for a model on the Hub."
+            )
+    return Base(
+        name=model.name,
+        revision=revision,
+        entry=entry,
+        max_length=_max_length(model, config),
+        trust_remote_code=model.trust_remote_code,
+    )
 
 
 def model_files(model: Model, folder: Path) -> list[Path]:
     """Not the optimizer state or the same weights in other formats, which can be many times the model."""
     if not (folder / "config.json").is_file():
         raise UserError(f"model.name: {model.name} has no config.json. Name a folder that save_pretrained wrote.")
-    files = sorted({path for pattern in _SMALL_FILES + _WEIGHTS for path in folder.glob(pattern)})
+    patterns = _SMALL_FILES + _WEIGHTS + (_CODE if model.trust_remote_code else [])
+    files = sorted({path for pattern in patterns for path in folder.glob(pattern)})
     _require_safetensors(model, [path.name for path in files])
     _require_own_weights(model.name, folder)
     return files
@@ -88,7 +110,7 @@ def fetch(base: Base, store: Store, scratch: Path, *, weights: bool) -> Path | N
         return store.fetch(base.entry, scratch, None if weights else small)
     from huggingface_hub import snapshot_download
 
-    patterns = _SMALL_FILES + (_WEIGHTS if weights else [])
+    patterns = _SMALL_FILES + (_WEIGHTS if weights else []) + (_CODE if base.trust_remote_code else [])
     folder = snapshot_download(base.name, revision=base.revision, allow_patterns=patterns, ignore_patterns="*/*")
     if weights:
         _require_own_weights(base.name, Path(folder))
@@ -159,8 +181,7 @@ def _json(name: str, file: Path) -> dict[str, Any]:
         raise UserError(f"model.name: the {file.name} of {name} is not valid JSON ({error}).") from None
 
 
-def _max_length(model: Model, config_file: Path) -> int:
-    config = _json(model.name, config_file)
+def _max_length(model: Model, config: dict[str, Any]) -> int:
     limit: int | None = config.get("max_position_embeddings") or config.get("n_positions")
     if limit and config.get("model_type") in _OFFSET_POSITIONS:
         limit -= (config.get("pad_token_id") or 0) + 1

@@ -34,6 +34,7 @@ class Base(BaseModel):
     entry: str | None
     """Its copy in the store, unless it comes from the Hub."""
     max_length: int
+    trust_remote_code: bool = False
 
 
 class Profile(BaseModel):
@@ -131,7 +132,12 @@ class Plan(Record):
     def card(self) -> ModelCard:
         targets = self.snapshot.targets
         return ModelCard(
-            self.settings["task"], self.base.max_length, targets.labels, targets.positive, options=targets.options
+            self.settings["task"],
+            self.base.max_length,
+            targets.labels,
+            targets.positive,
+            options=targets.options,
+            trust_remote_code=self.base.trust_remote_code,
         )
 
 

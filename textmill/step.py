@@ -10,12 +10,14 @@ from pathlib import Path
 from textmill import __version__
 from textmill.disk import naming_full_disk
 from textmill.errors import TextmillError, UserError
-from textmill.records import Failure
+from textmill.records import Failure, Plan
 from textmill.redaction import redact_logs
 from textmill.site import Site, without_credentials
 from textmill.store.entries import Store
+from textmill.store.gc_claim import wait_for_gc
 from textmill.store.jobs import Job
 from textmill.store.liveness import working_on
+from textmill.training.remote_code import trusting
 
 READABLE_INTERFACES = (1,)
 """A compiled pipeline outlives the image that it names, so each step says how it calls `run`.
@@ -52,7 +54,10 @@ def running(
             naming_full_disk(),
             contextlib.nullcontext() if is_rank else working_on(job, is_last_step=name == "finish"),
             tempfile.TemporaryDirectory(prefix=f"textmill-{name}-") as scratch,
+            trusting(bool((plan := job.find(Plan)) and plan.base.trust_remote_code)),
         ):
+            if not is_rank:
+                wait_for_gc(job.store)
             yield Step(site, job.store, job, Path(scratch))
     except Exception as error:
         explained = isinstance(error, TextmillError)

@@ -88,6 +88,8 @@ class Model(Section):
     """Tokens per row; longer rows are cut. Default: 256, or the model's limit if that is lower."""
     freeze_backbone: Annotated[bool, Field(strict=True)] | NotNegative = False
     """`true` trains only the new head. A number unfreezes the backbone after that many epochs."""
+    trust_remote_code: Annotated[bool, Field(strict=True)] = False
+    """Run the Python files that come with the model, in every step and wherever the registered model is loaded."""
 
     def scratch_length(self) -> int | None:
         """The context of a model that is trained from scratch. None for one that starts from `name`."""

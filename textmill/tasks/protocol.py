@@ -56,6 +56,7 @@ class ModelCard:
     threshold: float | None = None
     """The probability from which a row is positive. None: the likeliest label wins."""
     options: dict[str, Any] = field(default_factory=dict)
+    trust_remote_code: bool = False
     format: int = 1
 
     def save(self, folder: Path) -> None:

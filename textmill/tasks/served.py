@@ -16,8 +16,9 @@ class ServedModel(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
         folder = Path(context.artifacts["model"])
         self.card = json.loads((folder / "textmill.json").read_text(encoding="utf-8"))
-        self.tokenizer = AutoTokenizer.from_pretrained(folder)
-        self.model = self.load_weights(folder, dtype=torch.float32, use_safetensors=True)
+        trusted = self.card["trust_remote_code"]
+        self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
+        self.model = self.load_weights(folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=trusted)
         self.model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
 
     def load_weights(self, folder: Path, **options: Any) -> Any:

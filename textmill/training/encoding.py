@@ -9,13 +9,14 @@ import torch
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from textmill.errors import UserError
+from textmill.training.remote_code import is_trusted
 
 _ROWS_AT_ONCE = 2048
 
 
 def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
     try:
-        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(folder, trust_remote_code=is_trusted())
     except (OSError, ValueError) as error:
         raise UserError(
             f"The model's tokenizer can't be loaded: {str(error).splitlines()[0]}\n"

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from textmill.errors import UserError
+from textmill.training.remote_code import is_trusted
 
 Batch = dict[str, torch.Tensor]
 
@@ -77,7 +78,7 @@ def load_pretrained(kind: Any, folder: Path, **settings: Any) -> tuple[PreTraine
             folder,
             dtype=torch.float32,
             use_safetensors=True,
-            trust_remote_code=False,
+            trust_remote_code=is_trusted(),
             ignore_mismatched_sizes=True,
             output_loading_info=True,
             **settings,

@@ -25,6 +25,7 @@ from textmill.tasks.protocol import ModelCard, Modelling
 from textmill.training.encoding import load_tokenizer
 from textmill.training.hardware import best_device
 from textmill.training.learner import Batch, Learner, load_pretrained
+from textmill.training.remote_code import is_trusted
 from textmill.training.scoring import score_rows
 
 if TYPE_CHECKING:
@@ -156,7 +157,9 @@ class IntentSlotModelling(Modelling):
 
     def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
         tokenizer = load_tokenizer(folder)
-        model = JointModel.from_pretrained(folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False)
+        model = JointModel.from_pretrained(
+            folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=is_trusted()
+        )
         learner = JointLearner(model.to(best_device()), tokenizer)
         return score_rows(learner, self.encode(tokenizer, rows, card, "test"), activity=activity)
 

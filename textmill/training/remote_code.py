@@ -1,0 +1,20 @@
+"""Whether transformers may run the Python files that come with a model. Only a job's own config can allow it."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+_TRUSTED = ContextVar("trust_remote_code", default=False)
+
+
+def is_trusted() -> bool:
+    return _TRUSTED.get()
+
+
+@contextlib.contextmanager
+def trusting(trusted: bool) -> Iterator[None]:
+    token = _TRUSTED.set(trusted)
+    try:
+        yield
+    finally:
+        _TRUSTED.reset(token)
