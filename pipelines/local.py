@@ -28,7 +28,7 @@ from textmill.site import Site
 from textmill.store.entries import Store
 from textmill.store.jobs import Job
 from textmill.store.liveness import attending
-from textmill.termination import GRACE_SECONDS
+from textmill.termination import GRACE_SECONDS, on_sigterm
 
 
 def run(
@@ -134,14 +134,15 @@ def _dag_process(request: object, environment: dict[str, str], log: Path) -> Ite
 
 
 def _stop_group(process: subprocess.Popen[bytes], pause: Callable[[], None]) -> None:
-    """A trial gets time to save. A second interruption cuts that short."""
+    """A trial gets time to save. A second Ctrl-C cuts that short."""
     members = _members(process.pid)
     deadline = time.monotonic() + GRACE_SECONDS
     try:
         with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
             os.killpg(process.pid, signal.SIGTERM)
-        while any(map(_is_alive, members)) and time.monotonic() < deadline:
-            pause()
+        with on_sigterm(lambda: None):  # `timeout` and others send it twice: to the process and to its group
+            while any(map(_is_alive, members)) and time.monotonic() < deadline:
+                pause()
     finally:
         for member in filter(_is_alive, members):
             with contextlib.suppress(psutil.NoSuchProcess):

@@ -160,6 +160,7 @@ class TestOneTrial:
                 overtaking.append(None)
                 attempts.rival()
                 overtaking.append(attempts.plan.find())
+                raise TextmillError("Can't write to the store: the other has deleted the folder")
             real(backend, files)
 
         monkeypatch.setattr(FolderBackend, "upload", upload)

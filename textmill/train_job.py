@@ -19,6 +19,7 @@ from textmill.wording import counted
 GROUP, VERSION, PLURAL = "trainer.kubeflow.org", "v1alpha1", "trainjobs"
 
 _NODE = "node"  # what Trainer's runtimes call both the job and its container
+_GRACE = "terminationGracePeriodSeconds"
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _POLL_SECONDS = 5.0
 _REQUEST_SECONDS = 20  # a cancelled pod has 30 s to delete its TrainJob
@@ -103,7 +104,7 @@ def _pod(settings: TrainJobSettings) -> Json:
             {"name": "scratch", "emptyDir": {}},
         ],
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "terminationGracePeriodSeconds": GRACE_SECONDS,
+        _GRACE: GRACE_SECONDS,
         "nodeSelector": settings.node_selector,
         "tolerations": [toleration.model_dump(exclude_none=True) for toleration in settings.tolerations],
         "serviceAccountName": settings.service_account,
@@ -196,7 +197,15 @@ def _start(job: _TrainJob, body: Json) -> None:
         say(f"Replacing the TrainJob {job.name} of an earlier attempt")
         job.delete()
         _wait_until_gone(job)
-    job.create(body)
+    try:
+        job.create(body)
+    except UserError as error:
+        if _GRACE not in str(error):
+            raise
+        say("This Kubeflow Trainer can't set a grace period, so the runtime's holds")
+        (node,) = body["spec"]["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
+        del node["template"]["spec"]["template"]["spec"][_GRACE]
+        job.create(body)
     say(f"Created the TrainJob {job.name}")
 
 

@@ -37,6 +37,24 @@ def test_a_trainer_that_would_drop_the_placement(kubernetes, refusal):
     assert 'unknown field "spec.runtimePatches"' in message and "Upgrade Kubeflow Trainer" in message
 
 
+def test_a_trainer_that_knows_no_grace_period_gets_all_the_rest(kubernetes, refusal):
+    def schema(value):
+        if isinstance(value, dict):
+            known = {key: schema(item) for key, item in value.items() if key != "terminationGracePeriodSeconds"}
+            return {"type": "object", "properties": known}
+        if isinstance(value, list) and len(value) == 1:
+            return {"type": "array", "items": schema(value[0])}
+        return {"x-kubernetes-preserve-unknown-fields": True}
+
+    wanted = train_job.manifest(SETTINGS, "trial", [])["spec"]
+    install(kubernetes, definition(schema(wanted)))
+    with pytest.raises(pytest.fail.Exception, match="it was accepted"):
+        refusal("textmill")
+    (node,) = wanted["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
+    assert node["template"]["spec"]["template"]["spec"].pop("terminationGracePeriodSeconds") == 120
+    assert kubernetes.get("-nml", "trainjob", "trial")["spec"] == wanted
+
+
 def test_an_invalid_one_gets_the_servers_reason(kubernetes, refusal):
     install(kubernetes, definition())
     assert 'metadata.name: Invalid value: "No_Name"' in refusal("textmill", "No_Name")
