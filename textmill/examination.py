@@ -134,4 +134,4 @@ class Examination:
 
         require_gpus()
         respect_cpu_limit()
-        return self._task.modelling().infer(folder, self._rows, card, activity)
+        return self._task.modelling().infer(folder, self._rows, card, activity, fast=self._plan.config.train.fast)

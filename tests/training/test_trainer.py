@@ -8,6 +8,7 @@ from support.rows import make_rows
 from support.tiny import make_trainer, save_tiny_model
 from textmill.tasks.classify.model import label_weights
 from textmill.training import hardware
+from textmill.training.scoring import score_test_rows
 from textmill.training.trainer import DivergedError
 
 UNEQUAL = [("good", "positive"), ("w1 " * 25 + "bad", "negative"), *make_rows(5), ("awful", "negative")]
@@ -60,7 +61,7 @@ def test_the_model_gets_only_what_it_accepts_padded_to_the_longest_row(tiny_mode
     trainer._rows = trainer._rows.append_column("style_vector", pa.array([[0.5, 1.0]] * len(UNEQUAL)))
     trainer.model.register_forward_pre_hook(lambda _, __, inputs: seen.append(inputs), with_kwargs=True)
     trainer.training_step(trainer.model, {"rows": np.array([0, 7])})
-    shapes = {name: tuple(value.shape) for name, value in seen[0].items()}
+    shapes = {name: tuple(value.shape) for name, value in seen[-1].items()}
     assert shapes == dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), (2, 3))
 
 
@@ -116,12 +117,14 @@ def test_a_frozen_backbone_stands_still_while_the_head_learns(tiny_model, tmp_pa
     assert moved == {"backbone": moving, "head": [1, 2, 3, 4]}
 
 
-def test_bf16_computes_in_bf16_keeps_fp32_weights_and_evaluates_in_fp32(tiny_model, tmp_path, monkeypatch):
+def test_bf16_trains_and_validates_in_bf16_and_keeps_fp32_weights(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(hardware, "has_bf16", lambda device: True)
     trainer, seen = make_trainer(tiny_model, tmp_path, precision="auto", max_steps=1), []
+    assert trainer.forward.is_packed
     trainer.model.classifier.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
     trainer.train()
-    assert seen == [torch.bfloat16, torch.float32]
+    score_test_rows(trainer.learner, trainer._rows, "Test", fast=False)
+    assert seen == [torch.bfloat16, torch.bfloat16, torch.float32]
     assert trainer.model.dtype == torch.float32
 
 

@@ -126,7 +126,9 @@ class Train(Section):
     patience: Count | None = None
     """Stop early after this many evaluations without a better `select.metric`."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
-    """`auto` trains in bf16 where the hardware has it. Evaluation is always in fp32, as serving is."""
+    """`auto` trains and validates in bf16 where the hardware has it. Test rows are scored in fp32, as in serving."""
+    fast: bool = True
+    """Use the [fast path](performance.md) where the model has one. `false` runs the model's own code."""
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 42
     """Seeds the new weights, the order of batches and dropout. It has no effect on splits."""
 

@@ -151,8 +151,8 @@ class Modelling(ABC):
         """A model that starts from `base`, ready to train on the encoded `rows`."""
 
     @abstractmethod
-    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
-        """What the model in `folder` makes of raw test rows, through its own tokenizer."""
+    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
+        """What the model in `folder` makes of raw test rows, through its own tokenizer. `fast` is train.fast."""
 
 
 class Task(ABC):

@@ -42,5 +42,13 @@ def share_of(rows: Rows, rank: int, ranks: int) -> Rows:
     return rows[np.minimum(turn, 2 * ranks - 1 - turn) == rank]  # type: ignore[no-any-return]
 
 
+def in_passes(lengths: Rows, most_rows: int | None, most_tokens: int | None) -> list[Rows]:
+    """The rows of each forward pass: as few passes as the limits ask for, of about the same size."""
+    rows, count = np.arange(len(lengths)), math.ceil(lengths.sum() / most_tokens) if most_tokens else 1
+    if most_rows and most_rows * count < len(rows):
+        return chunks(rows, most_rows)
+    return np.array_split(rows, min(max(1, count), len(rows)))
+
+
 def chunks(rows: Rows, size: int) -> list[Rows]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from numpy.typing import NDArray
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from textmill.errors import UserError
@@ -55,17 +56,23 @@ def encode_texts(
 
 def pad(rows: pa.Table, tokenizer: PreTrainedTokenizerBase) -> dict[str, torch.Tensor]:
     """The rows' tokens, padded to the longest on the side that the tokenizer pads, with their mask."""
-    lengths = rows["length"].to_numpy()
-    real = np.arange(max(1, lengths.max())) < lengths[:, None]
-    if tokenizer.padding_side == "left":
-        real = real[:, ::-1].copy()
-    tensors = {"attention_mask": torch.from_numpy(real.astype(np.int64))}
     fillers = {"input_ids": tokenizer.pad_token_id, "token_type_ids": tokenizer.pad_token_type_id}
-    for name in fillers.keys() & rows.column_names:
-        padded = np.full(real.shape, fillers[name], dtype=np.int64)
-        padded[real] = pc.list_flatten(rows[name]).to_numpy()
-        tensors[name] = torch.from_numpy(padded)
-    return tensors
+    side = tokenizer.padding_side
+    tensors = {name: pad_lists(rows[name], fillers[name], side) for name in fillers.keys() & rows.column_names}
+    return tensors | {"attention_mask": torch.from_numpy(_real(rows["input_ids"], side).astype(np.int64))}
+
+
+def pad_lists(column: pa.ChunkedArray, filler: int, side: str = "right") -> torch.Tensor:
+    real = _real(column, side)
+    padded = np.full(real.shape, filler, dtype=np.int64)
+    padded[real] = pc.list_flatten(column).to_numpy()
+    return torch.from_numpy(padded)
+
+
+def _real(column: pa.ChunkedArray, side: str) -> NDArray[np.bool_]:
+    lengths = pc.list_value_length(column).to_numpy()
+    places = np.arange(max(1, lengths.max()))
+    return np.less(places[::-1] if side == "left" else places, lengths[:, None])
 
 
 def save_rows(path: Path, rows: pa.Table) -> None:

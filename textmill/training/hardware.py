@@ -1,7 +1,11 @@
 """Which device trains, in which precision, on how many threads."""
 
+import contextlib
+import ctypes
 import math
 import os
+import platform
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -54,6 +58,32 @@ def respect_cpu_limit(limit_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> None
         return
     share = math.ceil(quota / period / int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
     torch.set_num_threads(min(share, torch.get_num_threads()))
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, which has to zero it again for the next, page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings, libc = -1, -4, ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, -1)
+        libc.mallopt(most_mappings, 0)
+
+
+@contextlib.contextmanager
+def allowing_tf32(device: torch.device, precision: str) -> Iterator[None]:
+    """For the products that a bf16 run on a GPU leaves in fp32."""
+    before = torch.get_float32_matmul_precision()
+    if device.type == "cuda" and precision == "bf16":
+        torch.set_float32_matmul_precision("high")
+    try:
+        yield
+    finally:
+        if torch.get_float32_matmul_precision() != before:
+            torch.set_float32_matmul_precision(before)
+
+
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A copy from pinned memory doesn't wait for the GPU, so the next batch is made and sent while it computes."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 def _cpu_flags() -> set[str]:

@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,8 @@ from textmill.errors import UserError
 from textmill.training.remote_code import is_trusted
 
 Batch = dict[str, torch.Tensor]
+Reads = Literal["all", "first"] | torch.Tensor
+"""Tokens of a batch: all, the first of each row, or those at these positions of the flattened batch."""
 
 
 class Learner(ABC):
@@ -54,6 +56,14 @@ class Learner(ABC):
         """Call `model`, which may be a wrapper of `self.model`, with the tensors that it accepts."""
         return model(**{name: tensor for name, tensor in batch.items() if name in self._accepted})
 
+    def reads(self, batch: Batch) -> Reads:
+        """The tokens whose last states a BERT-like model's head looks at. The fast path finishes no others."""
+        return "all"
+
+    def compared(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
+        """What the fast path has to get right of the outputs: all but those for padding."""
+        return [outputs["logits"]]
+
     @abstractmethod
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
         """The denominator of each term of the loss."""
@@ -65,10 +75,6 @@ class Learner(ABC):
     @abstractmethod
     def keep(self, outputs: Any, batch: Batch) -> Batch:
         """Only what the metrics need of the outputs, with one line per row."""
-
-
-def on_device(batch: Batch, device: torch.device) -> Batch:
-    return {name: tensor.to(device, non_blocking=device.type == "cuda") for name, tensor in batch.items()}
 
 
 def load_pretrained(kind: Any, folder: Path, **settings: Any) -> tuple[PreTrainedModel, frozenset[str]]:

@@ -21,6 +21,7 @@ class Recipe:
     max_grad_norm: float
     eval_steps: int | None
     precision: str
+    fast: bool
     seed: int
     freeze_backbone: bool | float
 

@@ -12,7 +12,10 @@ from torch import distributed
 
 from textmill.progress import Meter
 from textmill.training.batches import Rows, share_of
-from textmill.training.learner import Batch, Learner, on_device
+from textmill.training.fast.guard import choose_forward
+from textmill.training.forward import Forward
+from textmill.training.hardware import keep_freed_memory
+from textmill.training.learner import Batch, Learner
 
 if TYPE_CHECKING:
     from textmill.tasks.protocol import Arrays
@@ -34,20 +37,30 @@ def filter_outputs(outputs: Any, model: torch.nn.Module, ignore_keys: Sequence[s
     return {key: value for key, value in outputs.items() if key not in ignore_keys}
 
 
+def score_test_rows(
+    learner: Learner, rows: pa.Table, activity: str, *, fast: bool, keep: Callable[[Any, Batch], Batch] | None = None
+) -> Arrays:
+    """In fp32, as the registered model serves."""
+    forward = choose_forward(learner, rows, "fp32", fast=fast, trains=False)
+    return score_rows(forward, rows, "fp32", keep=keep, activity=activity)
+
+
 def score_rows(
-    learner: Learner,
+    forward: Forward,
     rows: pa.Table,
+    precision: str,
     *,
     ignore_keys: Sequence[str] | None = None,
     keep: Callable[[Any, Batch], Batch] | None = None,
     max_rows: int | None = None,
     activity: str | None = None,
 ) -> Arrays:
-    """What `keep` takes of the filtered outputs, in the order of `rows`, computed in fp32.
+    """What `keep` takes of the filtered outputs, in the order of `rows`.
 
     Under DDP every rank must call it. Each row is scored by one rank, and all get the whole result.
     """
-    model, keep = learner.model, keep or learner.keep
+    model, keep = forward.learner.model, keep or forward.learner.keep
+    keep_freed_memory()
     lengths = rows["length"].to_numpy()
     mine = np.argsort(-lengths, kind="stable")
     if distributed.is_initialized():
@@ -62,8 +75,9 @@ def score_rows(
         while len(mine):
             size = max(1, _TOKENS_AT_ONCE[model.device.type] // max(1, lengths[mine[0]]))
             chosen, mine = np.split(mine, [min(size, max_rows or size)])
-            batch = on_device(learner.collate(rows.take(chosen)), model.device)
-            kept = keep(filter_outputs(learner.forward(model, batch), model, ignore_keys), batch)
+            outputs, batch = forward(model, rows.take(chosen), precision)
+            kept = keep(filter_outputs(outputs, model, ignore_keys), batch)
+            del outputs
             # The copy frees the output that a kept slice would otherwise hold on to.
             parts.append((chosen, {name: value.cpu().numpy().copy() for name, value in kept.items()}))
             tokens_done += int(lengths[chosen].sum())

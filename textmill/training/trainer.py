@@ -1,13 +1,13 @@
 """The one Trainer subclass that every task trains through.
 
-The stock Trainer supplies the loop, the optimizer, clipping and DDP. This class makes each item of
+The stock Trainer supplies the loop and DDP. This class makes each item of
 the loader a whole optimizer step and scales the loss itself: the stock gradient accumulation
 scales it differently from one architecture to the next.
 """
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -16,13 +16,19 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 from transformers.trainer_utils import PredictionOutput
 
-from textmill.training.batches import chunks, share_of, step_batches
-from textmill.training.hardware import best_device, choose_precision
-from textmill.training.learner import Batch, Learner, on_device
+from textmill.training.backpropagation import Backpropagation
+from textmill.training.batches import share_of, step_batches
+from textmill.training.fast.forward import stand_in_for
+from textmill.training.fast.guard import choose_forward
+from textmill.training.forward import Forward
+from textmill.training.hardware import allowing_tf32, best_device, choose_precision, keep_freed_memory, to_device
+from textmill.training.learner import Batch, Learner
+from textmill.training.optimizer import ClippingAdamW, UsedRows
 from textmill.training.recipe import Recipe
 from textmill.training.resume import State, of_every_rank, own_part
 from textmill.training.scoring import score_rows
@@ -78,17 +84,13 @@ class MillTrainer(Trainer):
         self.precision = choose_precision(recipe.precision, device)
         self._tokens, self._seconds, self._step_started = 0, 0.0, 0.0
         self._token_counts = TokenCounts(device) if learner.language_model else None
+        self._backpropagation = Backpropagation(self.precision, recipe.micro_batch_size)
         self._restored: dict[str, Any] | None = None
         arguments = TrainingArguments(
             output_dir=str(scratch),
             max_steps=self.total_steps,
-            learning_rate=recipe.learning_rate,
-            weight_decay=recipe.weight_decay,
-            adam_beta1=recipe.betas[0],
-            adam_beta2=recipe.betas[1],
-            max_grad_norm=recipe.max_grad_norm,
+            max_grad_norm=0,  # the optimizer clips
             seed=recipe.seed,
-            optim="adamw_torch_fused",
             use_cpu=device.type == "cpu",
             logging_steps=math.ceil(self.total_steps / _CURVE_POINTS),
             logging_nan_inf_filter=False,
@@ -104,6 +106,20 @@ class MillTrainer(Trainer):
         arguments._n_gpu = min(arguments.n_gpu, 1)
         super().__init__(model=learner.model, args=arguments, callbacks=[_Pace(self)])
         self.remove_callback(PrinterCallback)
+
+    @functools.cached_property
+    def forward(self) -> Forward:
+        """The fastest path that passes its check. Each rank checks its own device."""
+        rows = self._rows
+        sample = rows.take(np.linspace(0, len(rows) - 1, min(len(rows), 256)).astype(int))
+        drawn = self.learner.draw(sample, np.random.default_rng(self.recipe.seed))
+        return choose_forward(self.learner, drawn, self.precision, fast=self.recipe.fast, trains=True)
+
+    def train(self, *arguments: Any, **more: Any) -> Any:
+        keep_freed_memory()
+        _ = self.forward  # before DDP watches the gradients
+        with allowing_tf32(self.args.device, self.precision):
+            return super().train(*arguments, **more)
 
     def progress(self) -> State:
         """All that `train_from` needs. Every rank must call it, in `Observer.settled`.
@@ -160,6 +176,34 @@ class MillTrainer(Trainer):
     def get_train_dataloader(self) -> Any:
         return _Steps(self)
 
+    def create_optimizer(self, model: torch.nn.Module | None = None) -> torch.optim.Optimizer:
+        recipe, decayed = self.recipe, set(self.get_decay_parameter_names(self.learner.model))
+        named = [(name, weight) for name, weight in self.learner.model.named_parameters() if weight.requires_grad]
+        groups = [
+            {"params": [weight for name, weight in named if name in decayed], "weight_decay": recipe.weight_decay},
+            {"params": [weight for name, weight in named if name not in decayed], "weight_decay": 0.0},
+        ]
+        self.optimizer = self._adamw = ClippingAdamW(
+            groups, recipe.max_grad_norm, self._used_words(), lr=recipe.learning_rate, betas=recipe.betas
+        )
+        return self.optimizer
+
+    def _used_words(self) -> UsedRows | None:
+        """It doesn't depend on the device or the guard, so that a checkpoint resumes anywhere."""
+        learner = self.learner
+        # A language model's table is its output layer too, where every row has a gradient.
+        if not self.recipe.fast or learner.language_model or stand_in_for(learner) is None:
+            return None
+        words: Any = learner.model.base_model.get_input_embeddings()
+        tokens = np.append(pc.unique(pc.list_flatten(self._rows["input_ids"])), learner.tokenizer.pad_token_id)
+        used = UsedRows.if_few(words.weight, torch.from_numpy(np.unique(tokens).astype(np.int64)))
+        # NCCL can't reduce a sparse gradient, and on a GPU a dense one costs little.
+        words.sparse = bool(used) and self.args.device.type == "cpu" and self.args.world_size == 1
+        return used
+
+    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> None:
+        """The stock loop would make two passes over the gradients for what the optimizer finds anyway."""
+
     def create_scheduler(self, num_training_steps: int, optimizer: torch.optim.Optimizer | None = None) -> Any:
         self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
             optimizer or self.optimizer,  # type: ignore[arg-type]
@@ -190,18 +234,8 @@ class MillTrainer(Trainer):
         own = drawn.take(mine)
         if not len(mine):  # an idle rank still has to take part in the backward pass
             mine, scale = rows[-1:], scale * 0
-        scale = scale.to(device, non_blocking=True)
 
-        loss = torch.zeros((), device=device)
-        passes = chunks(mine, self.recipe.micro_batch_size or len(mine))
-        for part in passes:
-            batch = on_device(self.learner.collate(drawn.take(part)), device)
-            with contextlib.nullcontext() if part is passes[-1] else self.accelerator.no_sync(model):
-                with torch.autocast(device.type, torch.bfloat16, enabled=self.precision == "bf16"):
-                    outputs = self.learner.forward(model, batch)
-                share = (self.learner.loss_sums(outputs, batch) * scale).sum()
-                share.backward()
-            loss += share.detach()
+        loss = self._backpropagation.run(model, self.forward, drawn.take(mine), to_device(scale, device))
         if self._token_counts:
             predicted = float(self.learner.loss_totals(own)[0]) if len(own) else 0.0
             self._token_counts.add_batch(loss * (totals[0] / ranks), predicted, int(own["length"].to_numpy().sum()))
@@ -215,7 +249,8 @@ class MillTrainer(Trainer):
         `ignore_keys` overrides the model config's `keys_to_ignore_at_inference`; `[]` ignores none.
         """
         rows = self._validation_rows if eval_dataset is None else eval_dataset
-        outputs = score_rows(self.learner, rows, ignore_keys=ignore_keys, max_rows=self.recipe.micro_batch_size)
+        most_rows = self._backpropagation.most_rows
+        outputs = score_rows(self.forward, rows, self.precision, ignore_keys=ignore_keys, max_rows=most_rows)
         scores = self._scorer(outputs)
         self.control.should_evaluate = False
         if self.is_in_train and self.observer and self.observer.evaluated(self.state.global_step, scores, outputs):
@@ -226,7 +261,7 @@ class MillTrainer(Trainer):
         self, test_dataset: Any, ignore_keys: list[str] | None = None, metric_key_prefix: str = "test"
     ) -> PredictionOutput:
         """Every tensor that the model puts out for these rows, by name, filtered as in `evaluate`."""
-        outputs = score_rows(self.learner, test_dataset, ignore_keys=ignore_keys, keep=_every_tensor)
+        outputs = score_rows(Forward(self.learner), test_dataset, "fp32", ignore_keys=ignore_keys, keep=_every_tensor)
         return PredictionOutput(predictions=outputs, label_ids=None, metrics={})  # type: ignore[arg-type]
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
@@ -235,6 +270,7 @@ class MillTrainer(Trainer):
             return
         if not math.isfinite(logs["loss"]):
             raise DivergedError(f"the loss became {logs['loss']} at step {self.state.global_step}")
+        logs["grad_norm"] = self._adamw.gradient_norm.item()
         logs["tokens_per_second"] = self._tokens / self._seconds
         if self._token_counts:
             logs |= self._token_counts.report()

@@ -12,7 +12,7 @@ from textmill.tasks.causal_lm import windows
 from textmill.tasks.causal_lm.task import TASK
 from textmill.tasks.protocol import ModelCard, Targets
 from textmill.training.encoding import load_rows, load_tokenizer, save_rows
-from textmill.training.scoring import score_rows
+from textmill.training.scoring import score_test_rows
 from textmill.training.trainer import MillTrainer
 from textmill.trial_runner import recipe_of
 
@@ -38,7 +38,7 @@ def trainer_in(folder, **train):
 
 
 def scored(learner, raw):
-    outputs = score_rows(learner, TASK.modelling().encode(learner.tokenizer, raw, CARD, "test"))
+    outputs = score_test_rows(learner, TASK.modelling().encode(learner.tokenizer, raw, CARD, "test"), "", fast=True)
     return outputs, TASK.statistics(outputs, raw, CARD, Targets())
 
 

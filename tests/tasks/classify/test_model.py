@@ -52,7 +52,7 @@ def test_a_cut_pair_is_counted_and_evaluation_keeps_one_number_per_label(tiny_mo
     trainer, rows = make_trainer(tiny_model, tmp_path)
     assert rows["truncated"].to_pylist() == [False, True, False, False, False]
     assert rows["token_type_ids"][0].as_py() == [0, 0, 0, 1, 1]
-    assert {name: kept.shape for name, kept in score_rows(trainer.learner, rows).items()} == {"logits": (5, 3)}
+    assert {name: kept.shape for name, kept in score_rows(trainer.forward, rows, "fp32").items()} == {"logits": (5, 3)}
 
 
 def test_a_new_head_starts_at_the_labels_odds_and_a_trained_one_is_kept(tiny_model, tmp_path):

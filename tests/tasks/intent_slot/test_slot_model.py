@@ -7,7 +7,7 @@ import torch
 
 from textmill.tasks.intent_slot.tagging import best_slots
 from textmill.tasks.intent_slot.task import TASK
-from textmill.training.scoring import score_rows
+from textmill.training.scoring import score_test_rows
 
 
 @pytest.fixture(autouse=True)
@@ -137,7 +137,7 @@ def test_slots_that_were_cut_off_and_labels_that_training_never_saw_are_missed(b
 
 
 def test_evaluation_keeps_a_few_numbers_per_row_and_word(bench):
-    outputs = score_rows(bench.load(mixed_rows(bench)).learner, bench.rows)
+    outputs = score_test_rows(bench.load(mixed_rows(bench)).learner, bench.rows, "", fast=True)
     assert outputs.pop("spans").shape[::2] == (4, 3)
     assert {values.shape for values in outputs.values()} == {(4,)}
 

@@ -12,6 +12,8 @@ from textmill.tasks.masked_lm.model import MaskFiller
 from textmill.tasks.masked_lm.task import TASK
 from textmill.tasks.protocol import ModelCard, Targets
 from textmill.training.encoding import load_tokenizer, pad
+from textmill.training.fast.attention import by_row
+from textmill.training.fast.forward import PackedForward
 from textmill.training.scoring import score_rows
 from textmill.training.trainer import MillTrainer
 from textmill.trial_runner import recipe_of
@@ -84,7 +86,7 @@ def test_each_step_gets_fresh_masks(tokenizer):
 
 def test_evaluation_equals_the_stock_loss_and_keeps_a_few_numbers_for_each_window(tokenizer):
     learner, rows = learner_of(tokenizer), encoded(tokenizer, TEXTS, "test", max_length=12)
-    outputs = score_rows(learner, rows, max_rows=2)
+    outputs = score_rows(PackedForward(learner, by_row), rows, "fp32", max_rows=2)
     assert {values.shape for values in outputs.values()} == {(len(rows),)} and len(rows) > len(TEXTS)
     statistics = TASK.statistics(outputs, pa.table({"text": TEXTS}), None, Targets())
     assert score(TASK.metrics(Targets()), statistics)["loss"] == pytest.approx(stock_loss(learner, rows).item())

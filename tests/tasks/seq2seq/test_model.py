@@ -78,7 +78,7 @@ def test_validation_always_reports_the_models_loss_and_keeps_no_logits(tiny_t5, 
     trainer = make_trainer(tiny_t5, tmp_path, micro_batch_size=2)
     expected = stock_loss(trainer.learner, PAIRS).item()
     assert trainer.evaluate(ignore_keys=ignore_keys) == {"eval_loss": pytest.approx(expected, rel=1e-5)}
-    assert {kept.shape for kept in score_rows(trainer.learner, trainer._rows).values()} == {(len(PAIRS),)}
+    assert {kept.shape for kept in score_rows(trainer.forward, trainer._rows, "fp32").values()} == {(len(PAIRS),)}
 
 
 def test_each_test_row_has_its_own_loss_and_no_logits(tiny_t5, tmp_path, capsys):

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 from torch.nn import functional
@@ -19,10 +18,10 @@ from textmill.tasks.causal_lm import windows
 from textmill.tasks.causal_lm.sampling import continuation
 from textmill.tasks.causal_lm.statistics import character_counts
 from textmill.tasks.protocol import ModelCard, Modelling
-from textmill.training.encoding import load_tokenizer
+from textmill.training.encoding import load_tokenizer, pad_lists
 from textmill.training.hardware import best_device
 from textmill.training.learner import Batch, Learner, load_pretrained
-from textmill.training.scoring import score_rows
+from textmill.training.scoring import score_test_rows
 
 if TYPE_CHECKING:
     from textmill.tasks.causal_lm.config import CausalConfig, Scratch
@@ -39,17 +38,13 @@ class NextToken(Learner):
 
     def collate(self, rows: pa.Table) -> Batch:
         """Padding is on the right, where no real token looks, so there is no attention mask."""
-        lengths = rows["length"].to_numpy()
-        real = np.arange(lengths.max()) < lengths[:, None]
-        batch = {}
-        for name in _FILLERS.keys() & rows.column_names:
-            padded = np.full(real.shape, _FILLERS[name], dtype=np.int64)
-            padded[real] = pc.list_flatten(rows[name]).to_numpy()
-            batch[name] = torch.from_numpy(padded)
-        return batch
+        return {name: pad_lists(rows[name], _FILLERS[name]) for name in _FILLERS.keys() & rows.column_names}
 
     def forward(self, model: torch.nn.Module, batch: Batch) -> Any:
         return model(input_ids=batch["input_ids"], use_cache=False)
+
+    def compared(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
+        return [outputs["logits"][batch["labels"] != _FILLERS["labels"]]]
 
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
         return np.array([rows["length"].to_numpy().sum()])
@@ -99,9 +94,11 @@ class CausalModelling(Modelling):
         model = _load(base) if base else _new_gpt(config.model.shape, len(tokenizer))
         return RandomWindows(model, tokenizer, windows.token_array(rows), config.train.batch_size, card.max_length)
 
-    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
+    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
         tokenizer, model = load_tokenizer(folder), _load(folder).to(best_device())
-        outputs = score_rows(NextToken(model, tokenizer), self.encode(tokenizer, rows, card, "test"), activity=activity)
+        outputs = score_test_rows(
+            NextToken(model, tokenizer), self.encode(tokenizer, rows, card, "test"), activity, fast=fast
+        )
         samples = _samples(model, tokenizer, rows, card) if np.isfinite(outputs["losses"]).all() else []
         return {**outputs, "samples": np.array([json.dumps(samples)])}
 

@@ -19,8 +19,8 @@ from textmill.data.labels import label_key
 from textmill.tasks.protocol import ModelCard, Modelling
 from textmill.training.encoding import encode_texts, load_tokenizer, pad
 from textmill.training.hardware import best_device
-from textmill.training.learner import Batch, Learner, load_pretrained
-from textmill.training.scoring import score_rows
+from textmill.training.learner import Batch, Learner, Reads, load_pretrained
+from textmill.training.scoring import score_test_rows
 
 if TYPE_CHECKING:
     from textmill.tasks.classify.config import ClassifyConfig
@@ -54,6 +54,12 @@ class Classifier(Learner):
             "labels": torch.tensor(labels),
             "row_weights": torch.tensor(weights, dtype=torch.float32),
         }
+
+    def reads(self, batch: Batch) -> Reads:
+        return "first"
+
+    def compared(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
+        return [_logits(outputs)]
 
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
         return np.array([self._weights[rows["labels"].to_numpy()].sum()])
@@ -135,11 +141,11 @@ class ClassifyModelling(Modelling):
         learner.prepare(rows, card.labels, config.train.label_weights)
         return learner
 
-    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
+    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
         tokenizer = load_tokenizer(folder)
         model, _ = load_pretrained(AutoModelForSequenceClassification, folder)
         learner = _kind(card)(model.to(best_device()), tokenizer)
-        return score_rows(learner, self.encode(tokenizer, rows, card, "test"), activity=activity)
+        return score_test_rows(learner, self.encode(tokenizer, rows, card, "test"), activity, fast=fast)
 
 
 def label_weights(wanted: str | Mapping[str, float] | None, labels: list[str], counts: NDArray[Any]) -> NDArray[Any]:

@@ -26,7 +26,7 @@ from textmill.training.encoding import load_tokenizer
 from textmill.training.hardware import best_device
 from textmill.training.learner import Batch, Learner, load_pretrained
 from textmill.training.remote_code import is_trusted
-from textmill.training.scoring import score_rows
+from textmill.training.scoring import score_test_rows
 
 if TYPE_CHECKING:
     from textmill.tasks.intent_slot.config import IntentSlotConfig
@@ -78,11 +78,15 @@ class JointLearner(Learner):
             "intent": torch.tensor([row["intent"] for row in found]),
         }
 
+    def compared(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
+        return [outputs["intent_logits"], outputs["slot_logits"]]
+
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
         return np.array([len(rows), len(rows)])
 
     def loss_sums(self, outputs: Any, batch: Batch) -> torch.Tensor:
-        intent, slot = _losses(outputs, batch, *(weights.to(self.model.device) for weights in self._label_weights))
+        self._label_weights = [weights.to(self.model.device) for weights in self._label_weights]
+        intent, slot = _losses(outputs, batch, *self._label_weights)
         return torch.stack([(batch["doc_weight"] * intent).sum(), (batch["word_weight"] * slot).sum()])
 
     def keep(self, outputs: Any, batch: Batch) -> Batch:
@@ -155,13 +159,13 @@ class IntentSlotModelling(Modelling):
         not_backbone = frozenset(f"base_model.{name}" for name in (*new_weights, *unused))
         return JointLearner(model, tokenizer, (train.doc_weight, train.word_weight), weights, not_backbone)
 
-    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
+    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
         tokenizer = load_tokenizer(folder)
         model = JointModel.from_pretrained(
             folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=is_trusted()
         )
         learner = JointLearner(model.to(best_device()), tokenizer)
-        return score_rows(learner, self.encode(tokenizer, rows, card, "test"), activity=activity)
+        return score_test_rows(learner, self.encode(tokenizer, rows, card, "test"), activity, fast=fast)
 
 
 def _losses(

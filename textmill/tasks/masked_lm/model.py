@@ -20,8 +20,8 @@ from textmill.tasks.masked_lm.projection import projecting_only
 from textmill.tasks.protocol import ModelCard, Modelling
 from textmill.training.encoding import load_tokenizer, pad
 from textmill.training.hardware import best_device
-from textmill.training.learner import Batch, Learner, load_pretrained
-from textmill.training.scoring import score_rows
+from textmill.training.learner import Batch, Learner, Reads, load_pretrained
+from textmill.training.scoring import score_test_rows
 
 if TYPE_CHECKING:
     from textmill.tasks.masked_lm.config import MaskedConfig
@@ -64,6 +64,9 @@ class MaskFiller(Learner):
     def forward(self, model: torch.nn.Module, batch: Batch) -> Any:
         with projecting_only(self.model, batch["positions"]):
             return super().forward(model, batch)
+
+    def reads(self, batch: Batch) -> Reads:
+        return batch["positions"]
 
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
         return np.array([np.count_nonzero(pc.list_flatten(rows["labels"]).to_numpy() != IGNORED)])
@@ -111,10 +114,10 @@ class MaskedModelling(Modelling):
             warn(f"{config.model.name} has no masked-LM head, so a new one is trained, and its own scores are chance.")
         return MaskFiller(model, tokenizer, config.train.mask_rate, new_weights)
 
-    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
+    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
         tokenizer = load_tokenizer(folder)
         with torch.random.fork_rng(devices=[]):  # a starting model without a head gets the same new one each time
             torch.default_generator.manual_seed(0)
             model, _ = load_pretrained(AutoModelForMaskedLM, folder)
         learner = MaskFiller(model.to(best_device()), tokenizer)
-        return score_rows(learner, self.encode(tokenizer, rows, card, "test"), activity=activity)
+        return score_test_rows(learner, self.encode(tokenizer, rows, card, "test"), activity, fast=fast)

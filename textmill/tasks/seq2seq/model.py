@@ -17,10 +17,10 @@ from textmill.errors import UserError
 from textmill.progress import Meter, warn
 from textmill.tasks.protocol import ModelCard, Modelling
 from textmill.tasks.seq2seq.generation import Rewriter
-from textmill.training.encoding import encode_texts, load_tokenizer, pad
+from textmill.training.encoding import encode_texts, load_tokenizer, pad, pad_lists
 from textmill.training.hardware import best_device
 from textmill.training.learner import Batch, Learner, load_pretrained
-from textmill.training.scoring import score_rows
+from textmill.training.scoring import score_test_rows
 from textmill.wording import counted
 
 if TYPE_CHECKING:
@@ -39,13 +39,9 @@ class Seq2SeqLearner(Learner):
         return list(self.model.get_encoder().parameters())
 
     def collate(self, rows: pa.Table) -> Batch:
-        sources = pa.table({"input_ids": rows["input_ids"], "length": pc.list_value_length(rows["input_ids"])})
-        lengths = pc.list_value_length(rows["labels"]).to_numpy()
-        real = np.arange(lengths.max()) < lengths[:, None]
-        labels = np.full(real.shape, _IGNORED, dtype=np.int64)
-        labels[real] = pc.list_flatten(rows["labels"]).to_numpy()
+        sources = rows.select(["input_ids"])
         row = torch.tensor(rows["row"].to_numpy())
-        return {**pad(sources, self.tokenizer), "labels": torch.from_numpy(labels), "row": row}
+        return {**pad(sources, self.tokenizer), "labels": pad_lists(rows["labels"], _IGNORED), "row": row}
 
     def forward(self, model: torch.nn.Module, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """The loss and the logits, as a tuple so that no list of ignored keys can take the loss away."""
@@ -93,12 +89,12 @@ class Seq2SeqModelling(Modelling):
         model, new_weights = load_pretrained(AutoModelForSeq2SeqLM, base)
         return Seq2SeqLearner(model, tokenizer, new_weights)
 
-    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str) -> Arrays:
+    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
         tokenizer = load_tokenizer(folder)
         model, _ = load_pretrained(AutoModelForSeq2SeqLM, folder)
         learner = Seq2SeqLearner(model.to(best_device()), tokenizer)
         pairs = encode_pairs(tokenizer, rows, card)
-        losses = score_rows(learner, pairs, keep=learner.keep_by_row, activity=f"{activity}: loss")
+        losses = score_test_rows(learner, pairs, f"{activity}: loss", fast=fast, keep=learner.keep_by_row)
         meter = Meter(f"{activity}: generating", len(rows))
         rewriter = Rewriter(model, tokenizer, card.max_length, card.options)
         found = rewriter.rewrite(rows["text"].to_pylist(), lambda share: meter.update(round(share * len(rows))))

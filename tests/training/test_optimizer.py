@@ -1,0 +1,63 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from support.rows import WORDS, make_rows
+from support.tiny import make_trainer, save_tiny_model
+from textmill.training.batches import step_batches
+
+
+@pytest.fixture(scope="module")
+def wordy_model(tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("wordy"), [*WORDS, *(f"rare{number}" for number in range(200))])
+
+
+class Norms:
+    stepped = settled = evaluated = lambda *_: None
+
+    def __init__(self):
+        self.seen = []
+
+    def logged(self, step, values):
+        self.seen.append(values["grad_norm"])
+
+
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize(("max_grad_norm", "freeze"), [(0.05, False), (100, False), (0, False), (0.05, 1)])
+def test_training_moves_every_weight_as_a_plain_loop_with_torchs_adamw(
+    wordy_model, tmp_path, fast, max_grad_norm, freeze
+):
+    keys = {"batch_size": 8, "micro_batch_size": 5, "learning_rate": 1e-2, "weight_decay": 0.5, "max_steps": 6}
+    norms, plain_norms = Norms(), []
+    trainer = make_trainer(
+        wordy_model, tmp_path, make_rows(24), norms, freeze, fast=fast, max_grad_norm=max_grad_norm, **keys
+    )
+    model, rows = copy.deepcopy(trainer.model), trainer._rows
+    trainer.train()
+    assert (trainer.forward.is_packed, trainer._adamw._words is not None) == (fast, fast)
+
+    groups = [
+        {"params": [one for one in model.parameters() if one.ndim == ndim], "weight_decay": 0.5 * (ndim - 1)}
+        for ndim in (1, 2)
+    ]
+    optimizer = torch.optim.AdamW(groups, foreach=False)
+    for step, batch in enumerate(step_batches(rows["length"].to_numpy(), 8, 42, range(6))):
+        model.bert.requires_grad_(step >= 3 * freeze)
+        inputs = trainer.learner.collate(rows.take(batch))
+        del inputs["row_weights"]
+        model(**inputs).loss.backward()
+        plain_norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), max_grad_norm or np.inf).item())
+        for group in optimizer.param_groups:
+            group["lr"] = 1e-2 * trainer.recipe.rate_factor(step, 6)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    # A key's bias has no effect, so its gradient is all rounding, which Adam blows up.
+    trained, plain = (
+        {name: one for name, one in each.state_dict().items() if "key.bias" not in name}
+        for each in (trainer.model, model)
+    )
+    torch.testing.assert_close(trained, plain, atol=2e-4, rtol=0)
+    assert norms.seen == pytest.approx(plain_norms, rel=1e-3)

@@ -1,0 +1,62 @@
+"""One rank's forward and backward passes over its share of a step."""
+
+import contextlib
+import math
+
+import pyarrow as pa
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from textmill.errors import UserError
+from textmill.progress import warn
+from textmill.training.batches import in_passes
+from textmill.training.forward import Forward
+from textmill.wording import counted
+
+# A CPU is no faster on more tokens at once, and needs memory for each.
+_CPU_TOKENS = 2560
+
+
+class Backpropagation:
+    def __init__(self, precision: str, most_rows: int | None) -> None:
+        self._precision = precision
+        self.most_rows = most_rows
+        """In one pass. It shrinks when the device runs out of memory."""
+        self._rows_in_pass, self._is_reducing = 0, False
+
+    def run(self, model: torch.nn.Module, forward: Forward, rows: pa.Table, scale: torch.Tensor) -> torch.Tensor:
+        """Leave the gradient of the rows' loss sums times `scale` on the weights, and return that loss."""
+        while True:
+            try:
+                return self._passes(model, forward, rows, scale)
+            except torch.OutOfMemoryError as error:
+                if self._rows_in_pass == 1:
+                    raise UserError(
+                        "One row doesn't fit into the device's memory. Lower model.max_length, or use a smaller model."
+                    ) from error
+                self.most_rows = math.ceil(self._rows_in_pass / 2)
+                # The other ranks already have some of this rank's gradients, and can't be asked to start over.
+                if self._is_reducing:
+                    raise UserError(
+                        f"A GPU ran out of memory. Set train.micro_batch_size to {self.most_rows}."
+                    ) from error
+            # Out here the exception is gone, and with it the tensors that its traceback held.
+            model.zero_grad()
+            torch.cuda.empty_cache()
+            warn(f"Out of memory. Going on with {counted(self.most_rows, 'row')} in a pass, and the same batch size.")
+
+    def _passes(self, model: torch.nn.Module, forward: Forward, rows: pa.Table, scale: torch.Tensor) -> torch.Tensor:
+        most_tokens = _CPU_TOKENS if forward.is_packed and scale.device.type == "cpu" else None
+        passes = in_passes(rows["length"].to_numpy(), self.most_rows, most_tokens)
+        loss, is_shared = torch.zeros((), device=scale.device), isinstance(model, DistributedDataParallel)
+        for part in passes:
+            reduces = is_shared and part is passes[-1]
+            self._rows_in_pass, self._is_reducing = len(part), False
+            with model.no_sync() if is_shared and not reduces else contextlib.nullcontext():  # type: ignore[operator]
+                outputs, batch = forward(model, rows.slice(part[0], len(part)), self._precision)
+                share = (forward.learner.loss_sums(outputs, batch) * scale).sum()
+                del outputs
+                self._is_reducing = reduces
+                share.backward()
+            loss += share.detach()
+        return loss

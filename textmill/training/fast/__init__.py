@@ -1,0 +1,1 @@
+"""Faster forward passes over the stock models' own parameters. docs/performance.md explains them."""

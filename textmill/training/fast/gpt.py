@@ -1,0 +1,46 @@
+"""GPT-2, which the character model is too, with the cheaper dropout and attention of the encoders."""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+from transformers.activations import NewGELUActivation
+from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
+
+from textmill.training.fast.attention import Kernel
+from textmill.training.fast.dropout import dropout, rate_of
+from textmill.training.fast.packing import Packing
+from textmill.training.learner import Reads
+
+
+class PackedGpt:
+    """Stands in for the `forward` of a `GPT2Model`."""
+
+    def __init__(self, base: Any, attend: Kernel) -> None:
+        self._base, self._attend = base, attend
+
+    @staticmethod
+    def fits(base: Any) -> bool:
+        config = base.config
+        return type(base).__name__ == "GPT2Model" and bool(
+            config.scale_attn_weights and not config.scale_attn_by_inverse_layer_idx and not config.add_cross_attention
+        )
+
+    def __call__(self, packing: Packing, reads: Reads, input_ids: torch.Tensor, **given: Any) -> Any:
+        base = self._base
+        states = base.wte(input_ids) + base.wpe.weight[: input_ids.shape[1]]
+        states = dropout(packing.pack(states), rate_of(base.drop))
+        for block in base.h:
+            attention, mlp = block.attn, block.mlp
+            qkv = _linear(attention.c_attn, block.ln_1(states)).unflatten(1, (3, attention.num_heads, -1))
+            mixed = self._attend(qkv, packing, rate_of(attention.attn_dropout), True).flatten(1)
+            states = dropout(_linear(attention.c_proj, mixed), rate_of(attention.resid_dropout), onto=states)
+            wide = _linear(mlp.c_fc, block.ln_2(states))
+            # transformers writes this GELU out, in eight passes over its input.
+            wide = functional.gelu(wide, approximate="tanh") if type(mlp.act) is NewGELUActivation else mlp.act(wide)
+            states = dropout(_linear(mlp.c_proj, wide), rate_of(mlp.dropout), onto=states)
+        return BaseModelOutputWithPastAndCrossAttentions(packing.unpack(base.ln_f(states)))
+
+
+def _linear(layer: Any, states: torch.Tensor) -> torch.Tensor:
+    return torch.addmm(layer.bias, states, layer.weight)

@@ -1,0 +1,108 @@
+"""Takes a fast path only if it computes what the model's own code does, here, on these rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from textmill.progress import warn
+from textmill.training.fast.attention import kernels_for
+from textmill.training.fast.forward import PackedForward, stand_in_for
+from textmill.training.forward import Forward
+from textmill.training.learner import Learner
+
+_ROWS, _TOKENS = 8, 640
+# Summing in another order moves fp32 results by up to 1e-5. In bf16, the stock model's own error is the measure.
+_TOLERANCE, _TIMES_STOCK_ERROR = 1e-3, 3
+
+_Results = dict[str, list[torch.Tensor]]
+
+
+class MismatchError(Exception):
+    """A fast path's results are not the stock model's."""
+
+
+def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bool, trains: bool) -> Forward:
+    """The name of the result says which path it is, and why not a faster one.
+
+    `rows` are ready for `Learner.collate`. If the model `trains`, its gradients are compared too.
+    """
+    if not fast:
+        return Forward(learner, "stock, as train.fast is off")
+    if stand_in_for(learner) is None:
+        return Forward(learner)
+    stock, rows, faults = Forward(learner), _sample(rows), []
+    exact = _results(stock, rows, "fp32", trains)
+    allowed = dict.fromkeys(exact, _TOLERANCE)
+    if precision != "fp32":
+        for what, error in _errors(_results(stock, rows, precision, trains), exact):
+            allowed[what] += _TIMES_STOCK_ERROR * error
+    if not all(part.isfinite().all() for parts in exact.values() for part in parts):
+        return stock
+
+    for kernel in kernels_for(learner.model.device):
+        try:
+            chosen: Forward = PackedForward(learner, kernel)
+            for what, error in _errors(_results(chosen, rows, precision, trains), exact):
+                if not error <= allowed[what]:
+                    raise MismatchError(f"its {what} are off by {error:.1e}, where {allowed[what]:.1e} is allowed")
+            if trains:
+                _try_dropout(chosen, rows, precision)
+            break
+        except Exception as error:  # whatever another version of torch or transformers may raise
+            faults.append(f"{kernel.__name__}: {type(error).__name__}: {str(error).partition(chr(10))[0][:200]}")
+    else:
+        chosen = stock
+    if faults:
+        warn(f"A fast path failed its check ({'; '.join(faults)}). Using a slower one: {chosen.name}.")
+        chosen.name += f", after {'; '.join(faults)}"
+    return chosen
+
+
+def _sample(rows: pa.Table) -> pa.Table:
+    """A few rows that differ in length as much as a small budget allows, since padding is where paths differ."""
+    lengths = rows["length"].to_numpy()
+    order = np.argsort(lengths, kind="stable")
+    spread = order[np.unique(np.linspace(0, len(order) - 1, _ROWS).astype(int))]
+    within_budget = np.count_nonzero(lengths[spread] * np.arange(1, len(spread) + 1) <= _TOKENS)
+    return rows.take(spread[: max(2, within_budget)])
+
+
+def _results(forward: Forward, rows: pa.Table, precision: str, trains: bool) -> _Results:
+    """With dropout off."""
+    learner, model = forward.learner, forward.learner.model
+    was_training = model.training
+    model.eval()
+    try:
+        with torch.set_grad_enabled(trains):
+            outputs, batch = forward(model, rows, precision)
+            results = {"outputs": [part.detach().float() for part in learner.compared(outputs, batch)]}
+            if trains:
+                weights = [weight for weight in model.parameters() if weight.requires_grad]
+                loss = learner.loss_sums(outputs, batch).sum()
+                found = torch.autograd.grad(loss, weights, materialize_grads=True)
+                results["gradients"] = [gradient.to_dense() for gradient in found]
+    finally:
+        model.train(was_training)
+    return results
+
+
+def _errors(found: _Results, exact: _Results) -> Iterator[tuple[str, float]]:
+    """Relative to the size of the whole, since some gradients are nothing but rounding."""
+    for what, parts in exact.items():
+        apart = torch.stack([one.dist(other) for one, other in zip(found[what], parts, strict=True)]).norm()
+        yield what, float(apart / torch.stack([part.norm() for part in parts]).norm().clamp(min=1e-12))
+
+
+def _try_dropout(forward: Forward, rows: pa.Table, precision: str) -> None:
+    """A kernel may lack it."""
+    model = forward.learner.model
+    was_training = model.training
+    model.train()
+    try:
+        outputs, batch = forward(model, rows.slice(0, 1), precision)
+        if not forward.learner.loss_sums(outputs, batch).isfinite().all():
+            raise MismatchError("its loss with dropout is no number")
+    finally:
+        model.train(was_training)

@@ -1,0 +1,73 @@
+"""A padded batch as one stream of tokens, row after row."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from textmill.training.hardware import to_device
+
+_STREAM_MULTIPLE = 64
+_SLOT_SIZES_PER_DOUBLING = 16
+
+
+@dataclass(frozen=True)
+class Run:
+    """Consecutive rows of the stream that take up `slot` places each."""
+
+    start: int
+    slot: int
+    lengths: NDArray[Any]
+
+    @property
+    def places(self) -> slice:
+        return slice(self.start, self.start + self.slot * len(self.lengths))
+
+
+@dataclass(frozen=True)
+class Packing:
+    sources: torch.Tensor
+    """For each place of the stream, its token in the flattened batch."""
+    places: torch.Tensor
+    """For each token of the batch, by row, its place in the stream. Padding points to its row's last token."""
+    real: torch.Tensor
+    """Which tokens of the batch are no padding."""
+    bounds: torch.Tensor
+    """Where each slot starts, and where the last ends."""
+    runs: list[Run]
+
+    @classmethod
+    def of(cls, lengths: NDArray[Any], device: torch.device, *, few_shapes: bool = False) -> "Packing":
+        """For rows of these lengths that are padded on the right to the longest.
+
+        oneDNN, which multiplies in bf16 on CPUs, compiles a kernel for every new shape. `few_shapes` spends about 2%
+        more places to spare it that: slots are rounded up, and a filler row rounds up the stream.
+        """
+        lengths = np.maximum(lengths, 1).astype(np.int64)
+        width, rows = int(lengths.max()), np.argsort(-lengths, kind="stable")
+        used = slots = lengths[rows]
+        if few_shapes:
+            unit = np.maximum(2 ** np.floor(np.log2(used)).astype(np.int64) // _SLOT_SIZES_PER_DOUBLING, 1)
+            slots = -(-used // unit) * unit
+            if spare := -slots.sum() % _STREAM_MULTIPLE:
+                rows, used, slots = np.append(rows, rows[0]), np.append(used, 1), np.append(slots, spare)
+        bounds = np.append(0, np.cumsum(slots))
+        within = np.arange(bounds[-1]) - bounds[:-1].repeat(slots)
+        sources = (rows * width).repeat(slots) + np.minimum(within, used.repeat(slots) - 1)
+        starts = np.empty_like(lengths)
+        starts[rows[: len(lengths)]] = bounds[: len(lengths)]
+        places = starts[:, None] + np.minimum(np.arange(width), lengths[:, None] - 1)
+        edges = [0, *np.flatnonzero(np.diff(slots)) + 1, len(slots)]
+        runs = [Run(int(bounds[one]), int(slots[one]), used[one:end]) for one, end in itertools.pairwise(edges)]
+        arrays = sources, places, np.arange(width) < lengths[:, None], bounds.astype(np.int32)
+        on_device = [to_device(torch.from_numpy(array), device) for array in arrays]
+        return cls(on_device[0], on_device[1], on_device[2], on_device[3], runs)
+
+    def pack(self, padded: torch.Tensor) -> torch.Tensor:
+        return padded.flatten(0, 1).index_select(0, self.sources)
+
+    def unpack(self, stream: torch.Tensor) -> torch.Tensor:
+        return stream.index_select(0, self.places.flatten()).unflatten(0, self.places.shape)

@@ -1,0 +1,28 @@
+"""A forward pass from encoded rows to a model's outputs."""
+
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+from textmill.training.hardware import to_device
+from textmill.training.learner import Batch, Learner
+
+
+class Forward:
+    """Through the model's own code."""
+
+    is_packed = False
+
+    def __init__(self, learner: Learner, name: str = "stock") -> None:
+        self.learner, self.name = learner, name
+
+    def __call__(self, model: torch.nn.Module, rows: pa.Table, precision: str) -> tuple[Any, Batch]:
+        """The outputs of `model`, which may be a wrapper of the learner's, and the batch that it was given."""
+        device = self.learner.model.device
+        batch = {name: to_device(tensor, device) for name, tensor in self.learner.collate(rows).items()}
+        with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
+            return self._run(model, rows, batch, precision), batch
+
+    def _run(self, model: torch.nn.Module, rows: pa.Table, batch: Batch, precision: str) -> Any:
+        return self.learner.forward(model, batch)

@@ -1,0 +1,83 @@
+"""AdamW with gradient clipping, in few passes over memory. The mathematics are torch's."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+# With more of its rows in use, copying them costs what skipping the others saves.
+_WORTH_COMPACTING = 0.6
+
+
+class UsedRows:
+    """The rows of an embedding table that the training data can reach, as a parameter of their own.
+
+    The others never get a gradient, so their moments stay zero and all that AdamW does to them is weight decay.
+    """
+
+    def __init__(self, table: nn.Parameter, used: torch.Tensor) -> None:
+        self.table, self._used = table, used.to(table.device)
+        self.rows = nn.Parameter(table.detach()[self._used])
+        self._row_of = torch.full((len(table),), -1, device=table.device)
+        self._row_of[self._used] = torch.arange(len(used), device=table.device)
+
+    @classmethod
+    def if_few(cls, table: nn.Parameter, used: torch.Tensor) -> "UsedRows | None":
+        return cls(table, used) if table.requires_grad and len(used) < _WORTH_COMPACTING * len(table) else None
+
+    def take_gradient(self) -> None:
+        gradient, self.table.grad = self.table.grad, None
+        if gradient is None:
+            self.rows.grad = None
+        elif gradient.is_sparse:
+            rows = self._row_of[gradient._indices()[0]]
+            self.rows.grad = torch.zeros_like(self.rows).index_add_(0, rows, gradient._values())
+        else:
+            self.rows.grad = gradient[self._used]
+
+    def write_back(self, decay: float) -> None:
+        if self.rows.grad is not None:
+            if decay:
+                self.table.mul_(1 - decay)
+            self.table.index_copy_(0, self._used, self.rows)
+            self.rows.grad = None
+
+
+class ClippingAdamW(torch.optim.AdamW):
+    def __init__(self, groups: list[dict[str, Any]], max_norm: float, words: UsedRows | None, **settings: Any) -> None:
+        """`max_norm` 0 turns clipping off."""
+        if words:
+            groups = [
+                group | {"params": [words.rows if weight is words.table else weight for weight in group["params"]]}
+                for group in groups
+            ]
+        super().__init__(groups, fused=True, **settings)
+        self._max_norm, self._words = max_norm, words
+        self.gradient_norm = torch.zeros(())
+        """Of the last step, before clipping. It stays on the device."""
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        if self._words:
+            self._words.take_gradient()
+        weights = [weight for group in self.param_groups for weight in group["params"]]
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        self.gradient_norm = _norm(gradients)
+        if self._max_norm:
+            divisor = ((self.gradient_norm + 1e-6) / self._max_norm).clamp(min=1)
+            if divisor.device.type == "mps":
+                torch._foreach_div_(gradients, divisor)
+            else:
+                # The fused kernel divides as it goes, as it does for a GradScaler.
+                self.grad_scale = divisor if divisor.is_cuda or divisor > 1 else None
+        super().step()
+        if words := self._words:
+            group = next(one for one in self.param_groups if any(weight is words.rows for weight in one["params"]))
+            words.write_back(group["lr"] * group["weight_decay"])
+
+
+def _norm(gradients: list[torch.Tensor]) -> torch.Tensor:
+    if gradients[0].device.type != "cpu":
+        return torch.nn.utils.get_total_norm(gradients)
+    # On a CPU, `norm` uses one thread, and `dot` all.
+    return torch.stack([flat @ flat for flat in map(torch.flatten, gradients)]).sum().sqrt()
