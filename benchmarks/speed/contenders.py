@@ -1,0 +1,169 @@
+"""Those that are timed. Each runs in a process of its own, and works only when it is given a turn."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+import transformers
+from torch.nn import functional
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, GPT2Config, GPT2LMHeadModel
+
+from benchmarks.speed.works import Work
+from textmill.tasks.causal_lm.model import RandomWindows
+from textmill.tasks.classify.model import Classifier
+from textmill.training.batches import Rows
+from textmill.training.encoding import load_rows
+from textmill.training.hardware import best_device, choose_precision
+from textmill.training.recipe import Recipe
+from textmill.training.scoring import score_rows
+from textmill.training.trainer import MillTrainer
+
+_ENDLESS = 100_000
+
+
+@dataclass(frozen=True)
+class Setup:
+    work: Work
+    model: str
+    folder: Path
+    driver: Connection
+
+    @property
+    def rows(self) -> pa.Table:
+        return load_rows(self.folder / "rows.arrow")
+
+    def classifier(self) -> Any:
+        return AutoModelForSequenceClassification.from_pretrained(self.model, attn_implementation="sdpa")
+
+    def turns(self) -> Iterator[list[Rows]]:
+        """The batches of each turn. The time until the next is asked for is reported, with the peak memory."""
+        self.driver.send("ready")
+        while batches := self.driver.recv():
+            start = _now()
+            yield batches
+            self.driver.send((_now() - start, _peak_memory()))
+        sys.exit()
+
+    def batches(self) -> Iterator[Rows]:
+        return (batch for turn in self.turns() for batch in turn)
+
+
+def _now() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def _peak_memory() -> int:
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+@dataclass(frozen=True)
+class _Loader:
+    items: Iterator[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.items
+
+    def __len__(self) -> int:
+        return _ENDLESS
+
+
+def _stock(setup: Setup, *, tuned: bool, compiled: bool = False) -> None:
+    work, tokenizer, device = setup.work, AutoTokenizer.from_pretrained(setup.model), best_device()
+    rows = setup.rows
+    rows = rows.select([name for name in ("input_ids", "token_type_ids", "labels") if name in rows.column_names])
+    collate = transformers.DataCollatorWithPadding(tokenizer, "longest" if tuned else "max_length", work.max_length)
+    arguments = transformers.TrainingArguments(
+        output_dir=str(setup.folder / "stock"),
+        max_steps=_ENDLESS,
+        per_device_eval_batch_size=work.batch_size,
+        weight_decay=0.01,
+        use_cpu=device.type == "cpu",
+        bf16=tuned and choose_precision("auto", device) == "bf16",
+        tf32=(tuned and device.type == "cuda") or None,
+        optim="adamw_torch_fused",
+        torch_compile=compiled,
+        logging_nan_inf_filter=not tuned,
+        logging_strategy="no",
+        save_strategy="no",
+        report_to=[],
+        disable_tqdm=True,
+    )
+    trainer = transformers.Trainer(setup.classifier(), arguments, data_collator=collate)
+    if work.kind == "score":
+        for turn in setup.turns():
+            trainer.predict(rows.take(np.concatenate(turn)).to_pylist())
+    trainer.get_train_dataloader = lambda: _Loader(collate(rows.take(batch).to_pylist()) for batch in setup.batches())
+    trainer.train()
+
+
+def _recipe(work: Work) -> Recipe:
+    schedule = {"epochs": 1, "max_steps": _ENDLESS, "warmup": 0, "decay": "linear", "floor": 0, "eval_steps": _ENDLESS}
+    adamw = {"learning_rate": 5e-5, "weight_decay": 0.01, "betas": (0.9, 0.999), "max_grad_norm": 1.0}
+    defaults = {"micro_batch_size": None, "precision": "auto", "fast": True, "seed": 0, "freeze_backbone": False}
+    return Recipe(batch_size=work.batch_size, **schedule, **adamw, **defaults)
+
+
+def trainer_for(setup: Setup) -> MillTrainer:
+    work, rows = setup.work, setup.rows
+    if work.kind == "characters":
+        tokens = rows["input_ids"].combine_chunks().values.to_numpy()
+        model = GPT2LMHeadModel(GPT2Config.from_pretrained(setup.model))
+        learner = RandomWindows(model, None, tokens, work.batch_size, work.max_length)
+    else:
+        learner = Classifier(setup.classifier(), AutoTokenizer.from_pretrained(setup.model))
+    return MillTrainer(learner, _recipe(work), rows, rows, lambda outputs: {}, setup.folder / "textmill")
+
+
+def _textmill(setup: Setup) -> None:
+    trainer, rows = trainer_for(setup), setup.rows
+    print(f"  textmill's path: {trainer.forward.name}", flush=True)
+    if setup.work.kind == "score":
+        for turn in setup.turns():
+            score_rows(trainer.forward, rows.take(np.concatenate(turn)), trainer.precision)
+    trainer.get_train_dataloader = lambda: _Loader({"rows": batch} for batch in setup.batches())
+    trainer.train()
+
+
+def _plain_loop(setup: Setup) -> None:
+    device, block = best_device(), setup.work.max_length
+    model = GPT2LMHeadModel(GPT2Config.from_pretrained(setup.model)).to(device).train()
+    tokens = torch.tensor(setup.rows["input_ids"].combine_chunks().values.to_numpy(), dtype=torch.int64)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
+    for batch in setup.batches():
+        starts = torch.randint(len(tokens) - block, (len(batch), 1))
+        windows = tokens[starts + torch.arange(block + 1)].to(device)
+        logits = model(input_ids=windows[:, :-1], use_cache=False).logits
+        functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten()).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+PADDED, TUNED, COMPILED, PLAIN, OURS = "(a) padded", "(b) tuned", "(b) tuned, compiled", "plain loop", "(c) textmill"
+_CONTENDERS: dict[str, Callable[[Setup], None]] = {
+    PADDED: lambda setup: _stock(setup, tuned=False),
+    TUNED: lambda setup: _stock(setup, tuned=True),
+    COMPILED: lambda setup: _stock(setup, tuned=True, compiled=True),
+    PLAIN: _plain_loop,
+    OURS: _textmill,
+}
+BY_KIND = {"train": [PADDED, TUNED, COMPILED, OURS], "score": [TUNED, COMPILED, OURS], "characters": [PLAIN, OURS]}
+
+
+def contend(name: str, setup: Setup) -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(0)
+    _CONTENDERS[name](setup)
