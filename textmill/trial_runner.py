@@ -206,6 +206,7 @@ class TrialRunner:
         return {
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
             "precision": self._trainer.precision,
+            "forward": self._trainer.forward.name,
             "processes": str(self._trainer.args.world_size),
         }
 
