@@ -75,6 +75,7 @@ def test_other_ranks_take_over_the_same_sum_or_mean(ranks, summed, parts):
 def test_dropout_is_on_from_the_first_step_inside_a_wrapper_that_claims_to_be_training(tiny_model, tmp_path):
     trainer, modes = make_trainer(tiny_model, tmp_path, max_steps=1), []
     trainer.model.training = True
+    assert trainer.forward.is_packed
     trainer.model.bert.embeddings.register_forward_hook(lambda module, *_: modes.append(module.training))
     trainer.train()
     assert modes == [True, False]
