@@ -6,7 +6,6 @@ from textmill.evaluation.figures import Figures
 from textmill.progress import announce
 from textmill.records import Plan, Selection
 from textmill.step import running
-from textmill.tasks import get_task
 
 # KFP keeps an artifact's metadata in a database column, which a larger matrix overflows.
 _MOST_CLASSES_IN_KFP = 30
@@ -25,18 +24,17 @@ def evaluate(job: str, metrics: Output[Metrics], classification: Output[Classifi
 
 def run(job: str, metrics: Metrics, classification: ClassificationMetrics, *, interface: int) -> str:
     with running("evaluate", job, interface) as step:
+        step.require_mlflow()
         announce("Scoring the test rows")
-        from textmill.evaluation.contest import CHALLENGER
         from textmill.examination import Examination
         from textmill.tracking.runs import Run
-        from textmill.tracking.scores import log_scores
+        from textmill.tracking.trial_log import deliver_trials
 
-        plan, selection = step.job.load(Plan), step.job.load(Selection)
-        evaluation, contest = Examination(step, plan, selection).run()
-        figures = get_task(plan.card.task).figures(contest.statistics[CHALLENGER], plan.snapshot.targets)
-        _to_kfp(evaluation.metrics, figures, metrics, classification)
-        log_scores(Run.attach(step.site, plan.run_id), selection, evaluation, figures)
-        step.job.save(evaluation)
+        plan = step.job.load(Plan)
+        tracked, examination = Run.attach(step.site, plan.run_id), Examination(step, plan, step.job.load(Selection))
+        deliver_trials(tracked, step.job)
+        evaluation, contest = examination.before_promotion() or examination.run()
+        _to_kfp(evaluation.metrics, examination.record(tracked, evaluation, contest), metrics, classification)
         return job
 
 

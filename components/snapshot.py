@@ -35,18 +35,20 @@ def run(config_text: str, job_id: str, overrides: str = "", force: bool = False,
         start = step.job.find(Start) or Start(settings=config.model_dump(mode="json"))
         step.job.save(start)
 
-        from textmill import base_model, history, planning
+        from textmill import base_model, history, planning, succession
+        from textmill.tracking.promotion import Ledger
         from textmill.tracking.provenance import log_provenance
         from textmill.tracking.registry import Registry
-        from textmill.tracking.runs import Run
 
-        base = base_model.pin(config.model, step.store, step.site, step.scratch)
+        step.require_mlflow()
         registry = Registry(step.site)
+        succession.close_abandoned(step.site, step.job, config.name)
+        Ledger(registry, config.name).settle()
+        base = base_model.pin(config.model, step.store, step.site, step.scratch)
         found = planning.survey(step, config, base, registry)
         last, changes = planning.last_run(step, config.name, registry), None
         if last:
-            then = planning.stored_lineage(step, last.plan.snapshot.lineage)
-            changes = history.changes_since(last.plan, then.rows if then else None, config, base, found.lineage.rows)
+            changes = history.changes_since(last.plan, planning.rows_of(step, last), config, base, found.lineage.rows)
             same_snapshot = found.key == last.plan.snapshot.entry
             if not force and (reason := history.reason_to_skip(changes, same_snapshot, config.data.min_new_rows)):
                 say(f"{reason}. --force trains anyway.")
@@ -57,11 +59,12 @@ def run(config_text: str, job_id: str, overrides: str = "", force: bool = False,
             say(f"Changed since the last run: {changes}")
 
         announce("Checking the data")
-        tracked = Run.of_job(step.site, config.name, job_id)
-        step.job.save(start.model_copy(update={"run_id": tracked.id}))
         nonce = last.plan.nonce if last else ""
         if force:  # the same until a run completes, so that repeating the command continues this attempt
             nonce = content_key("forced", config.name, history.last_job_id(step.store, config.name))
+        work = content_key("work", start.settings, base.revision, found.key, nonce)
+        tracked = succession.open_run(step.site, step.job, config.name, work)
+        step.job.save(start.model_copy(update={"run_id": tracked.id}))
         plan = Plan(
             settings=start.settings,
             base=base,

@@ -2,10 +2,10 @@
 
 import json
 
-from textmill.config.schema import flattened
 from textmill.launching import launch
 from textmill.progress import announce, say, warn
 from textmill.step import running
+from textmill.store.claims import claimed
 from textmill.trials import TrialPlan
 
 
@@ -24,25 +24,18 @@ def run(reference: str, *, interface: int) -> str:
     job, number = (json.loads(reference)[name] for name in ("job", "trial"))
     with running("train", job, interface, number) as step:
         announce("Starting the trial")
-        from textmill.tracking.runs import Run
+        from textmill.tracking.trial_log import TrialLog
 
         trial = TrialPlan.of(step.job, number)
-        parent = Run.attach(step.site, trial.plan.run_id)
-        parent.of_trial(number).log_params(flattened(trial.settings))
-        if trial.finished(step.scratch):
-            say(f"{trial.title}: already done with these rows and settings")
-        else:
-            launch(step, trial)
+        with claimed(step.store, trial.key, f"{trial.title}: waiting for another run that trains the same"):
+            if trial.finished(step.scratch):
+                say(f"{trial.title}: already done with these rows and settings")
+            else:
+                launch(step, trial)
         result = trial.find()
         assert result is not None
         if result.failure:
             warn(f"{trial.title} diverged: {result.failure}.")
-
-        # A trial that another job trained gets its curves from the store.
-        tracked = parent.of_trial(number)
-        for point in result.curves:
-            tracked.log_points(point.values, point.step)
-        tracked.set_tags(result.hardware | ({"failure": result.failure} if result.failure else {}))
-        tracked.close("FAILED" if result.failure else "FINISHED")
         step.job.save(result, number)
+        TrialLog(step.site, trial).finish(result)
         return reference

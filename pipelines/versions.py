@@ -1,11 +1,14 @@
 """A registered model's versions: where each stands, and promoting or rolling back by hand."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from mlflow.entities.model_registry import ModelVersion
 from pydantic import BaseModel
 
 from textmill.site import Site
+from textmill.tracking.outages import talking_to
 from textmill.tracking.promotion import DECISION, REASON, Ledger, age_in_days, events
 from textmill.tracking.registry import CHAMPION, Registry
 
@@ -39,32 +42,42 @@ class Status(BaseModel):
 
 def status(name: str) -> Status:
     """The versions of a registered model, with their aliases, verdicts and data."""
-    registry = Registry.existing(Site.from_environment())
-    versions, aliases = registry.require_versions(name), registry.aliases(name)
-    champion = next((version for version in versions if int(version.version) == aliases.get(CHAMPION)), None)
+    with _registry() as registry:
+        versions, aliases = registry.require_versions(name), registry.aliases(name)
+        champion = next((version for version in versions if int(version.version) == aliases.get(CHAMPION)), None)
+        inconclusive = Ledger(registry, name).inconclusive_in_a_row(aliases[CHAMPION]) if champion else 0
     return Status(
         name=name,
         aliases=aliases,
         champion_age_days=age_in_days(champion) if champion else None,
-        inconclusive_in_a_row=Ledger(registry, name).inconclusive_in_a_row(aliases[CHAMPION]) if champion else 0,
+        inconclusive_in_a_row=inconclusive,
         versions=[_version_status(version, aliases) for version in versions],
     )
 
 
 def promote(name: str, version: int, reason: str | None = None) -> Status:
     """Make a version the champion, whatever the gate said. The reason is recorded on it."""
-    registry = Registry.existing(Site.from_environment())
-    registry.resolve(f"{name}/{version}")
-    Ledger(registry, name).promote(version, reason or "Promoted by hand.")
+    with _registry() as registry:
+        registry.resolve(f"{name}/{version}")
+        with Ledger(registry, name).exclusive() as ledger:
+            ledger.promote(version, reason or "Promoted by hand.")
     return status(name)
 
 
 def rollback(name: str, reason: str | None = None) -> Status:
     """Make the previous champion the champion again. The reason is recorded on both versions."""
-    registry = Registry.existing(Site.from_environment())
-    registry.require_versions(name)
-    Ledger(registry, name).roll_back(reason or "Rolled back by hand.")
+    with _registry() as registry:
+        registry.require_versions(name)
+        with Ledger(registry, name).exclusive() as ledger:
+            ledger.roll_back(reason or "Rolled back by hand.")
     return status(name)
+
+
+@contextmanager
+def _registry() -> Iterator[Registry]:
+    site = Site.from_environment()
+    with talking_to(site):
+        yield Registry.existing(site)
 
 
 def _version_status(version: ModelVersion, aliases: dict[str, int]) -> VersionStatus:

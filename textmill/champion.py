@@ -10,6 +10,7 @@ from textmill.errors import TextmillError
 from textmill.progress import warn
 from textmill.records import LINEAGE_FILE, PROFILE_FILE, Profile
 from textmill.site import without_credentials
+from textmill.tracking.outages import require_mlflow
 from textmill.tracking.registry import CHAMPION, Registry
 
 
@@ -55,6 +56,7 @@ class Production:
         except ChampionError:
             raise
         except Exception as error:
+            require_mlflow(self.registry.site)  # an outage is no fault of the champion's
             detail = without_credentials(str(error)).partition("\n")[0][:300]
             raise self.refusal(f"it can't be loaded as a model that textmill registered ({detail})") from error
 

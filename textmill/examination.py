@@ -25,11 +25,14 @@ from textmill.tasks import get_task
 from textmill.tasks.protocol import ModelCard
 from textmill.tracking.promotion import Ledger, age_in_days
 from textmill.tracking.registry import Registry
+from textmill.tracking.scores import log_scores
 
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from textmill.evaluation.figures import Figures
     from textmill.tasks.protocol import Arrays
+    from textmill.tracking.runs import Run
 
 _LOGIC = 1
 
@@ -39,10 +42,26 @@ class Examination:
         self._step, self._plan, self._selection = step, plan, selection
         self._task, self._targets = get_task(plan.card.task), plan.snapshot.targets
         self._metrics = self._task.metrics(self._targets)
-        self._rows: pa.Table = stored_split(step, plan, "test")
+        self.rows: pa.Table = stored_split(step, plan, "test")
+
+    def recall(self, evaluation: Evaluation) -> Contest | None:
+        """The contest behind an evaluation, if that is of this selection and the store still has it."""
+        store, scratch = self._step.store, self._step.scratch
+        if evaluation.identity == self._selection.identity and store.find_intact(evaluation.entry, scratch):
+            return Contest.load(store.fetch(evaluation.entry, scratch))
+        return None
+
+    def before_promotion(self) -> tuple[Evaluation, Contest] | None:
+        """What an earlier attempt found, if it got as far as to make this model the champion."""
+        registry, name = Registry(self._step.site), self._plan.config.name
+        earlier, champion = self._step.job.find(Evaluation), Ledger(registry, name).champion
+        if earlier and champion and registry.identity_of(name, champion) == earlier.identity:
+            contest = self.recall(earlier)
+            return (earlier, contest) if contest else None
+        return None
 
     def run(self) -> tuple[Evaluation, Contest]:
-        step, plan, task, rows, card = self._step, self._plan, self._task, self._rows, self._selection.card
+        step, plan, task, rows, card = self._step, self._plan, self._task, self.rows, self._selection.card
         outputs = self._challenger_outputs()
         statistics = {CHALLENGER: task.statistics(outputs, rows, card, self._targets)}
         if not is_finite(statistics[CHALLENGER]):
@@ -59,9 +78,11 @@ class Examination:
 
         names = dict.fromkeys([*task.headline(self._targets), plan.gate_metric])
         headline = {name: self._metrics[name] for name in names}
-        contest.save(step.scratch / "contest")
+        key = f"jobs/{step.job.id}/contest-{uuid.uuid4().hex[:8]}"
+        step.store.ensure(key, step.scratch, contest.save)
         evaluation = Evaluation(
-            entry=step.store.add(f"jobs/{step.job.id}/contest-{uuid.uuid4().hex[:8]}", step.scratch / "contest").key,
+            identity=self._selection.identity,
+            entry=key,
             metrics=defined(score(self._metrics, statistics[CHALLENGER])),
             uncalibrated=defined(score(self._metrics, task.statistics(outputs, rows, plan.card, self._targets))),
             intervals=intervals(headline, statistics[CHALLENGER], groups_of(rows)),
@@ -72,6 +93,13 @@ class Examination:
             champion=self._describe(production, rival, contest) if production and rival else None,
         )
         return evaluation, contest
+
+    def record(self, run: Run, evaluation: Evaluation, contest: Contest) -> Figures:
+        """In MLflow, and in the job."""
+        figures = self._task.figures(contest.statistics[CHALLENGER], self._targets)
+        log_scores(run, self._selection, evaluation, figures)
+        self._step.job.save(evaluation)
+        return figures
 
     def _score_champion(self, production: Production) -> tuple[Arrays, Lineage]:
         """Always from the registry's own files: those are what production loads."""
@@ -86,7 +114,7 @@ class Examination:
             raise production.refusal("every test row was trained on")
         with production.loading():
             outputs = self._infer(folder, card, "Scoring the champion")
-            statistics = self._task.statistics(outputs, self._rows, card, self._targets)
+            statistics = self._task.statistics(outputs, self.rows, card, self._targets)
         if not is_finite(statistics):
             raise production.refusal("it puts out NaN")
         return statistics, lineage
@@ -98,16 +126,16 @@ class Examination:
         )
         assert folder is not None
         outputs = self._infer(folder, card, "Scoring the starting model")
-        return self._task.statistics(outputs, self._rows, card, self._targets)
+        return self._task.statistics(outputs, self.rows, card, self._targets)
 
     def _seen(self, champions: Lineage) -> np.typing.NDArray[np.bool_]:
         """The challenger has seen test rows too, if it started from a model that had."""
         own = Lineage.load(self._step.store.fetch(self._plan.snapshot.lineage, self._step.scratch) / LINEAGE_FILE)
-        return champions.has_seen(self._rows) | own.has_seen(self._rows)
+        return champions.has_seen(self.rows) | own.has_seen(self.rows)
 
     def _describe(self, production: Production, lineage: Lineage, contest: Contest) -> Champion:
         registry, name, version = production.registry, production.name, production.version
-        new = ~np.isin(self._rows["text_id"].to_numpy(), lineage.texts) & contest.compared
+        new = ~np.isin(self.rows["text_id"].to_numpy(), lineage.texts) & contest.compared
         return Champion(
             version=version,
             age_days=age_in_days(registry.client.get_model_version(name, str(version))),
@@ -121,11 +149,12 @@ class Examination:
         """Kept in the store, so that a version that is judged again needs no second pass."""
         store, scratch, checkpoint = self._step.store, self._step.scratch, self._selection.checkpoint
         key = content_key("outputs", _LOGIC, checkpoint, self._plan.snapshot.digest)
-        if store.find_intact(key, scratch) is None:
-            (scratch / "scored").mkdir()
+
+        def save(folder: Path) -> None:
             outputs = self._infer(store.fetch(checkpoint, scratch), self._selection.card, "Scoring the test rows")
-            save_arrays(scratch / "scored" / "test.npz", outputs)
-            store.add(key, scratch / "scored")
+            save_arrays(folder / "test.npz", outputs)
+
+        store.ensure(key, scratch, save)
         return load_arrays(store.fetch(key, scratch) / "test.npz")
 
     def _infer(self, folder: Path, card: ModelCard, activity: str) -> Arrays:
@@ -134,4 +163,4 @@ class Examination:
 
         require_gpus()
         respect_cpu_limit()
-        return self._task.modelling().infer(folder, self._rows, card, activity, fast=self._plan.config.train.fast)
+        return self._task.modelling().infer(folder, self.rows, card, activity, fast=self._plan.config.train.fast)

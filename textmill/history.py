@@ -38,6 +38,11 @@ def last_completed(store: Store, name: str) -> Completed | None:
 
 def mark_completed(job: Job, name: str) -> None:
     write_record(job.store, _key(name), Latest(job=job.id))
+    job.save(Latest(job=job.id))
+
+
+def is_completed(job: Job, name: str) -> bool:
+    return job.find(Latest) is not None or last_job_id(job.store, name) == job.id
 
 
 def changes_since(last: Plan, rows_then: Ids | None, config: Config, base: Base, rows_now: Ids) -> Changes:

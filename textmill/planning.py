@@ -1,17 +1,19 @@
 """The work of the snapshot step: from a config to a plan, or to the finding that nothing has changed."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from textmill.champion import Production, needed_if
 from textmill.config.schema import Config
 from textmill.data import dataset, drift
 from textmill.data.profile import Lineage, profile_of
+from textmill.data.splits import Ids
 from textmill.errors import UserError
 from textmill.history import Completed, last_completed
 from textmill.progress import announce, say, warn
 from textmill.records import LINEAGE_FILE, PROFILE_FILE, Base, Drift, Profile, Result, Snapshot
 from textmill.step import Step
-from textmill.store.entries import content_key
+from textmill.store.entries import DamagedEntryError, content_key
 from textmill.tasks import get_task
 from textmill.tasks.protocol import Targets
 from textmill.tracking.registry import CHAMPION, Registry
@@ -59,6 +61,15 @@ def stored_lineage(step: Step, key: str | None) -> Lineage | None:
     return Lineage.load(step.store.fetch(entry.key, step.scratch, [LINEAGE_FILE]) / LINEAGE_FILE)
 
 
+def rows_of(step: Step, last: Completed) -> Ids | None:
+    """None if the store has lost them. They only serve to count what has changed."""
+    try:
+        lineage = stored_lineage(step, last.plan.snapshot.lineage)
+    except DamagedEntryError:
+        return None
+    return lineage.rows if lineage else None
+
+
 def last_run(step: Step, name: str, registry: Registry) -> Completed | None:
     """The last completed run, unless this MLflow doesn't have its version: it is new, or someone deleted that."""
     last = last_completed(step.store, name)
@@ -94,15 +105,13 @@ def store_snapshot(step: Step, found: Survey, base: Base) -> Snapshot:
             f"Mend the data, or if the change is meant, relax {', '.join(f'drift.{key}' for key in breaches)}."
         )
 
-    if step.store.find_intact(found.key, step.scratch) is None:
-        data.save(step.scratch / "snapshot")
-        step.store.add(found.key, step.scratch / "snapshot")
-    lineage_key = content_key("lineages", _LOGIC, found.key, reading.fingerprints, base.revision)
-    if step.store.find_intact(lineage_key, step.scratch) is None:
-        (folder := step.scratch / "lineage").mkdir()
+    def save_lineage(folder: Path) -> None:
         found.lineage.save(folder / LINEAGE_FILE)
         (folder / PROFILE_FILE).write_text(profile.model_dump_json(), encoding="utf-8")
-        step.store.add(lineage_key, folder)
+
+    lineage_key = content_key("lineages", _LOGIC, found.key, reading.fingerprints, base.revision)
+    step.store.ensure(found.key, step.scratch, data.save)
+    step.store.ensure(lineage_key, step.scratch, save_lineage)
     return Snapshot(
         entry=found.key,
         lineage=lineage_key,

@@ -152,6 +152,8 @@ class Tokens(Record):
 class Point(BaseModel):
     step: int
     values: dict[str, float]
+    at: int | None = None
+    """When a point of a curve was measured, in milliseconds since 1970."""
 
 
 class Trial(Record):
@@ -238,6 +240,8 @@ class Champion(BaseModel):
 
 class Evaluation(Record):
     file_stem = "evaluation"
+    identity: str
+    """The selection that was scored."""
     entry: str
     """Each model's per-row statistics on the test rows: see `evaluation.contest`."""
     metrics: dict[str, float]
@@ -259,7 +263,12 @@ class Failure(Record):
     trial: int | None = None
     message: str
     users_mistake: bool = False
+    outage: bool = False
+    """MLflow was down. Retries and the exit handler then wait for it only briefly."""
     traceback: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.step} failed: {self.message}"
 
     def as_error(self) -> TextmillError:
         return (UserError if self.users_mistake else TextmillError)(self.message)
@@ -305,6 +314,7 @@ class Result(Record):
 
 
 class Latest(Record):
-    """Names a model's last completed job."""
+    """Names a model's last completed job. Each completed job keeps a copy."""
 
+    file_stem = "completed"
     job: str

@@ -17,6 +17,7 @@ from textmill.store.entries import Store
 from textmill.store.gc_claim import wait_for_gc
 from textmill.store.jobs import Job
 from textmill.store.liveness import working_on
+from textmill.tracking.outages import OutageError, require_mlflow, talking_to
 from textmill.training.remote_code import trusting
 
 READABLE_INTERFACES = (1,)
@@ -32,6 +33,11 @@ class Step:
     store: Store
     job: Job
     scratch: Path
+    follows_outage: bool = False
+
+    def require_mlflow(self) -> None:
+        """For a step that can't do without it, before it spends any time."""
+        require_mlflow(self.site, was_down=self.follows_outage)
 
 
 @contextlib.contextmanager
@@ -43,7 +49,8 @@ def running(
     site = Site.from_environment()
     job = Job(Store.open(site.store), job_id)
     try:
-        if not is_rank and (earlier := job.find(Failure)) and (earlier.step, earlier.trial) == (name, trial):
+        earlier = None if is_rank else job.find(Failure)
+        if earlier and (earlier.step, earlier.trial) == (name, trial):
             job.forget(Failure)  # this is its retry
         if interface not in READABLE_INTERFACES:
             raise UserError(
@@ -55,19 +62,23 @@ def running(
             contextlib.nullcontext() if is_rank else working_on(job, is_last_step=name == "finish"),
             tempfile.TemporaryDirectory(prefix=f"textmill-{name}-") as scratch,
             trusting(bool((plan := job.find(Plan)) and plan.base.trust_remote_code)),
+            talking_to(site),
         ):
             if not is_rank:
                 wait_for_gc(job.store)
-            yield Step(site, job.store, job, Path(scratch))
+            yield Step(site, job.store, job, Path(scratch), follows_outage=bool(earlier and earlier.outage))
     except Exception as error:
-        explained = isinstance(error, TextmillError)
+        explained, trace = isinstance(error, TextmillError), traceback.format_exc()
         failure = Failure(
             step=name,
             trial=trial,
             message=without_credentials(str(error) if explained else f"{type(error).__name__}: {error}"),
             users_mistake=isinstance(error, UserError),
-            traceback=None if explained else without_credentials(traceback.format_exc()),
+            outage=isinstance(error, OutageError),
+            traceback=None if explained else without_credentials(trace),
         )
         with contextlib.suppress(TextmillError):  # the store itself may be what failed
             job.save(failure, trial if is_rank else None)
+        if without_credentials(trace) != trace:  # it would go to the pod's log
+            raise failure.as_error() from None
         raise

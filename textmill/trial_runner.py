@@ -22,7 +22,7 @@ from textmill.records import Point, Trial
 from textmill.step import Step
 from textmill.tasks import get_task
 from textmill.termination import Termination, on_sigterm
-from textmill.tracking.runs import Run
+from textmill.tracking.trial_log import TrialLog
 from textmill.training.encoding import load_rows, load_tokenizer
 from textmill.training.hardware import require_gpus, respect_cpu_limit
 from textmill.training.recipe import Recipe
@@ -48,11 +48,13 @@ def run_trial(step: Step, trial: TrialPlan, *, writes: bool) -> None:
     with on_sigterm(termination.request):
         require_gpus()
         respect_cpu_limit()
-        run = Run.attach(step.site, trial.plan.run_id).of_trial(trial.number) if writes else None
-        TrialRunner(trial, run, step, termination).train()
-        termination.allow()
-        if run:
-            run.flush()
+        run = TrialLog(step.site, trial) if writes else None
+        try:
+            TrialRunner(trial, run, step, termination).train()
+            termination.allow()
+        finally:
+            if run:
+                run.flush()
 
 
 def _language_model_line(values: dict[str, float], ranks: int) -> str:
@@ -68,7 +70,7 @@ def _language_model_line(values: dict[str, float], ranks: int) -> str:
 class TrialRunner:
     """The trainer's `Observer`. Every rank has one; those without a `run` write nothing."""
 
-    def __init__(self, trial: TrialPlan, run: Run | None, step: Step, termination: Termination) -> None:
+    def __init__(self, trial: TrialPlan, run: TrialLog | None, step: Step, termination: Termination) -> None:
         store, scratch = step.store, step.scratch
         plan, tokens, config, title = trial.plan, trial.tokens, trial.config, trial.title
         self._plan, self._config, self._title = plan, config, title
@@ -185,7 +187,7 @@ class TrialRunner:
         say(f"  resumed from step {step:,}")
         self._resumed_from, self._evaluations = step, so_far.evaluations
         for point in so_far.curves:
-            self._record(point.step, point.values)
+            self._keep(point)
         self._meter = Meter(self._title, self._trainer.total_steps, step)
         return self._ranks.state_of_first(found.state if found else None)
 
@@ -215,9 +217,12 @@ class TrialRunner:
         return best_of(scored, self._higher_is_better)
 
     def _record(self, step: int, values: dict[str, float]) -> None:
-        self._curves.append(Point(step=step, values=values))
+        self._keep(Point(step=step, values=values, at=int(time.time() * 1000)))
+
+    def _keep(self, point: Point) -> None:
+        self._curves.append(point)
         if self._run:
-            self._run.log_points(values, step)
+            self._run.log(point)
 
     def _write_model(self, folder: Path, outputs: Arrays) -> None:
         learner = self._trainer.learner

@@ -125,16 +125,16 @@ def test_a_champion_that_cannot_be_loaded_or_compared_is_never_a_free_promotion(
     assert mill.run({"gate.enabled": False}).decision == "promoted"
 
 
-def test_a_verdict_is_not_applied_if_the_champion_changed_meanwhile(mill):
+def test_a_model_is_compared_again_if_the_champion_changed_meanwhile(mill):
     mill.run(UNGATED)
     mill.run(UNGATED | {"train.seed": 1})
-    with pytest.raises(TextmillError, match="changed to version 1 while version 3 was being judged"):
-        mill.run(before_promote=lambda: pipelines.rollback("reviews"))
-    assert mill.aliases() == {"champion": 1}
-    earlier = mill.run(UNGATED | {"train.seed": 1})
-    assert (earlier.status, earlier.model.version, earlier.decision) == ("unchanged", 2, "rejected")
-    result = mill.run()
+    result = mill.run(before_promote=lambda: pipelines.rollback("reviews"))
     assert (result.model.version, result.champion.version, result.decision) == (3, 1, "promoted")
+    assert mill.aliases() == {"champion": 3, "previous": 1}
+    assert mill.mlflow.get_run(result.run_id).data.metrics["champion/f1"] == result.comparison.other
+    pipelines.rollback("reviews")
+    earlier = mill.run()
+    assert (earlier.status, earlier.model.version, earlier.decision) == ("unchanged", 3, "rejected")
 
 
 def test_a_sweep_shares_tokens_outlives_a_diverged_trial_and_picks_the_best(mill):

@@ -79,7 +79,7 @@ class Dataset:
         return reading.oddities(task) + conflicts + holdout.near_repeats(self.splits, place)
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
         for split, rows in self.splits.items():
             pq.write_table(rows.drop_columns("source_row"), folder / f"{split}.parquet", compression="zstd")
 

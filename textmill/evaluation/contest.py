@@ -64,7 +64,6 @@ class Contest:
         return found
 
     def save(self, folder: Path) -> None:
-        folder.mkdir()
         flat = {f"{who}/{name}": values for who, arrays in self.statistics.items() for name, values in arrays.items()}
         save_arrays(folder / "contest.npz", {"compared": self.compared, **flat})
 

@@ -8,20 +8,20 @@ import jinja2
 import pyarrow as pa
 
 from textmill.config.sweep import trial_overrides
+from textmill.deciding import Case
 from textmill.evaluation.contest import CHALLENGER, CHAMPION, Contest
-from textmill.records import Evaluation, Plan, Result, Selection, Trial
+from textmill.records import Plan, Result, Trial
 from textmill.review import plots, summary, tables
 from textmill.review.description import describe
 from textmill.site import without_credentials
 from textmill.step import Step
 from textmill.tasks import get_task
-from textmill.tracking.runs import Run
 from textmill.trials import TrialPlan
 
 
-def publish(step: Step, run: Run, result: Result, contest: Contest, rows: pa.Table) -> str:
+def publish(step: Step, case: Case, result: Result) -> str:
     """Returns the report: one page that needs no script and no other file."""
-    plan, selection, evaluation = step.job.load(Plan), step.job.load(Selection), step.job.load(Evaluation)
+    plan, selection, evaluation, contest, rows = case.plan, case.selection, case.evaluation, case.contest, case.rows
     numbers = range(len(trial_overrides(plan.config)))
     trials = {TrialPlan.of(step.job, number).title: step.job.load(Trial, number) for number in numbers}
     figures = get_task(plan.card.task).figures(contest.statistics[CHALLENGER], plan.snapshot.targets)
@@ -49,7 +49,7 @@ def publish(step: Step, run: Run, result: Result, contest: Contest, rows: pa.Tab
         images=images,
     )
 
-    folder = step.scratch / "review"
+    run, folder = case.run, step.scratch / "review"
     (folder / "plots").mkdir(parents=True)
     (folder / "report.html").write_text(page, encoding="utf-8")
     for name, image in (images["test"] | images["training"]).items():
@@ -59,8 +59,7 @@ def publish(step: Step, run: Run, result: Result, contest: Contest, rows: pa.Tab
     run.set_tags({"mlflow.note.content": describe(result, evaluation), **tags})
     run.client.update_run(run.id, name=f"v{result.model.version} {result.decision}")
     if found := result.comparison:
-        run.log_points({"gate/gain": found.gain, "gate/lower": found.lower, "gate/upper": found.upper})
-        run.flush()
+        run.log_figures({"gate/gain": found.gain, "gate/lower": found.lower, "gate/upper": found.upper})
     return page
 
 

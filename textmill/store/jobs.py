@@ -3,7 +3,10 @@
 import re
 from typing import TypeVar
 
+from pydantic import ValidationError
+
 from textmill.errors import TextmillError, UserError
+from textmill.progress import warn
 from textmill.records import Record
 from textmill.store.entries import Store, require_known_format
 
@@ -11,11 +14,16 @@ R = TypeVar("R", bound=Record)
 
 
 def read_record(store: Store, key: str, kind: type[R]) -> R | None:
+    """A damaged record counts as missing, so that the step that writes it does its work again."""
     document = store.backend.read(key)
     if document is None:
         return None
     require_known_format(document, store.backend.uri(key))
-    return kind.model_validate_json(document)
+    try:
+        return kind.model_validate_json(document)
+    except ValidationError:
+        warn(f"{store.backend.uri(key)} is damaged, and is ignored.")
+        return None
 
 
 def write_record(store: Store, key: str, record: Record) -> None:

@@ -1,7 +1,10 @@
 """Connects to MLflow, and says what is wrong when that fails."""
 
+import contextlib
 import os
+import tempfile
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 import mlflow
 from mlflow import MlflowClient
@@ -9,14 +12,18 @@ from mlflow.exceptions import MlflowException
 
 from textmill.errors import TextmillError, UserError
 from textmill.site import Site, without_credentials
+from textmill.tracking.outages import OutageError, is_outage, symptom
 
 
 def connect(site: Site) -> MlflowClient:
     # MLflow's own seven retries keep a step silent for four minutes when the server is down.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # its link to a run keeps the URI's password
     if not site.has_server:
         site.home.mkdir(parents=True, exist_ok=True)
+    if not site.has_state and "?" not in site.tracking_uri:
+        _create_database(site)
     # Loading and logging models go by the process's URI, whatever the client's is.
     mlflow.set_tracking_uri(site.tracking_uri)
     mlflow.set_registry_uri(site.tracking_uri)
@@ -27,6 +34,22 @@ def connect(site: Site) -> MlflowClient:
             f"MLflow can't use {site.shown_tracking_uri}: {without_credentials(error.message).splitlines()[0]}\n"
             "Set MLFLOW_TRACKING_URI to a server or a database, or unset it."
         ) from error
+
+
+def _create_database(site: Site) -> None:
+    """Aside, and then moved into place: MLflow's migrations survive neither a kill nor a second process."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    path = Path(unquote(site.tracking_uri.removeprefix("sqlite:///"))).absolute()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f"{path.name}-draft-", dir=path.parent) as folder:
+            draft = Path(folder, "draft.db")
+            SqlAlchemyStore(f"sqlite:///{quote(str(draft))}", (site.home / "artifacts").as_uri()).engine.dispose()
+            with contextlib.suppress(FileExistsError):
+                os.link(draft, path)
+    except OSError as error:
+        raise UserError(f"Can't create MLflow's database {path}: {error.strerror}. Choose another folder.") from None
 
 
 def experiment_id(client: MlflowClient, site: Site, name: str) -> str:
@@ -60,6 +83,8 @@ def is_missing(error: MlflowException) -> bool:
 
 
 def unreachable(site: Site, error: MlflowException) -> TextmillError:
+    if is_outage(error):
+        return OutageError(site, symptom(error))
     detail = without_credentials(error.message)
     if "Invalid Host header" in detail:
         cure = "Add this host name to the server's --allowed-hosts, both as `name` and as `name:*`."

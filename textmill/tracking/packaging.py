@@ -7,25 +7,46 @@ from typing import Any
 
 import mlflow
 import pandas as pd
-from mlflow.entities import LoggedModelOutput
+from mlflow.entities import LoggedModel, LoggedModelOutput
 from mlflow.models import Model, ModelSignature
 from mlflow.types.schema import Array, ColSpec, DataType, Map, Object, ParamSchema, ParamSpec, Property, Schema
 
 from textmill.tasks.protocol import ModelCard, Serving
+from textmill.tracking.outages import created_once, transferring
 from textmill.tracking.provenance import library_versions
+from textmill.tracking.registry import IDENTITY
 from textmill.tracking.runs import Run
 
 _REQUIREMENTS = ("mlflow", "torch", "transformers", "numpy", "pandas")
 _PACKAGE = Path(__file__).parent.parent
 
 
-def log_model(run: Run, name: str, parts: list[Path], card: ModelCard, serving: Serving, scratch: Path) -> str:
-    """The model's folder is the card and the files of `parts`. Returns the logged model's id."""
+def log_model(
+    run: Run, name: str, identity: str, parts: list[Path], card: ModelCard, serving: Serving, scratch: Path
+) -> str:
+    """The model's folder is the card and the files of `parts`. Returns the logged model's id.
+
+    An upload that broke off is made again, into the same logged model.
+    """
+    client = run.client
+
+    def earlier() -> LoggedModel | None:
+        found = client.search_logged_models([run.experiment_id], f"tags.`{IDENTITY}` = '{identity}'")
+        return next((model for model in found if model.source_run_id == run.id), None)
+
+    def as_output() -> object:
+        outputs = client.get_run(run.id).outputs
+        listed = outputs.model_outputs if outputs else []
+        return next((output for output in listed if output.model_id == logged.model_id), None)
+
+    logged = created_once(
+        earlier,
+        lambda: client.create_logged_model(run.experiment_id, name.replace(".", "-"), run.id, {IDENTITY: identity}),
+    )
     for part in parts:
         shutil.copytree(part, scratch / "model", dirs_exist_ok=True)
     card.save(scratch / "model")
     (scratch / "serving.py").write_text(self_contained(serving.code), encoding="utf-8")
-    logged = run.client.create_logged_model(run.experiment_id, name.replace(".", "-"), run.id)
     mlflow.pyfunc.save_model(
         str(scratch / "pyfunc"),
         python_model=str(scratch / "serving.py"),
@@ -36,9 +57,10 @@ def log_model(run: Run, name: str, parts: list[Path], card: ModelCard, serving: 
         metadata={"task": card.task},
         mlflow_model=Model(run_id=run.id, model_id=logged.model_id),
     )
-    run.client.log_model_artifacts(logged.model_id, str(scratch / "pyfunc"))
-    run.client.finalize_logged_model(logged.model_id, "READY")
-    run.client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, 0)])
+    with transferring():
+        client.log_model_artifacts(logged.model_id, str(scratch / "pyfunc"))
+    client.finalize_logged_model(logged.model_id, "READY")
+    created_once(as_output, lambda: client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, 0)]))
     return str(logged.model_id)
 
 

@@ -1,36 +1,75 @@
 """Moves the aliases of a registered model, and records on each version what happened to it and why."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import Literal, Self
 
 from mlflow.entities.model_registry import ModelVersion
+from pydantic import BaseModel
 
 from textmill.errors import UserError
 from textmill.review.description import escaped
+from textmill.store.claims import Claim
 from textmill.tracking.registry import CHALLENGER, CHAMPION, PREVIOUS, Registry
 
 DECISION, REASON = "textmill.decision", "textmill.reason"
 ROLLED_BACK = "rolled back"
 _EVENT, _AGAINST, _REPLACED = "textmill.event.", "textmill.against", "textmill.replaced"
+_MOVE = "textmill.move"
+
+
+class _Move(BaseModel):
+    """A change of champion. It is noted on the model first, and has happened once `champion` has moved.
+
+    If the process dies after that, whoever changes the model next writes the rest.
+    """
+
+    kind: Literal["promotion", "rollback"]
+    champion: int
+    replaced: int | None
+    reason: str
 
 
 class Ledger:
+    """Anyone may read it. To change it, be inside `exclusive`."""
+
     def __init__(self, registry: Registry, name: str) -> None:
         self._registry, self._client, self._name = registry, registry.client, name
+        self._claim: Claim | None = None
+        self._taken_up: _Move | None = None
+
+    @contextmanager
+    def exclusive(self) -> Iterator[Self]:
+        """No other run or command of textmill's moves an alias meanwhile, and none has left a move half made."""
+        with self._registry.claimed(self._name) as self._claim:
+            self._taken_up = None
+            if (move := self._open_move()) and move.champion == self.champion:
+                self._complete(move)
+                self._taken_up = move
+            elif move:
+                self._client.delete_registered_model_tag(self._name, _MOVE)
+            yield self
+        self._claim = None
+
+    def settle(self) -> None:
+        """Complete a move that was cut short, if there is one."""
+        if self.champion is not None and self._open_move():
+            with self.exclusive():
+                pass
+
+    @property
+    def champion(self) -> int | None:
+        return self._registry.aliases(self._name).get(CHAMPION)
 
     def promote(self, version: int, reason: str) -> None:
         """`champion` moves in one step, so production always finds a model. Repeating it does no harm."""
-        aliases = self._registry.aliases(self._name)
-        if aliases.get(CHAMPION, version) != version:
-            self._tag(version, {_REPLACED: str(aliases[CHAMPION])})
-            self._alias(PREVIOUS, aliases[CHAMPION])
-        self._alias(CHAMPION, version)
-        if aliases.get(CHALLENGER) == version:
-            self._client.delete_registered_model_alias(self._name, CHALLENGER)
-        self._record(version, "promoted", reason)
+        replaced = None if (champion := self.champion) == version else champion
+        self._make(_Move(kind="promotion", champion=version, replaced=replaced, reason=reason[:5000]))
 
     def keep_champion(self, version: int, decision: str, reason: str) -> None:
-        champion = self._registry.aliases(self._name).get(CHAMPION)
+        champion = self.champion
         if champion != version:
             self._alias(CHALLENGER, version)
         self._tag(version, {_AGAINST: str(champion)})
@@ -38,6 +77,8 @@ class Ledger:
 
     def roll_back(self, reason: str) -> None:
         """Each rollback goes one promotion further back, and never returns to the version that it left."""
+        if self._taken_up and self._taken_up.kind == "rollback":
+            return  # this is the command again, after it was cut short
         aliases = self._registry.aliases(self._name)
         champion, previous = aliases.get(CHAMPION), aliases.get(PREVIOUS)
         if champion is None or previous in (None, champion):
@@ -46,15 +87,7 @@ class Ledger:
                 f"`textmill status` lists its versions, and `textmill promote` makes any of them the champion."
             )
         assert previous is not None
-        self._record(champion, ROLLED_BACK, reason)  # first, so that an interrupted rollback can be repeated
-        self._alias(CHAMPION, previous)
-        self._record(previous, "restored", f"Version {champion} was rolled back: {reason}")
-        versions = {str(version.version): version for version in self._versions()}
-        earlier = versions.get(versions[str(previous)].tags.get(_REPLACED, ""))
-        if earlier and earlier.tags.get(DECISION) != ROLLED_BACK:
-            self._alias(PREVIOUS, int(earlier.version))
-        else:
-            self._client.delete_registered_model_alias(self._name, PREVIOUS)
+        self._make(_Move(kind="rollback", champion=previous, replaced=champion, reason=reason[:5000]))
 
     def was_rolled_back(self, version: int) -> bool:
         return bool(self._client.get_model_version(self._name, str(version)).tags.get(DECISION) == ROLLED_BACK)
@@ -67,6 +100,34 @@ class Ledger:
                     break
                 count += 1
         return count
+
+    def _open_move(self) -> _Move | None:
+        noted = self._client.get_registered_model(self._name).tags.get(_MOVE)
+        return _Move.model_validate_json(noted) if noted else None
+
+    def _make(self, move: _Move) -> None:
+        self._client.set_registered_model_tag(self._name, _MOVE, move.model_dump_json())
+        self._alias(CHAMPION, move.champion)
+        self._complete(move)
+
+    def _complete(self, move: _Move) -> None:
+        versions = {str(version.version): version for version in self._versions()}
+        replaced = move.replaced if str(move.replaced) in versions else None  # someone may have deleted it since
+        if move.kind == "promotion":
+            if replaced:
+                self._tag(move.champion, {_REPLACED: str(replaced)})
+                self._alias(PREVIOUS, replaced)
+            if self._registry.aliases(self._name).get(CHALLENGER) == move.champion:
+                self._alias(CHALLENGER, None)
+            self._record(move.champion, "promoted", move.reason)
+        else:
+            if replaced:
+                self._record(replaced, ROLLED_BACK, move.reason)
+            self._record(move.champion, "restored", f"Version {move.replaced} was rolled back: {move.reason}")
+            earlier = versions.get(versions[str(move.champion)].tags.get(_REPLACED, ""))
+            is_fit = earlier and not self.was_rolled_back(int(earlier.version))
+            self._alias(PREVIOUS, int(earlier.version) if earlier and is_fit else None)
+        self._client.delete_registered_model_tag(self._name, _MOVE)
 
     def _versions(self) -> list[ModelVersion]:
         return self._registry.versions(self._name)
@@ -87,8 +148,13 @@ class Ledger:
         for key, value in tags.items():
             self._client.set_model_version_tag(self._name, str(version), key, value)
 
-    def _alias(self, alias: str, version: int) -> None:
-        self._client.set_registered_model_alias(self._name, alias, str(version))
+    def _alias(self, alias: str, version: int | None) -> None:
+        assert self._claim, "aliases move only inside `exclusive`"
+        self._claim.confirm()
+        if version is None:
+            self._client.delete_registered_model_alias(self._name, alias)
+        else:
+            self._client.set_registered_model_alias(self._name, alias, str(version))
 
 
 def events(version: ModelVersion) -> list[tuple[datetime, str]]:

@@ -1,25 +1,30 @@
 """Versions and aliases in MLflow's model registry."""
 
 import re
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import mlflow
+from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from textmill.config.schema import UNFIT_FOR_NAME
 from textmill.errors import UserError
 from textmill.site import Site
+from textmill.store.claims import Claim
 from textmill.tracking.client import connect, is_missing, unreachable
+from textmill.tracking.outages import created_once, transferring
 from textmill.wording import listed
 
 CHAMPION, CHALLENGER, PREVIOUS = "champion", "challenger", "previous"
-_IDENTITY = "textmill.identity"
+IDENTITY = "textmill.identity"
+_TICKET = "textmill.claim."
 
 
 class Registry:
     def __init__(self, site: Site) -> None:
-        self._site, self.client = site, connect(site)
+        self.site, self.client = site, connect(site)
 
     @classmethod
     def existing(cls, site: Site) -> "Registry":
@@ -28,6 +33,13 @@ class Registry:
             raise UserError(f"There are no models in {site.home}. Train one with `textmill run`, or set TEXTMILL_HOME.")
         return cls(site)
 
+    def claimed(self, name: str) -> AbstractContextManager[Claim]:
+        """Sole charge of a model's versions and aliases.
+
+        The claim is kept in the model's own tags, so it also holds between runs and commands that share no store.
+        """
+        return Claim(_TagBoard(self.client, name)).held(f"Waiting for another run that is changing {name}")
+
     def aliases(self, name: str) -> dict[str, int]:
         """Empty if there is no such model. Any other failure raises: it must not read as "no champion"."""
         try:
@@ -35,7 +47,7 @@ class Registry:
         except MlflowException as error:
             if is_missing(error):
                 return {}
-            raise unreachable(self._site, error) from error
+            raise unreachable(self.site, error) from error
         return {alias: int(version) for alias, version in model.aliases.items()}
 
     def versions(self, name: str) -> list[ModelVersion]:
@@ -54,12 +66,12 @@ class Registry:
                 return versions
             names = [model.name for model in self.client.search_registered_models(max_results=100)]
         except MlflowException as error:
-            raise unreachable(self._site, error) from error
+            raise unreachable(self.site, error) from error
         cure = f"The models are {listed(names)}." if names else "Train one, or check TEXTMILL_HOME."
-        raise UserError(f"There is no model {name!r} in {self._site.shown_tracking_uri}. {cure}")
+        raise UserError(f"There is no model {name!r} in {self.site.shown_tracking_uri}. {cure}")
 
     def with_identity(self, name: str, identity: str) -> ModelVersion | None:
-        return next((found for found in self.versions(name) if found.tags.get(_IDENTITY) == identity), None)
+        return next((found for found in self.versions(name) if found.tags.get(IDENTITY) == identity), None)
 
     def register(self, name: str, model_id: str, run_id: str, identity: str, tags: dict[str, str]) -> ModelVersion:
         try:
@@ -67,17 +79,21 @@ class Registry:
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        tags = {**tags, _IDENTITY: identity}
-        return self.client.create_model_version(name, f"models:/{model_id}", run_id, tags, model_id=model_id)
+        tags = {**tags, IDENTITY: identity}
+        with self.claimed(name):
+            return created_once(
+                lambda: self.with_identity(name, identity),
+                lambda: self.client.create_model_version(name, f"models:/{model_id}", run_id, tags, model_id=model_id),
+            )
 
     def identity_of(self, name: str, version: int) -> str | None:
         """None if there is no such version, or textmill didn't register it."""
         try:
-            identity: str | None = self.client.get_model_version(name, str(version)).tags.get(_IDENTITY)
+            identity: str | None = self.client.get_model_version(name, str(version)).tags.get(IDENTITY)
         except MlflowException as error:
             if is_missing(error):
                 return None
-            raise unreachable(self._site, error) from error
+            raise unreachable(self.site, error) from error
         return identity
 
     def resolve(self, reference: str) -> tuple[str, int]:
@@ -103,10 +119,26 @@ class Registry:
         uri = self.client.get_model_version_download_uri(name, str(version))
         scratch.mkdir(parents=True, exist_ok=True)
         path = f"{uri.rstrip('/')}/artifacts/model/{file}".rstrip("/")
-        return Path(mlflow.artifacts.download_artifacts(path, dst_path=str(scratch)))
+        with transferring():
+            return Path(mlflow.artifacts.download_artifacts(path, dst_path=str(scratch)))
 
     def download_uri(self, uri: str, scratch: Path) -> Path:
         name, version = self.resolve(uri)
         if self.identity_of(name, version) is None:
             raise UserError(f"Version {version} of {name!r} was not registered by textmill, so it can't be used.")
         return self.download(name, version, "", scratch)
+
+
+class _TagBoard:
+    def __init__(self, client: MlflowClient, name: str) -> None:
+        self._client, self._name = client, name
+
+    def post(self, ticket: str, content: str) -> None:
+        self._client.set_registered_model_tag(self._name, _TICKET + ticket, content)
+
+    def tickets(self) -> dict[str, str]:
+        tags = self._client.get_registered_model(self._name).tags
+        return {key.removeprefix(_TICKET): value for key, value in tags.items() if key.startswith(_TICKET)}
+
+    def remove(self, ticket: str) -> None:
+        self._client.delete_registered_model_tag(self._name, _TICKET + ticket)

@@ -22,9 +22,8 @@ def log_scores(run: Run, selection: Selection, evaluation: Evaluation, figures: 
     if len(figures.per_class) <= _MOST_CLASSES:
         for label, scores in figures.per_class.items():
             groups[f"test_class/{key_part(label)}"] = {name: scores[name] for name in scores if name != "rows"}
-    run.log_points({f"{group}/{name}": value for group, scores in groups.items() for name, value in scores.items()})
-    run.flush()
+    run.log_figures({f"{group}/{name}": value for group, scores in groups.items() for name, value in scores.items()})
     run.set_tags({"best.trial": selection.trial, "best.step": selection.step})
-    details = evaluation.model_dump(mode="json", exclude={"entry"})
+    details = evaluation.model_dump(mode="json", exclude={"entry", "identity"})
     details |= {name: value for name, value in asdict(figures).items() if name != "samples"}
     run.client.log_dict(run.id, {"positive": selection.card.positive, **details}, "evaluation.json")

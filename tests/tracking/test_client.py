@@ -1,0 +1,22 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from mlflow.store.db import utils
+
+from support.attempts import Killed
+from support.kills import kill_after
+from textmill.site import Site
+from textmill.tracking.client import connect, experiment_id
+
+
+def test_a_database_whose_creation_is_killed_does_not_exist_and_the_next_run_creates_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEXTMILL_HOME", str(tmp_path / "100% new?"))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "")
+    site = Site.from_environment()
+    with kill_after(utils, ["_get_alembic_config"]), pytest.raises(Killed):
+        connect(site)
+    assert not site.has_state
+    client = connect(site)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: experiment_id(client, site, "reviews"), range(4))) == {"1"}
+    assert sorted(path.name for path in site.home.iterdir() if path.name != "artifacts") == ["mlflow.db"]

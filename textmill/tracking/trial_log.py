@@ -1,0 +1,120 @@
+"""Gets a trial's curves into its MLflow run, without ever holding training up.
+
+The store has every point, in the checkpoints and in the trial's record. So what can't be sent now is delivered by a
+later step, or by a later run.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from concurrent import futures
+
+from textmill.config.schema import flattened
+from textmill.config.sweep import trial_overrides
+from textmill.progress import say, warn
+from textmill.records import Plan, Point, Tokens, Trial
+from textmill.site import Site
+from textmill.store.jobs import Job
+from textmill.tracking.client import connect
+from textmill.tracking.outages import OutageError, in_background, require_mlflow, symptom
+from textmill.tracking.runs import Run
+from textmill.trials import TrialPlan
+
+SEND_SECONDS = 5.0
+STALL_SECONDS = 2.0
+
+
+class TrialLog:
+    """Sends from a thread, one request at a time. No method raises because of MLflow."""
+
+    def __init__(self, site: Site, trial: TrialPlan) -> None:
+        self._site, self._trial = site, trial
+        if site.has_server or site.tracking_uri.startswith("sqlite:"):
+            connect(site)  # it needs no network then, and its imports are safer in this thread
+        self._run: Run | None = None
+        self._points: list[Point] = []
+        self._sent, self._is_down = 0, False
+        self._sending: futures.Future[None] | None = None
+        self._started = -math.inf
+
+    def log(self, point: Point) -> None:
+        """A point whose step the run has already is skipped, so a resumed trial can log all of its curves again."""
+        self._points.append(point)
+        if time.monotonic() - self._started >= SEND_SECONDS:
+            self._start(self._send)
+
+    def flush(self) -> None:
+        """Waits for a server that answers. It takes seconds to find one down, and no time if that is known."""
+        self._wait()
+        self._start(self._send)
+        self._wait()
+
+    def finish(self, result: Trial) -> None:
+        """Send all of a finished trial and close its run. It waits as `flush` does."""
+        self._start(lambda: _deliver(self._parent(), self._trial, result))
+        self._wait()
+
+    def _parent(self) -> Run:
+        return Run.attach(self._site, self._trial.plan.run_id)
+
+    def _send(self) -> None:
+        self._run = self._run or _opened(self._parent(), self._trial)
+        points = self._points[self._sent :]
+        self._run.log_curves(points)
+        self._sent += len(points)
+
+    def _start(self, work: Callable[[], None]) -> None:
+        if self._sending is None or self._sending.done():
+            self._started = time.monotonic()
+            self._sending = in_background(lambda: self._attempt(work))
+
+    def _attempt(self, work: Callable[[], None]) -> None:
+        attempt = in_background(work)
+        while not futures.wait([attempt], STALL_SECONDS).done:  # there may just be much to send
+            try:
+                require_mlflow(self._site, was_down=True)
+            except OutageError as outage:
+                if not attempt.done():
+                    self._went_down(outage.detail)
+        if error := attempt.exception():
+            self._went_down(symptom(error))
+        elif self._is_down:
+            self._is_down = False
+            say("MLflow answers again, and gets the metrics that it missed.")
+
+    def _went_down(self, detail: str) -> None:
+        if not self._is_down:
+            warn(
+                f"MLflow at {self._site.shown_tracking_uri} takes no metrics: {detail}. "
+                "The run goes on, and keeps them in the store until it does."
+            )
+        self._is_down = True
+
+    def _wait(self) -> None:
+        while self._sending and not self._sending.done() and not self._is_down:
+            futures.wait([self._sending], 0.1)
+
+
+def deliver_trials(parent: Run, job: Job) -> None:
+    """Make up for whatever the job's finished trials could not send."""
+    plan, tokens = job.find(Plan), job.find(Tokens)
+    if plan and tokens:
+        for number in range(len(trial_overrides(plan.config))):
+            if result := job.find(Trial, number):
+                _deliver(parent, TrialPlan.of(job, number), result)
+
+
+def _deliver(parent: Run, trial: TrialPlan, result: Trial) -> None:
+    found = parent.find_trial(trial.number)
+    if found and (found.info.status == "FINISHED" or (found.info.status == "FAILED" and "failure" in found.data.tags)):
+        return  # it is closed last
+    run = _opened(parent, trial)
+    run.log_curves(result.curves)
+    run.set_tags(result.hardware | ({"failure": result.failure} if result.failure else {}))
+    run.close("FAILED" if result.failure else "FINISHED")
+
+
+def _opened(parent: Run, trial: TrialPlan) -> Run:
+    run = parent.of_trial(trial.number)
+    run.log_params(flattened(trial.settings))
+    return run
