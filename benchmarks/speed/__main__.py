@@ -97,14 +97,14 @@ def _spread(values: list[float], form: str, unit: str = "") -> str:
     return f"{statistics.median(values):{form}}{unit} ({min(values):{form}} to {max(values):{form}})"
 
 
-def main() -> None:
+def main(given: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"{', '.join(WORKS)}; default: all but the last")
     parser.add_argument("--data", type=Path, default=Path("data"), metavar="FOLDER")
     parser.add_argument("--rounds", type=int, default=3, help="after one to warm up")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
     parser.add_argument("--no-padded", action="store_true", help="leave out (a)")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(given)
     if unknown := set(arguments.works) - set(WORKS):
         parser.error(f"there is no work {unknown.pop()}; choose from {', '.join(WORKS)}")
     transformers.logging.disable_progress_bar()

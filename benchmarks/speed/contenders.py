@@ -34,7 +34,7 @@ class Setup:
     work: Work
     model: str
     folder: Path
-    driver: Connection
+    driver: Connection | None
 
     @property
     def rows(self) -> pa.Table:
@@ -69,7 +69,7 @@ def _peak_memory() -> int:
 
 
 @dataclass(frozen=True)
-class _Loader:
+class Loader:
     items: Iterator[Any]
 
     def __iter__(self) -> Iterator[Any]:
@@ -104,7 +104,7 @@ def _stock(setup: Setup, *, tuned: bool, compiled: bool = False) -> None:
     if work.kind == "score":
         for turn in setup.turns():
             trainer.predict(rows.take(np.concatenate(turn)).to_pylist())
-    trainer.get_train_dataloader = lambda: _Loader(collate(rows.take(batch).to_pylist()) for batch in setup.batches())
+    trainer.get_train_dataloader = lambda: Loader(collate(rows.take(batch).to_pylist()) for batch in setup.batches())
     trainer.train()
 
 
@@ -132,7 +132,7 @@ def _textmill(setup: Setup) -> None:
     if setup.work.kind == "score":
         for turn in setup.turns():
             score_rows(trainer.forward, rows.take(np.concatenate(turn)), trainer.precision)
-    trainer.get_train_dataloader = lambda: _Loader({"rows": batch} for batch in setup.batches())
+    trainer.get_train_dataloader = lambda: Loader({"rows": batch} for batch in setup.batches())
     trainer.train()
 
 

@@ -1,0 +1,96 @@
+"""Checks the CUDA path on a randomly initialised BERT-base, then times it. It downloads nothing.
+
+pip install transformers accelerate pyarrow   # on a bare PyTorch image
+python -m benchmarks.speed.gpu [--no-compile]
+"""
+
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.speed.__main__ import main as race
+from benchmarks.speed.contenders import Loader, Setup, trainer_for
+from benchmarks.speed.works import WORKS, prepare
+from textmill.training.fast.attention import kernels_for
+from textmill.training.fast.packing import Packing
+from textmill.training.trainer import MillTrainer
+
+Finding = tuple[bool, str]
+
+
+def guard(trainer: MillTrainer) -> Iterator[Finding]:
+    first = kernels_for(trainer.args.device)[0].__name__
+    yield (
+        trainer.forward.name == f"packed, {first}",
+        f"outputs and gradients are the stock model's: {trainer.forward.name}",
+    )
+
+
+def dropout(device: torch.device) -> Iterator[Finding]:
+    """With scores of zero and unit vectors for values, attention puts out its own weights."""
+    lengths = np.tile([64, 40], 100)
+    packing = Packing.of(lengths, device)
+    qkv = torch.zeros(len(packing.sources), 3, 4, 64, dtype=torch.bfloat16, device=device)
+    qkv[:, 2] = torch.eye(64, device=device)[packing.sources % 64, None]
+    for kernel in kernels_for(device):
+        weights = []
+        for seed in (0, 0, 1):
+            torch.manual_seed(seed)
+            weights.append(kernel(qkv, packing, 0.1, False))
+        rate = 1 - weights[0].count_nonzero().item() / (4 * (lengths**2).sum())
+        yield abs(rate - 0.1) < 0.005, f"{kernel.__name__} drops {rate:.4f} of the weights at a rate of 0.1"
+        yield weights[0].equal(weights[1]) and not weights[0].equal(weights[2]), "its masks follow the seed"
+
+
+def training(trainer: MillTrainer, lengths: np.ndarray) -> list[Finding]:
+    findings, order = [], np.argsort(lengths)
+
+    def batches() -> Iterator[dict[str, np.ndarray]]:
+        yield from [{"rows": order[:16]}] * 2
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            yield from ({"rows": order[start : start + 16]} for start in range(0, 5000, 1000))
+            torch.cuda.set_sync_debug_mode("default")
+        waits = {f"{one.filename}:{one.lineno}" for one in caught if "called a synchronizing" in str(one.message)}
+        findings.append((not waits, f"five steps waited for the GPU in {len(waits)} places {sorted(waits)}"))
+
+        torch.cuda.empty_cache()
+        total = torch.cuda.get_device_properties(trainer.args.device).total_memory
+        torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 3e9) / total)
+        yield {"rows": order[-64:]}
+        torch.cuda.set_per_process_memory_fraction(1.0)
+        most_rows = trainer._backpropagation.most_rows
+        findings.append((most_rows is not None, f"with 3 GB to spare, 64 long rows went in passes of {most_rows}"))
+        trainer.control.should_training_stop = True
+        yield {"rows": order[:16]}
+
+    trainer.get_train_dataloader = lambda: Loader(batches())
+    trainer.train()
+    return [
+        *findings,
+        (all(weight.isfinite().all() for weight in trainer.model.parameters()), "the weights are numbers"),
+    ]
+
+
+def main() -> None:
+    if not torch.cuda.is_available():
+        sys.exit("This needs a CUDA device. `python -m benchmarks.speed random-bert` times the same work on a CPU.")
+    work = WORKS["random-bert"]
+    with tempfile.TemporaryDirectory() as folder:
+        model, rows = prepare(work, Path(), Path(folder))
+        trainer = trainer_for(Setup(work, model, Path(folder), None))
+        findings = [*guard(trainer), *dropout(trainer.args.device), *training(trainer, rows["length"].to_numpy())]
+    for holds, what in findings:
+        print(f"{'ok    ' if holds else 'FAILED'} {what}")
+    race(["random-bert", *sys.argv[1:]])
+    sys.exit(not all(holds for holds, _ in findings))
+
+
+if __name__ == "__main__":
+    main()
