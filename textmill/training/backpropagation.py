@@ -14,7 +14,7 @@ from textmill.training.forward import Forward
 from textmill.wording import counted
 
 # A CPU is no faster on more tokens at once, and needs memory for each.
-_CPU_TOKENS = 2560
+_CPU_TOKENS = 4096
 
 
 class Backpropagation:

@@ -81,6 +81,13 @@ def allowing_tf32(device: torch.device, precision: str) -> Iterator[None]:
             torch.set_float32_matmul_precision(before)
 
 
+def seed_generators(seed: int, device: torch.device) -> None:
+    """`torch.manual_seed` spends a millisecond on the kinds of device that are not there."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
 def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """A copy from pinned memory doesn't wait for the GPU, so the next batch is made and sent while it computes."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

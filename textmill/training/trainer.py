@@ -26,7 +26,14 @@ from textmill.training.batches import share_of, step_batches
 from textmill.training.fast.forward import stand_in_for
 from textmill.training.fast.guard import choose_forward
 from textmill.training.forward import Forward
-from textmill.training.hardware import allowing_tf32, best_device, choose_precision, keep_freed_memory, to_device
+from textmill.training.hardware import (
+    allowing_tf32,
+    best_device,
+    choose_precision,
+    keep_freed_memory,
+    seed_generators,
+    to_device,
+)
 from textmill.training.learner import Batch, Learner
 from textmill.training.optimizer import ClippingAdamW, UsedRows
 from textmill.training.recipe import Recipe
@@ -225,7 +232,7 @@ class MillTrainer(Trainer):
         rows = np.arange(len(drawn))
         # Ranks get different dropout masks, and a step's masks don't depend on what ran before it.
         entropy = np.random.SeedSequence([self.recipe.seed, self.state.global_step, self.args.process_index])
-        torch.manual_seed(int(entropy.generate_state(1)[0]))
+        seed_generators(int(entropy.generate_state(1)[0]), device)
         self._tokens += int(drawn["length"].to_numpy().sum())
         # DDP averages the ranks' gradients, where their shares of the loss have to add up.
         totals = self.learner.loss_totals(drawn)

@@ -34,7 +34,8 @@ def results(forward, rows, precision="fp32"):
 
 @pytest.mark.parametrize(("family", "task"), MODELS)
 def test_logits_and_every_gradient_are_the_stock_models(build, family, task, kernel):
-    learner, rows = build(family, task, EVERY_LENGTH)
+    learner, rows = build(family, task, EVERY_LENGTH, dropout=0.1)
+    learner.model.eval()
     stock, packed = results(Forward(learner), rows), PackedForward(learner, kernel)
     torch.testing.assert_close(results(packed, rows), stock, atol=1e-5, rtol=1e-4)
     with torch.no_grad():

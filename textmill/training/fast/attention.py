@@ -28,7 +28,7 @@ def kernels_for(device: torch.device) -> list[Kernel]:
 def padded_view(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool) -> torch.Tensor:
     """Works on every device, and pads for attention alone."""
     query, key, value = packing.unpack(qkv).permute(2, 0, 3, 1, 4)
-    seen = None if causal else packing.real[:, None, None, :]
+    seen = None if causal or packing.is_the_batch else packing.real[:, None, None, :]
     return packing.pack(functional.scaled_dot_product_attention(query, key, value, seen, rate, causal).transpose(1, 2))
 
 
@@ -62,7 +62,7 @@ def _by_head(stream: torch.Tensor, run: Run) -> torch.Tensor:
 
 
 def _real_keys(run: Run) -> torch.Tensor | None:
-    if run.lengths.min() == run.slot:
+    if run.is_full:
         return None
     return (torch.arange(run.slot) < torch.from_numpy(run.lengths)[:, None])[:, None, None, :]
 

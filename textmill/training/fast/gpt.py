@@ -7,7 +7,7 @@ from torch.nn import functional
 from transformers.activations import NewGELUActivation
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
-from textmill.training.fast.attention import Kernel
+from textmill.training.fast.attention import Kernel, padded_view
 from textmill.training.fast.dropout import dropout, rate_of
 from textmill.training.fast.packing import Packing
 from textmill.training.learner import Reads
@@ -33,7 +33,9 @@ class PackedGpt:
         for block in base.h:
             attention, mlp = block.attn, block.mlp
             qkv = _linear(attention.c_attn, block.ln_1(states)).unflatten(1, (3, attention.num_heads, -1))
-            mixed = self._attend(qkv, packing, rate_of(attention.attn_dropout), True).flatten(1)
+            # Where there is no dropout, torch's own kernel is fused on CPUs too.
+            attend = self._attend if attention.attn_dropout.p else padded_view
+            mixed = attend(qkv, packing, rate_of(attention.attn_dropout), True).flatten(1)
             states = dropout(_linear(attention.c_proj, mixed), rate_of(attention.resid_dropout), onto=states)
             wide = _linear(mlp.c_fc, block.ln_2(states))
             # transformers writes this GELU out, in eight passes over its input.

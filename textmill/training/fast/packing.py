@@ -1,5 +1,6 @@
 """A padded batch as one stream of tokens, row after row."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,10 @@ class Run:
     @property
     def places(self) -> slice:
         return slice(self.start, self.start + self.slot * len(self.lengths))
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.lengths.min() == self.slot)
 
 
 @dataclass(frozen=True)
@@ -66,8 +71,14 @@ class Packing:
         on_device = [to_device(torch.from_numpy(array), device) for array in arrays]
         return cls(on_device[0], on_device[1], on_device[2], on_device[3], runs)
 
+    @functools.cached_property
+    def is_the_batch(self) -> bool:
+        """Whether all rows are equally long and fill their slots, so that nothing has to be moved."""
+        return len(self.sources) == self.places.numel() and len(self.runs) == 1 and self.runs[0].is_full
+
     def pack(self, padded: torch.Tensor) -> torch.Tensor:
-        return padded.flatten(0, 1).index_select(0, self.sources)
+        return padded.flatten(0, 1) if self.is_the_batch else padded.flatten(0, 1).index_select(0, self.sources)
 
     def unpack(self, stream: torch.Tensor) -> torch.Tensor:
-        return stream.index_select(0, self.places.flatten()).unflatten(0, self.places.shape)
+        padded = stream if self.is_the_batch else stream.index_select(0, self.places.flatten())
+        return padded.view(*self.places.shape, *stream.shape[1:])
