@@ -47,10 +47,11 @@ def identified(rows: pa.Table, keep_order: bool = False) -> pa.Table:
     )
     rows = rows.append_column("text_id", pa.array(_ids(map(_normalised, _slices(texts)))))
     rows = rows.append_column("row_id", pa.array(_ids(map(_encoded, pairs))))
+    if keep_order:
+        return rows
     extras = [name for name in rows.column_names if name == "group_id" or ":" in name]
-    return (
-        rows if keep_order else rows.sort_by([(name, "ascending") for name in ("text_id", "answer", "row_id", *extras)])
-    )
+    # Arrow takes rows from one chunk much faster than from many.
+    return rows.combine_chunks().sort_by([(name, "ascending") for name in ("text_id", "answer", "row_id", *extras)])
 
 
 def fingerprint(rows: pa.Table) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from textmill.data.reading.arrays import Numbers
 
 _QUOTE, _LF, _CR = b'"\n\r'
-_BLOCK = 2**24
+_BLOCK = 2**18
 
 
 @dataclass(frozen=True)
