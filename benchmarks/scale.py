@@ -89,7 +89,7 @@ def read_both_ways(path: Path) -> tuple[Cost, Cost]:
     from textmill.tasks.protocol import Targets
 
     def with_textmill() -> None:
-        """From the bytes to the fingerprint: dialect, columns, labels, two hashes per row, and a sort."""
+        """From the bytes to the fingerprint: dialect, columns, labels, and two hashes per row."""
         dataset.read(load_config(path), get_task("classify"), Targets(), path.parent)
 
     def with_pyarrow() -> None:
@@ -118,6 +118,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="textmill-scale-") as scratch:
         os.environ.pop("MLFLOW_TRACKING_URI", None)
         os.environ |= {"TEXTMILL_HOME": f"{scratch}/home", "TEXTMILL_EVENTS": os.devnull}
+        os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "MLFLOW_LOGGING_LEVEL": "ERROR"}
         for count in (1_000, few, many):
             alone(write_rows, path := Path(scratch, f"rows{count}.csv"), count, arguments.model)
             costs[count] = [alone(run_step, step, path, arguments.model) for step in LIBRARIES]
@@ -131,8 +132,10 @@ def main() -> None:
     for name, cost in {"textmill": ours, "pyarrow and SHA-256": theirs}.items():
         print(f"Reading {size / 1e6:.0f} MB with {name}: {cost.seconds:.2f} s, {cost.cpu_seconds:.2f} s of CPU")
     small, large = (sum(cost.seconds for cost in costs[count]) for count in (few, many))
+    cpu_small, cpu_large = (sum(cost.cpu_seconds for cost in costs[count]) for count in (few, many))
     targets = {
         "Growth of both steps' time": (large / small, MOST_GROWTH * many / few),
+        "Growth of their CPU time": (cpu_large / cpu_small, MOST_GROWTH * many / few),
         "Peak memory in GB": (max(cost.peak_bytes for cost in costs[many]) / 1e9, MOST_BYTES / 1e9),
         "Reading time over the baseline's": (ours.seconds / theirs.seconds, MOST_READING_RATIO),
     }

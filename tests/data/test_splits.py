@@ -1,15 +1,17 @@
-import hashlib
 import random
 
 import pyarrow as pa
 import pytest
+from xxhash import xxh3_64_intdigest
 
 from support.rows import make_rows
 from textmill.data import splits
 
 
 def table(pairs):
-    return splits.identified(pa.table({"text": [pair[0] for pair in pairs], "answer": [pair[1] for pair in pairs]}))
+    return splits.ordered(
+        splits.identified(pa.table({"text": [pair[0] for pair in pairs], "answer": [pair[1] for pair in pairs]}))
+    )
 
 
 def split_of(pairs, wanted=("validation", "test")):
@@ -33,7 +35,7 @@ def test_golden_splits_sample_and_fingerprint():
     assert sorted(text for text in found if found[text] == "test") == []
     assert sorted(text for text in found if found[text] == "validation") == ["row 13", "row 25", "row 5", "row 7"]
     assert sorted(splits.sample(table(pairs), 4, "answer")["text"].to_pylist()) == ["row 26", "row 3", "row 4", "row 5"]
-    assert splits.fingerprint(table(pairs)) == "cab79268bf2b6bdd645d2e296b5ed55d311f7e909d94923cc871687bc4460112"
+    assert splits.fingerprint(table(pairs)) == "f668995bbff586006144b012674088011c6edf422f7f15bd17432dee1c0610c0"
     assert splits.normalise("Straße ﬁn") == "strasse fin"
 
 
@@ -91,8 +93,6 @@ def test_a_table_gets_the_ids_of_its_texts_whichever_way_they_are_normalised():
         "I\u0307",
         "",
     ]
-    rows = splits.identified(pa.table({"text": texts, "answer": ["é"] * len(texts)}), keep_order=True)
+    rows = splits.identified(pa.table({"text": texts, "answer": ["é"] * len(texts)}))
     assert rows["text_id"].to_pylist() == splits.text_ids(texts).tolist()
-    assert rows["row_id"].to_pylist() == [
-        int.from_bytes(hashlib.sha256(f"é\0{text}".encode()).digest()[:8]) for text in texts
-    ]
+    assert rows["row_id"].to_pylist() == [xxh3_64_intdigest(f"é\0{text}".encode()) for text in texts]

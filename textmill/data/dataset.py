@@ -101,7 +101,7 @@ def read(config: Config, task: Task, known: Targets, scratch: Path) -> Reading:
                 f"Mend them, check the columns, or raise data.max_dropped from {config.data.max_dropped}."
             )
     rows, notes = extras.with_extras(parsed.rows, tables, config.data)
-    rows = {split: splits.identified(found, keep_order=task.is_running_text) for split, found in rows.items()}
+    rows = {split: splits.identified(found) for split, found in rows.items()}
     parsed = Parsed(rows, parsed.columns, parsed.dropped, parsed.notes)
     quoting = list(dict.fromkeys(note for table in tables.values() for note in table.notes))
     # Without their cells, the tables still say where a row came from.
@@ -139,7 +139,7 @@ class _Division:
 def _divide(task: Task, reading: Reading) -> _Division:
     if task.is_running_text:
         return _Division(reading.parsed.rows, frozenset(reading.origins) - {"train"}, 0, [])
-    given = dict(reading.parsed.rows)
+    given = {split: splits.ordered(rows) for split, rows in reading.parsed.rows.items()}
     source = given.pop("train")
     notes = []
     if given.keys() == {"validation", "test"} and holdout.is_within(given["validation"], given["test"]):

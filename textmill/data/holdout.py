@@ -84,6 +84,6 @@ def near_repeats(splits: Mapping[str, pa.Table], place: Place) -> list[str]:
 
 
 def _conflicts(rows: pa.Table) -> list[int]:
-    """Identified rows are sorted by text, so a conflict is between a row and the next."""
+    """Ordered rows are sorted by text, so a conflict is between a row and the next."""
     ids, answers = rows["text_id"].to_numpy(), rows["answer"]
     return [int(row) for row in np.flatnonzero(ids[1:] == ids[:-1]) if answers[int(row)] != answers[int(row) + 1]]

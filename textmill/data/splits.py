@@ -7,6 +7,7 @@ and must never change between releases: golden tests pin it.
 import hashlib
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -38,17 +39,23 @@ def whole_texts(rows: pa.Table) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(rows["text"], rows["text_pair"], pa.scalar(" \0 ", rows["text"].type))
 
 
-def identified(rows: pa.Table, keep_order: bool = False) -> pa.Table:
-    """The rows with `text_id` and `row_id`, in an order that depends only on their content."""
+def identified(rows: pa.Table) -> pa.Table:
+    """The rows with `text_id` and `row_id`."""
+    from xxhash import xxh3_64_intdigest  # a bare training image lacks it
+
     texts = whole_texts(rows)
     pairs = (
         pc.binary_join_element_wise(answers.cast(some.type), some, pa.scalar("\0", some.type))
         for answers, some in zip(_slices(rows["answer"]), _slices(texts), strict=True)
     )
     rows = rows.append_column("text_id", pa.array(_ids(map(_normalised, _slices(texts)))))
-    rows = rows.append_column("row_id", pa.array(_ids(map(_encoded, pairs))))
-    if keep_order:
-        return rows
+    # Much faster than SHA-256, and these ids only have to tell rows apart.
+    row_ids = np.fromiter(map(xxh3_64_intdigest, chain.from_iterable(map(_encoded, pairs))), np.uint64, len(rows))
+    return rows.append_column("row_id", pa.array(row_ids))
+
+
+def ordered(rows: pa.Table) -> pa.Table:
+    """Identified rows in an order that depends only on their content."""
     extras = [name for name in rows.column_names if name == "group_id" or ":" in name]
     # Arrow takes rows from one chunk much faster than from many.
     return rows.combine_chunks().sort_by([(name, "ascending") for name in ("text_id", "answer", "row_id", *extras)])
@@ -60,7 +67,7 @@ def fingerprint(rows: pa.Table) -> str:
 
 
 def without_duplicates(rows: pa.Table) -> pa.Table:
-    """One of each run of identified rows that have the same text and the same answer."""
+    """One of each run of ordered rows that have the same text and the same answer."""
     first = np.ones(len(rows), dtype=bool)
     first[1:] = np.logical_or(
         *(pc.not_equal(rows[name][1:], rows[name][:-1]).to_numpy() for name in ("text_id", "answer"))
@@ -119,8 +126,10 @@ def _normalised(texts: pa.ChunkedArray) -> list[bytes]:
 def _ids(batches: Iterable[Iterable[bytes]]) -> Ids:
     """The first 8 bytes of each content's SHA-256."""
     sha256 = hashlib.sha256
-    digests = b"".join(b"".join([sha256(content).digest() for content in batch]) for batch in batches)
-    return np.frombuffer(digests, dtype=">u8")[::4].astype(np.uint64)
+    digests = (b"".join([sha256(content).digest() for content in batch]) for batch in batches)
+    return np.concatenate(
+        [np.zeros(0, np.uint64), *(np.frombuffer(some, ">u8")[::4].astype(np.uint64) for some in digests)]
+    )
 
 
 def _quotas(counts: NDArray[Any], size: int) -> NDArray[Any]:

@@ -16,7 +16,7 @@ PAIR = {"data.text_pair": "hypothesis"}
 def test_a_pairs_identity_follows_both_texts_and_never_changes():
     pairs = [("a b", "c"), ("A  b ", " C"), ("a", "b c"), ("c", "a b"), ("a b", "d")]
     table = pa.Table.from_pylist([{"text": text, "text_pair": pair, "answer": "x"} for text, pair in pairs])
-    rows = identified(table, keep_order=True)
+    rows = identified(table)
     ids = rows["text_id"].to_pylist()
     assert ids[0] == ids[1] == int.from_bytes(hashlib.sha256(b"a b \0 c").digest()[:8])
     assert (len(set(ids)), len(set(rows["row_id"].to_pylist()))) == (4, 5)

@@ -156,7 +156,10 @@ class _Body:
                     delimiter=self.delimiter, quote_char='"' if quoting else False, newlines_in_values=quoting
                 ),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, TEXT), null_values=[""], strings_can_be_null=True
+                    column_types=dict.fromkeys(names, TEXT),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
                 ),
             )
         except pa.ArrowInvalid:

@@ -123,8 +123,8 @@ def _decodes(data: bytes, encoding: str) -> bool:
         return True
     decoder = codecs.getincrementaldecoder(encoding)()
     try:
-        for start in range(0, len(data), 2**20):
-            decoder.decode(data[start : start + 2**20])
+        for start in range(0, len(data), 2**16):
+            decoder.decode(data[start : start + 2**16])
         decoder.decode(b"", final=True)
     except UnicodeDecodeError:
         return False

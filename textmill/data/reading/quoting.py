@@ -70,7 +70,7 @@ def find_rows(data: bytes, quoting: bool) -> RowSpans:
     if b"\r" in data:
         returns = _positions(data, _CR)
         lone_feeds = breaks[view.take(breaks - 1, mode="clip") != _CR]
-        breaks = np.sort(np.concatenate((returns, lone_feeds)))
+        breaks = np.sort(np.concatenate((returns, lone_feeds)), kind="stable")
         widths = 1 + ((view[breaks] == _CR) & (view.take(breaks + 1, mode="clip") == _LF))
     closing = np.arange(len(breaks))
     if quoting:
