@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         resume_schedule,
     )
     from textmill.pipelines.cluster.submitting import submit
+    from textmill.pipelines.collecting import gc
     from textmill.pipelines.local import run
     from textmill.pipelines.prediction import predict, predict_file
     from textmill.pipelines.versions import promote, rollback, status
@@ -34,6 +35,7 @@ __all__ = [
     "compile_pipeline",
     "delete_schedule",
     "doctor",
+    "gc",
     "list_schedules",
     "pause_schedule",
     "predict",
@@ -53,6 +55,7 @@ _HOMES = {
     "compile_pipeline": "cluster.compiling",
     "delete_schedule": "cluster.schedules",
     "doctor": "cluster.doctor",
+    "gc": "collecting",
     "list_schedules": "cluster.schedules",
     "pause_schedule": "cluster.schedules",
     "predict": "prediction",

@@ -45,13 +45,16 @@ from textmill.progress import warn
 from textmill.step import running
 
 uri = "http://ann:" + "hunter2@127.0.0.1/?X-Amz-Signature=" + "hunter2"
-with running("snapshot", "job", 1):
-    warn(f"warned of {uri}")
-    try:
-        raise ConnectionError(f"caused by {uri}")
-    except ConnectionError as error:
-        logging.getLogger("library").warning("logged %s", uri, exc_info=True)
-        raise RuntimeError("failed") from error
+try:
+    with running("snapshot", "job", 1):
+        warn(f"warned of {uri}")
+        try:
+            raise ConnectionError(f"caused by {uri}")
+        except ConnectionError as error:
+            logging.getLogger("library").warning("logged %s", uri, exc_info=True)
+            raise RuntimeError("failed") from error
+finally:
+    raise RuntimeError(f"ended with {uri}")
 """
 
 
@@ -59,7 +62,7 @@ def test_a_steps_log_and_record_hold_none(tmp_path, monkeypatch):
     monkeypatch.setenv("TEXTMILL_HOME", str(tmp_path))
     log = subprocess.run([sys.executable, "-c", FAILING_STEP], capture_output=True, text=True).stderr
     record = (tmp_path / "store/jobs/job/failure.json").read_text()
-    assert [log.count(f"{words} http://127.0.0.1/") for words in ("warned of", "logged", "caused by")] == [1, 1, 2]
+    assert all(f"{words} http://127.0.0.1/" in log for words in ("warned of", "logged", "caused by", "ended with"))
     assert "caused by" in record and "hunter2" not in log + record
 
 

@@ -9,7 +9,7 @@ from textmill.data.profile import Lineage
 from textmill.errors import TextmillError
 from textmill.progress import warn
 from textmill.records import LINEAGE_FILE, PROFILE_FILE, Profile
-from textmill.site import without_credentials
+from textmill.redaction import without_credentials
 from textmill.tracking.outages import require_mlflow
 from textmill.tracking.registry import CHAMPION, Registry
 

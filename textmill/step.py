@@ -11,8 +11,8 @@ from textmill import __version__
 from textmill.disk import naming_full_disk
 from textmill.errors import TextmillError, UserError
 from textmill.records import Failure, Plan
-from textmill.redaction import redact_logs
-from textmill.site import Site, without_credentials
+from textmill.redaction import redact_logs, without_credentials
+from textmill.site import Site
 from textmill.store.entries import Store
 from textmill.store.gc_claim import wait_for_gc
 from textmill.store.jobs import Job

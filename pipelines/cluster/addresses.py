@@ -14,11 +14,11 @@ class OnlyInClusterError(UserError):
     """The address is a Kubernetes service's, and this machine is not a pod."""
 
 
-def open_store(cluster: Cluster) -> Store:
+def open_store(cluster: Cluster, *, create: bool = True) -> Store:
     endpoint = cluster.client.s3_endpoint or cluster.s3_endpoint
     if endpoint and not cluster.client.s3_endpoint:
         _require_reachable("s3_endpoint", endpoint, cluster)
-    return Store.open(cluster.store, S3Access(endpoint, cluster.region, BRIEFLY))
+    return Store.open(cluster.store, S3Access(endpoint, cluster.region, BRIEFLY), create=create)
 
 
 def mlflow_link(cluster: Cluster) -> str:

@@ -4,7 +4,7 @@ import pytest
 
 from textmill.config.loading import example_config, load_config
 from textmill.errors import UserError
-from textmill.site import without_credentials
+from textmill.redaction import without_credentials
 
 
 def config_file(tmp_path, text, encoding="utf-8"):

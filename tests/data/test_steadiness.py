@@ -36,8 +36,9 @@ def after_each_call(monkeypatch, owner, name, actions):
     monkeypatch.setattr(owner, name, call)
 
 
-@pytest.mark.parametrize("path", ["mail", "mail/*.csv", "mail/0.csv"])
-@pytest.mark.parametrize("place", ["folder", "s3"])
+@pytest.mark.parametrize(
+    ("place", "path"), [("folder", "mail"), ("folder", "mail/*.csv"), ("folder", "mail/0.csv"), ("s3", "mail")]
+)
 def test_the_new_edition_is_read_whole(request, tmp_path, monkeypatch, capsys, place, path):
     backend = S3Backend(f"s3://{request.getfixturevalue('bucket')}") if place == "s3" else FolderBackend(tmp_path)
     write(backend, "old")

@@ -11,9 +11,9 @@ from textmill.config.sweep import trial_overrides
 from textmill.deciding import Case
 from textmill.evaluation.contest import CHALLENGER, CHAMPION, Contest
 from textmill.records import Plan, Result, Trial
+from textmill.redaction import without_credentials
 from textmill.review import plots, summary, tables
 from textmill.review.description import describe
-from textmill.site import without_credentials
 from textmill.step import Step
 from textmill.tasks import get_task
 from textmill.trials import TrialPlan

@@ -70,7 +70,7 @@ class Store:
         self.backend = backend
 
     @classmethod
-    def open(cls, location: str, access: "S3Access | None" = None) -> Self:
+    def open(cls, location: str, access: "S3Access | None" = None, *, create: bool = True) -> Self:
         """The store in a folder or under an `s3://` prefix, created if it is new."""
         backend: Backend
         if location.startswith("s3://"):
@@ -82,6 +82,8 @@ class Store:
         else:
             backend = FolderBackend(Path(location))
         marker = backend.read("store.json")
+        if marker is None and not create:
+            raise UserError(f"There is no store in {location}. Check --store, TEXTMILL_STORE and TEXTMILL_HOME.")
         if marker is None:
             backend.create("store.json", json.dumps({"format": FORMAT}).encode())
         else:

@@ -11,7 +11,8 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from textmill.errors import TextmillError, UserError
-from textmill.site import Site, without_credentials
+from textmill.redaction import without_credentials
+from textmill.site import Site
 from textmill.tracking.outages import OutageError, is_outage, symptom
 
 

@@ -10,7 +10,8 @@ from concurrent import futures
 from typing import TypeVar
 
 from textmill.errors import TextmillError
-from textmill.site import Site, without_credentials
+from textmill.redaction import without_credentials
+from textmill.site import Site
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from textmill import __version__
 from textmill.config.loading import overridden
 from textmill.config.schema import flattened
 from textmill.records import Plan
-from textmill.site import without_credentials
+from textmill.redaction import without_credentials
 from textmill.tracking.runs import Run
 
 

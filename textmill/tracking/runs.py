@@ -13,7 +13,8 @@ from mlflow import MlflowClient, entities
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 
 from textmill.records import Point
-from textmill.site import Site, without_credentials
+from textmill.redaction import without_credentials
+from textmill.site import Site
 from textmill.tracking.client import connect, experiment_id
 from textmill.tracking.outages import created_once
 

@@ -1,0 +1,59 @@
+"""The command that frees room in the store."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from textmill.pipelines.cli.local import quieten
+from textmill.pipelines.cli.options import AsJson, StoreLocation
+
+if TYPE_CHECKING:
+    from textmill.pipelines.collecting import Collection
+
+commands = typer.Typer()
+
+_KINDS = {
+    "trials": "trials, with their checkpoints",
+    "tokens": "tokenized data",
+    "snapshots": "data snapshots",
+    "bases": "copies of starting models",
+    "uploads": "files uploaded by submit",
+    "lineages": "row hashes",
+    "outputs": "outputs on test rows",
+    "jobs": "records of runs",
+    "orphans": "leftovers of killed runs",
+    "unfinished": "unfinished writes",
+}
+
+
+@commands.command()
+def gc(
+    older_than: Annotated[
+        float, typer.Option(min=0, metavar="DAYS", help="Free only what was last used longer ago than this.")
+    ] = 7,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be freed, and change nothing.")] = False,
+    store: StoreLocation = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="PROFILE", help="Use the store and MLflow of this cluster profile.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Free old checkpoints, caches and abandoned uploads. What an alias or a live run needs stays."""
+    quieten()
+    from textmill.pipelines import collecting
+    from textmill.pipelines.display import printable
+
+    found = collecting.gc(older_than_days=older_than, dry_run=dry_run, store=store, cluster=cluster)
+    print(found.model_dump_json(indent=2) if as_json else printable("\n".join(_lines(found))))
+
+
+def _lines(found: "Collection") -> list[str]:
+    from rich.filesize import decimal
+
+    verb, rest = ("Would free", "would stay") if found.dry_run else ("Freed", "stay")
+    amount = decimal(found.freed_bytes) if found.freed else "nothing"
+    lines = [f"{verb} {amount} in {found.store}. {decimal(found.kept_bytes)} {rest}."]
+    for kind, title in _KINDS.items():
+        if sizes := [item.bytes for item in found.freed if item.kind == kind]:
+            lines.append(f"  {title:<32}{len(sizes):>7,}{decimal(sum(sizes)):>12}")
+    return lines + [f"warning: {warning}" for warning in found.warnings]

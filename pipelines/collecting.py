@@ -1,0 +1,105 @@
+"""Frees what the store no longer needs."""
+
+import contextlib
+import dataclasses
+import os
+
+from pydantic import BaseModel
+
+from textmill.config.cluster import load_cluster
+from textmill.errors import TextmillError, UserError
+from textmill.garbage import Garbage, find_garbage, free
+from textmill.redaction import without_credentials
+from textmill.site import Site
+from textmill.store.entries import Store
+from textmill.store.gc_claim import collecting
+from textmill.tracking.outages import OutageError, require_mlflow, talking_to
+from textmill.tracking.registry import Registry
+from textmill.wording import one_line
+
+
+class Freed(BaseModel):
+    key: str
+    kind: str
+    """The folder of the store, such as `trials`, or `orphans`, or `unfinished` for a write that never ended."""
+    bytes: int
+
+
+class Collection(BaseModel):
+    """As `textmill gc --json` prints it."""
+
+    store: str
+    dry_run: bool
+    freed: list[Freed]
+    freed_bytes: int
+    kept_bytes: int
+    warnings: list[str]
+
+
+def gc(
+    *,
+    older_than_days: float = 7,
+    dry_run: bool = False,
+    store: str | None = None,
+    cluster: str | os.PathLike[str] | None = None,
+) -> Collection:
+    """Free what was last used more than `older_than_days` ago, and no alias, latest run or live run needs.
+
+    `cluster` is the path of a profile, whose store and MLflow are then used. With `dry_run`, nothing is changed.
+    """
+    if not older_than_days >= 0:
+        raise UserError(f"The age should be 0 days or more, and is {older_than_days}.")
+    site, opened = _place(store, cluster)
+    with contextlib.ExitStack() as held:
+        claim = None if dry_run else held.enter_context(collecting(opened))
+        garbage = _find(site, opened, older_than_days)
+        if claim:
+            free(opened, garbage, claim.confirm)
+    freed = [
+        *(Freed(key=thing.key, kind=thing.kind, bytes=thing.size) for thing in garbage.things),
+        *(Freed(key=thing.key, kind="orphans", bytes=thing.size) for thing in garbage.orphans),
+        *(Freed(key=write.key, kind="unfinished", bytes=write.size) for write in garbage.unfinished),
+    ]
+    return Collection(
+        store=site.store,
+        dry_run=dry_run,
+        freed=freed,
+        freed_bytes=sum(item.bytes for item in freed),
+        kept_bytes=garbage.kept_bytes,
+        warnings=garbage.notes,
+    )
+
+
+def _place(store: str | None, cluster: str | os.PathLike[str] | None) -> tuple[Site, Store]:
+    site = Site.from_environment(store)
+    if cluster is None:
+        access = None
+        if site.store.startswith("s3://"):
+            from textmill.store.s3 import BRIEFLY, S3Access
+
+            access = S3Access(patience=BRIEFLY)
+        return site, Store.open(site.store, access, create=False)
+    if store:
+        raise UserError("A profile names its own store. Leave out --store or --cluster.")
+    from textmill.pipelines.cluster.addresses import mlflow_address, open_store
+
+    profile = load_cluster(cluster)
+    site = dataclasses.replace(site, store=profile.store, tracking_uri=mlflow_address(profile))
+    return site, open_store(profile, create=False)
+
+
+def _find(site: Site, store: Store, days: float) -> Garbage:
+    refusal = "Nothing was freed, since only the registry knows what the aliases need."
+    if not site.has_state:
+        raise UserError(f"There is no MLflow in {site.home}. {refusal}\nSet MLFLOW_TRACKING_URI or TEXTMILL_HOME.")
+    with talking_to(site):
+        try:
+            require_mlflow(site)
+            registry = Registry(site)
+            registry.client.search_registered_models(max_results=1)
+        except Exception as error:  # each kind of database and server fails in its own way
+            cause = error.detail if isinstance(error, OutageError) else without_credentials(str(error))
+            raise TextmillError(
+                f"MLflow at {site.shown_tracking_uri} can't be read: {one_line(cause, 200)}\n{refusal}"
+            ) from error
+        return find_garbage(store, registry, days)
