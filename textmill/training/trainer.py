@@ -162,7 +162,8 @@ class MillTrainer(Trainer):
 
     def begin(self) -> None:
         """The stock loop has made its optimizer and zeroed its counters. Give them what `train_from` was given."""
-        self.model.train()  # a wrapper, such as DDP, claims to be training while the loaded model inside it is not
+        # A wrapper, such as DDP, claims to be training while the loaded model inside it is not.
+        self.learner.model.train()
         saved, self._restored = self._restored, None
         if saved is None:
             return
