@@ -16,7 +16,7 @@ def close_job(site: Site, job: Job, *, cancelled: bool) -> str | None:
     reason = None
     if result is None:
         reason = "The run was interrupted." if cancelled else str(failure or KILLED_SILENTLY)
-    tell_webhook(job, result, reason)  # first, since it may be MLflow that has failed
+    _tell_webhook(job, result, reason)  # first, since it may be MLflow that has failed
     if start.run_id:
         from textmill.succession import close_abandoned, close_run
 
@@ -32,7 +32,7 @@ def close_job(site: Site, job: Job, *, cancelled: bool) -> str | None:
     return reason
 
 
-def tell_webhook(job: Job, result: Result | None, reason: str | None) -> None:
+def _tell_webhook(job: Job, result: Result | None, reason: str | None) -> None:
     start, news = job.find(Start) or Start(settings={}), reason or "verdict"
     is_news = start.notified != news and (result is None or result.status == "trained")
     if is_news and notify(start.settings.get("name"), job.id, result, reason):
