@@ -73,7 +73,7 @@ def test_no_json_file_can_name_other_weights(tmp_path, folder, place, file):
     shutil.copytree(folder, tmp_path / "other")
     (folder / place).write_text(json.dumps({"weight_map": {"weight": file}, "transformers_weights": file}))
     with pytest.raises(UserError, match=f"keeps weights in '{file}'"):
-        base_model.model_files(Model(name=str(folder)), folder)
+        base_model.pin(Model(name=str(folder)), None, None, tmp_path)
 
 
 def test_a_damaged_copy_is_made_again(mill, tmp_path, folder):

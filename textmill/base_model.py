@@ -54,6 +54,7 @@ def _pin_in_store(model: Model, store: Store, site: Site, scratch: Path) -> Base
         folder = Path(model.name)
 
     with unchanged(model.name, lambda: file_states(model_files(model, folder))):
+        _require_own_weights(model.name, folder)
         hashes = {path.name: file_hash(path) for path in model_files(model, folder)}
         key = content_key("bases", hashes)
         base = _base(model, key.split("/")[1], key, folder / "config.json")
@@ -97,7 +98,6 @@ def model_files(model: Model, folder: Path) -> list[Path]:
     patterns = _SMALL_FILES + _WEIGHTS + (_CODE if model.trust_remote_code else [])
     files = sorted({path for pattern in patterns for path in folder.glob(pattern)})
     _require_safetensors(model, [path.name for path in files])
-    _require_own_weights(model.name, folder)
     return files
 
 

@@ -1,0 +1,82 @@
+"""What the first release stored, opened by this one."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from mlflow.store.db import utils as database
+
+from support import format_1
+from support.mill import Mill
+from textmill import pipelines, records
+from textmill.errors import UserError
+from textmill.store.entries import file_hashes
+from textmill.store.jobs import read_record
+
+
+@pytest.fixture
+def old(tmp_path, monkeypatch):
+    mill = Mill(tmp_path, tmp_path / "model")
+    format_1.unpack(tmp_path)
+    monkeypatch.setenv("TEXTMILL_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"sqlite:///{tmp_path}/home/mlflow.db")
+    # As `mlflow db upgrade` does after an upgrade of MLflow.
+    database._upgrade_db(engine := database.create_sqlalchemy_engine(uri))
+    engine.dispose()
+    return mill
+
+
+def holds(now, then):
+    """Whether `now` has all that `then` had."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == (pytest.approx(then, abs=1e-5) if isinstance(then, float) else then)
+
+
+def test_every_record_and_entry_opens(old, tmp_path):
+    kinds = {kind.file_stem: kind for kind in records.Record.__subclasses__() if hasattr(kind, "file_stem")}
+    keys = list(old.store.backend.keys(""))
+    found = [match for key in keys if (match := re.fullmatch(r"jobs/[^/]+/([a-z]+)(-\d+)?\.json", key))]
+    assert {match[1] for match in found} >= {"start", "plan", "tokens", "trial", "selection", "evaluation", "result"}
+    assert all(read_record(old.store, match[0], kinds[match[1]]) for match in found)
+    entries = [key.removesuffix("/manifest.json") for key in keys if key.endswith("/manifest.json")]
+    assert {key.split("/")[0] for key in entries} >= {"bases", "snapshots", "lineages", "tokens", "trials", "outputs"}
+    assert all(old.store.find_intact(key, tmp_path) for key in entries)
+
+
+def test_work_goes_on_where_it_stopped(old):
+    expected = json.loads((old.folder / "expected.json").read_text())
+    assert holds(pipelines.status("reviews").model_dump(mode="json"), expected["status"])
+    assert holds(pipelines.predict("reviews", format_1.TEXTS), expected["predictions"])
+
+    unchanged = old.run()
+    del expected["result"]["changes"]
+    assert holds(unchanged.model_dump(mode="json"), expected["result"] | {"status": "unchanged"})
+    judged_again = old.run({"gate.margin": 0.01})
+    assert (judged_again.cache, judged_again.best, judged_again.model.version) == (
+        {"tokenize": "hit"},
+        unchanged.best,
+        2,
+    )
+    resumed = old.run(format_1.INTERRUPTED)
+    assert (resumed.resumed_from_step, resumed.model.version) == (format_1.STOPPED_AT, 3)
+    assert resumed.champion.version == 2
+
+    assert pipelines.gc(older_than_days=0).freed
+    assert pipelines.rollback("reviews").aliases["champion"] == 2
+    assert holds(pipelines.predict("reviews", format_1.TEXTS), expected["predictions"])
+    assert Path(unchanged.best.uri).is_dir()
+
+
+@pytest.mark.parametrize("files", ["store.json", "models/*/latest.json", "jobs/*/plan.json", "bases/*/manifest.json"])
+def test_what_a_newer_release_stored_is_refused_and_left_alone(old, files):
+    for path in Path(old.site.store).glob(files):
+        path.write_text('{"format": 2, "unheard of": true}')
+    before = file_hashes(Path(old.site.store))
+    for act in (lambda: pipelines.gc(older_than_days=0), old.snapshot):
+        with pytest.raises(UserError, match=r"has format 2, and this textmill reads up to format 1\. Upgrade textmill"):
+            act()
+    assert before.items() <= file_hashes(Path(old.site.store)).items()
