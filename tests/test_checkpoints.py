@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,27 @@ class TestOneTrial:
     def attempts(self, shared):
         shared.forget()
         return shared
+
+    @pytest.mark.parametrize("upload_fails", [False, True])
+    def test_on_a_gpu_training_goes_on_while_a_checkpoint_uploads(self, attempts, monkeypatch, upload_fails):
+        monkeypatch.setattr(trial_runner, "_leaves_cpu_idle", lambda: True)
+        reached, upload = threading.Event(), FolderBackend.upload
+
+        def held_back(backend, files):
+            assert reached.wait(60), "training waited for the upload"
+            if upload_fails and "/step-3/" in next(iter(files)):
+                raise TextmillError("the bucket is gone")
+            upload(backend, files)
+
+        monkeypatch.setattr(FolderBackend, "upload", held_back)
+        if upload_fails:
+            with pytest.raises(TextmillError, match="the bucket is gone"):
+                attempts.train(5, reached.set)
+            assert attempts.plan.find() is None
+            return
+        attempts.stopped(5, lambda: (reached.set(), sigterm()))
+        assert attempts.train().resumed_from_step == 5
+        assert attempts.outcome() == attempts.expected
 
     def test_after_a_kill_at_any_write_it_ends_the_same(self, attempts, tmp_path):
         place, moments = Path(attempts.store.backend.uri(attempts.plan.key)), []

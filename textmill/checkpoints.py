@@ -12,6 +12,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,7 +37,8 @@ class Resumable:
 
 
 class Checkpoints:
-    def __init__(self, trial: TrialPlan, scratch: Path) -> None:
+    def __init__(self, trial: TrialPlan, scratch: Path, *, in_background: bool) -> None:
+        """`in_background`, a save returns once its files are in scratch, and `wait` once they are in the store."""
         self._trial, self._store, self._scratch = trial, trial.job.store, scratch
         attempt = uuid.uuid4().hex[:12]
         # Two attempts at one trial give different weights on a GPU, so they never share a best model.
@@ -44,6 +46,9 @@ class Checkpoints:
         self._bests: set[int] = set()
         self._states: dict[str, int | None] = {}
         """Oldest first, each with the step of this attempt's best model that it needs."""
+        # One thread, so that a state never reaches the store before the best model that it names.
+        self._uploader = ThreadPoolExecutor(1) if in_background else None
+        self._uploads: list[Future[None]] = []
 
     def newest(self, fits: Callable[[State], bool]) -> Resumable | None:
         """The furthest state of any attempt that is whole. Its best model is copied to this attempt."""
@@ -62,18 +67,21 @@ class Checkpoints:
         return None
 
     def save_best(self, step: int, write: Callable[[Path], None]) -> None:
-        self._add(Trial.checkpoint_key(self.key, step), write)
-        self._bests.add(step)
-        self._prune()
+        self._add(Trial.checkpoint_key(self.key, step), write, lambda: self._bests.add(step))
 
     def save_state(self, step: int, so_far: Trial, state: State) -> None:
         def write(folder: Path) -> None:
             state.save(folder)
             (folder / _RECORD_FILE).write_text(so_far.model_dump_json(), encoding="utf-8")
 
-        self._add(key := Trial.checkpoint_key(self._resume_key, step), write)
-        self._states[key] = so_far.best_step
-        self._prune()
+        key = Trial.checkpoint_key(self._resume_key, step)
+        self._add(key, write, lambda: self._states.update({key: so_far.best_step}))
+
+    def wait(self, leaving: int = 0) -> None:
+        """Until at most so many uploads are left. It raises what made one fail."""
+        while len(self._uploads) > leaving:
+            self._uploads[0].result()
+            del self._uploads[0]
 
     def _take_over(self, key: str, fits: Callable[[State], bool]) -> tuple[Trial, State]:
         with self._lent(key) as folder:
@@ -101,10 +109,16 @@ class Checkpoints:
                     raise DamagedEntryError(f"{self._store.backend.uri(key)} is damaged or gone.") from error
                 raise
 
-    def _add(self, key: str, write: Callable[[Path], None]) -> None:
-        folder = self._scratch / "checkpoint"
+    def _add(self, key: str, write: Callable[[Path], None], note: Callable[[], None]) -> None:
+        self.wait(leaving=1)
+        _fill(folder := self._scratch / f"checkpoint-{uuid.uuid4().hex[:8]}", write)
+        if self._uploader:
+            self._uploads.append(self._uploader.submit(self._upload, key, folder, note))
+        else:
+            self._upload(key, folder, note)
+
+    def _upload(self, key: str, folder: Path, note: Callable[[], None]) -> None:
         try:
-            _fill(folder, write)
             self._store.add(key, folder)
         except TextmillError:
             # Another attempt has ended the trial and cleared this one's place. Its result is the one that counts.
@@ -112,6 +126,8 @@ class Checkpoints:
                 raise
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+        note()
+        self._prune()
 
     def _prune(self) -> None:
         for key in list(self._states)[:-_KEPT]:
@@ -128,6 +144,7 @@ def _fill(folder: Path, write: Callable[[Path], None]) -> None:
         folder.mkdir()
         write(folder)
     except Exception as error:
+        shutil.rmtree(folder, ignore_errors=True)
         # safetensors and tokenizers raise no OSError. They only quote it.
         if not isinstance(error, OSError) and "(os error" not in str(error):
             raise

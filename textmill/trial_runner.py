@@ -24,7 +24,7 @@ from textmill.tasks import get_task
 from textmill.termination import Termination, on_sigterm
 from textmill.tracking.trial_log import TrialLog
 from textmill.training.encoding import load_rows, load_tokenizer
-from textmill.training.hardware import require_gpus, respect_cpu_limit
+from textmill.training.hardware import best_device, require_gpus, respect_cpu_limit
 from textmill.training.recipe import Recipe
 from textmill.training.resume import Ranks, State
 from textmill.training.trainer import DivergedError, MillTrainer
@@ -57,6 +57,10 @@ def run_trial(step: Step, trial: TrialPlan, *, writes: bool) -> None:
                 run.flush()
 
 
+def _leaves_cpu_idle() -> bool:
+    return best_device().type != "cpu"
+
+
 def _language_model_line(values: dict[str, float], ranks: int) -> str:
     def figures(who: str) -> str:
         return (
@@ -75,7 +79,7 @@ class TrialRunner:
         plan, tokens, config, title = trial.plan, trial.tokens, trial.config, trial.title
         self._plan, self._config, self._title = plan, config, title
         self._trial, self._run, self._scratch, self._termination = trial, run, scratch, termination
-        self._checkpoints, self._ranks = Checkpoints(trial, scratch), Ranks()
+        self._checkpoints, self._ranks = Checkpoints(trial, scratch, in_background=_leaves_cpu_idle()), Ranks()
         self._resumed_from: int | None = None
         self._evaluations: list[Point] = []
         self._curves: list[Point] = []
@@ -117,6 +121,8 @@ class TrialRunner:
                 trainer.train()
         except DivergedError as error:
             failure = str(error)
+        finally:
+            self._checkpoints.wait()
         if failure is None and self._best_step() is None:
             failure = f"its validation {self._plan.metric} was never a number"
         if self._run:
@@ -149,10 +155,13 @@ class TrialRunner:
         progress = self._trainer.progress()
         if self._run:
             self._checkpoints.save_state(step, self._so_far(), progress)
+        if stops:
+            self._checkpoints.wait()
         # This also holds the others back. If one left now, torchrun would end the rank that saves.
         (stops,) = self._ranks.any_of(self._termination.requested)
         self._saved_at = time.monotonic()
         if stops:
+            self._checkpoints.wait()
             say(f"  step {step:,} is saved")
             self._termination.request()
         # With nothing left to save, a long evaluation need not be waited for.
