@@ -2,12 +2,13 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from textmill.data.reading import Table
-from textmill.data.reading.arrays import Flags, matches
+from textmill.data.reading.arrays import Flags, Numbers, matches
 from textmill.wording import counted
 
-_MISSING = r"^\s*(\\N|NULL|null|NaN|nan|NA|<NA>|#(N/A|NAME\?|VALUE!|REF!|DIV/0!|ERROR!|NUM!))\s*$"
+_MISSING = r"^\s*(\\N|NULL|null|NaN|nan|NA|N/A|n/a|<NA>|#(N/A|NAME\?|VALUE!|REF!|DIV/0!|ERROR!|NUM!))\s*$"
 # What a cell has, the share of rows from which that counts, and the finding.
 _IN_TEXTS = (
     (_MISSING, 0, "The text is a stand-in for a missing value, such as #NAME? or NULL"),
@@ -26,20 +27,24 @@ _STRAY_SHARE = 0.1
 
 def oddities(rows: pa.Table, origin: Table) -> list[str]:
     """Warnings on the usable rows of a source. They name places, never text."""
-    found = {}
+    found: dict[str, Numbers] = {}
     for pattern, share, finding in _IN_TEXTS:
         if (flags := matches(rows["text"], pattern)).mean() > share:
-            found[finding] = flags
-    if "label" in rows.column_names and pa.types.is_large_string(rows["label"].type):
-        found["The label looks like a missing value, such as NULL or #N/A, but is a class"] = matches(
-            rows["label"], _MISSING
-        )
-        found["The label occurs only once, as a typo, a footer or a shifted row would"] = _strays(rows["label"])
+            found[finding] = np.flatnonzero(flags)
+    if "label" in rows.column_names:
+        labels, owners = rows["label"], np.arange(len(rows))
+        if pa.types.is_large_list(labels.type):
+            labels, owners = pc.list_flatten(labels), pc.list_parent_indices(labels).to_numpy()
+        for finding, flags in {
+            "A label looks like a missing value, such as #N/A or NULL, but is a class": matches(labels, _MISSING),
+            "A label occurs only once, as a typo, a footer or a shifted row would": _strays(labels),
+        }.items():
+            found[finding] = np.unique(owners[flags])
     numbers = rows["source_row"].to_numpy()
     return [
-        f"{finding}: {counted(int(flags.sum()), 'row')}, at {origin.places(np.sort(numbers[flags]).tolist())}."
-        for finding, flags in found.items()
-        if flags.any()
+        f"{finding}: {counted(len(odd), 'row')}, at {origin.places(numbers[odd].tolist())}."
+        for finding, odd in found.items()
+        if len(odd)
     ]
 
 
@@ -48,5 +53,5 @@ def _strays(labels: pa.ChunkedArray) -> Flags:
     codes = labels.combine_chunks().dictionary_encode().indices.to_numpy()
     counts = np.bincount(codes)
     single: Flags = counts[codes] == 1
-    has_tail = single.mean() > _STRAY_SHARE or np.isin(counts, (2, 3, 4)).sum() > 2
+    has_tail = single.sum() > _STRAY_SHARE * len(single) or np.isin(counts, (2, 3, 4)).sum() > 2
     return single & (not has_tail)
