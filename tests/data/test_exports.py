@@ -92,7 +92,8 @@ def test_texts_that_python_printed_are_noticed(checked, spoil, words):
 
 def test_a_typo_in_a_list_of_labels_is_named(checked):
     rows = [(text, json.dumps([label, "food"])) for text, label in [*ROWS, ("One more visit", "godo")]]
-    assert checked(as_csv(HEADER + rows)).warnings[0].endswith("shifted row would: 1 row, at a.csv:202.")
+    (found,) = (warning for warning in checked(as_csv(HEADER + rows)).warnings if "only once" in warning)
+    assert found.endswith("1 row, at a.csv:202.")
 
 
 def test_a_plain_file_gets_no_warning(checked):

@@ -82,12 +82,14 @@ def _json_value(cell: str | None) -> Any:
 
 def _write_parquet(file: BinaryIO, blocks: Iterator[Block]) -> None:
     group = [next(blocks).typed]
+    size = group[0].nbytes
     with pq.ParquetWriter(file, group[0].schema, compression="zstd") as writer:
         for block in blocks:
-            if sum(table.nbytes for table in group) > _ROW_GROUP_BYTES:
+            if size > _ROW_GROUP_BYTES:
                 writer.write_table(pa.concat_tables(group))
-                group.clear()
+                group, size = [], 0
             group.append(block.typed)
+            size += block.typed.nbytes
         writer.write_table(pa.concat_tables(group))
 
 

@@ -2,12 +2,13 @@ import re
 from pathlib import Path
 
 import mlflow
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from transformers import AutoModel
 
 from textmill.errors import UserError
-from textmill.pipelines.prediction import predict
+from textmill.pipelines.prediction import predict, predict_file
 from textmill.tasks.intent_slot.task import TASK
 
 
@@ -50,6 +51,10 @@ def test_the_whole_job_with_a_gazetteer_that_ships_with_the_model(mill, bench):
     assert [found["characters_cut"] for found in predictions] == [0] * 60 + [len(" please" * 6 + " find bbb")]
     assert "51 characters not read" in TASK.show(texts[-1], predictions[-1])
     assert empty["slots"] == []
+    (mill.folder / "new.tsv").write_text(f"unknown\t\t{texts[0]}\n")
+    predict_file("reviews", mill.folder / "new.tsv", mill.folder / "new.parquet")
+    (written,) = pq.read_table(mill.folder / "new.parquet").to_pylist()
+    assert written["predicted_slots"] == predict("reviews", texts[0])[0]["slots"] != []
 
     own = '[{"tokenIdx": 1, "features": {"is_%s": 1}}]'
     city, band = predict("reviews", [{"text": "find éé?", "features": own % kind} for kind in ("city", "band")])
