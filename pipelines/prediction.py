@@ -63,8 +63,8 @@ class Predictor:
         self._registry = Registry.existing(Site.from_environment())
         name, version = self._registry.resolve(reference)
         self._model = mlflow.pyfunc.load_model(f"models:/{name}/{version}")
-        self._task_name = (self._model.metadata.metadata or {}).get("task")
-        if self._task_name is None:
+        self._task_name: str = (self._model.metadata.metadata or {}).get("task", "")
+        if not self._task_name:
             raise UserError(f"Version {version} of {name!r} was not registered by textmill. Load it with MLflow.")
         self.task = get_task(self._task_name)
         self._params = dict(params or {})

@@ -106,12 +106,12 @@ def print_check(found: "Check") -> None:
 def _class_lines(found: "Check") -> list[str]:
     """The largest classes, in columns."""
     ranked = sorted(found.labels.items(), key=lambda item: -item[1])
-    rows = [(one_line(label, 40), f"{count:,}", label, count) for label, count in ranked[:_CLASSES_SHOWN]]
-    name_width, count_width = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
+    names = {label: one_line(label, 40) for label, _ in ranked[:_CLASSES_SHOWN]}
+    name_width, count_width = max(map(len, names.values()), default=0), len(f"{found.rows:,}")
     lines = [
-        f"{name:<{name_width}}  {size:>{count_width}}  {count / found.rows:>6.1%}"
+        f"{names[label]:<{name_width}}  {count:>{count_width},}  {count / found.rows:>6.1%}"
         + ("  (the positive class)" if label == found.positive else "")
-        for name, size, label, count in rows
+        for label, count in ranked[:_CLASSES_SHOWN]
     ]
     if rest := ranked[_CLASSES_SHOWN:]:
         positive = f"; the positive class is {found.positive!r}" if found.positive in dict(rest) else ""
