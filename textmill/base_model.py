@@ -74,9 +74,9 @@ def _pin_in_store(model: Model, store: Store, site: Site, scratch: Path) -> Base
 def _base(model: Model, revision: str, entry: str | None, config_file: Path) -> Base:
     config = _json(model.name, config_file)
     if "auto_map" in config and not model.trust_remote_code:
-        from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
+        from transformers import CONFIG_MAPPING
 
-        if config.get("model_type") not in CONFIG_MAPPING_NAMES:
+        if str(config.get("model_type")) not in CONFIG_MAPPING:
             raise UserError(
                 f"model.name: {model.name} needs its own Python code, which would run with your credentials.\n"
                 "If you have read it and trust it, set model.trust_remote_code to true, and model.revision too "

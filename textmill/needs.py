@@ -67,7 +67,7 @@ class _Account:
     @property
     def inputs(self) -> set[str]:
         keys = [self.plan.base.entry, self.plan.snapshot.entry, self.plan.snapshot.lineage] if self.plan else []
-        keys += [self.tokens.entry if self.tokens else None, self.evaluation and _thing_of(self.evaluation.entry)]
+        keys += [_thing_of(record.entry) for record in (self.tokens, self.evaluation) if record]
         return {*filter(None, keys), *self.trials, *(f"{trial}/resume" for trial in self.trials)}
 
 

@@ -123,6 +123,7 @@ def test_a_model_folder_is_uploaded_by_its_content_without_training_state(on_s3,
     for name in ("config.json", "model.safetensors", "optimizer.pt"):
         (tmp_path / "bert" / name).write_text("1")
     first = with_inputs_uploaded(config, store, print).model.name
-    assert [key.rpartition("/")[2] for key in store.backend.keys("uploads")] == ["config.json", "model.safetensors"]
+    stored = [key.removeprefix(f"uploads/{first.split('/')[-2]}") for key in store.backend.keys("uploads")]
+    assert stored == [".used", "/config.json", "/model.safetensors"]
     (tmp_path / "bert" / "model.safetensors").write_text("2")
     assert with_inputs_uploaded(config, store, print).model.name != first
