@@ -18,7 +18,7 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.speed.contenders import BY_KIND, COMPILED, OURS, PADDED, Setup, contend
+from benchmarks.speed.contenders import BY_KIND, COMPILED, EAGER, OURS, PADDED, Setup, contend
 from benchmarks.speed.works import WORKS, Work, layer_operations, prepare, rounds_of
 from textmill.training.batches import Rows
 from textmill.training.hardware import best_device, choose_precision
@@ -112,10 +112,14 @@ def main(given: list[str] | None = None) -> None:
     device = best_device()
     precision = choose_precision("auto", device)
     peaks = {name: matrix_peak(torch.bfloat16 if name == "bf16" else torch.float32) for name in {"fp32", precision}}
-    where = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    where = torch.cuda.get_device_name() if device.type == "cuda" else f"{device}, {torch.get_num_threads()} threads"
     print(f"{where}, {precision}, torch {torch.__version__}, transformers {transformers.__version__}")
     print("Matrix peak: " + ", ".join(f"{peak / 1e9:,.0f} GFLOP/s in {name}" for name, peak in peaks.items()))
-    left_out = {COMPILED: arguments.no_compile, PADDED: arguments.no_padded}
+    left_out = {
+        COMPILED: arguments.no_compile,
+        PADDED: arguments.no_padded,
+        EAGER: (device.type, precision) != ("cpu", "bf16"),
+    }
     for work in (WORKS[name] for name in arguments.works or list(WORKS)[:-1]):
         names = [name for name in BY_KIND[work.kind] if not left_out.get(name)]
         race(work, arguments.data, names, arguments.rounds, peaks, precision)

@@ -21,7 +21,7 @@ from textmill.tasks.causal_lm.model import RandomWindows
 from textmill.tasks.classify.model import Classifier
 from textmill.training.batches import Rows
 from textmill.training.encoding import load_rows
-from textmill.training.hardware import best_device, choose_precision
+from textmill.training.hardware import best_device, choose_precision, to_device
 from textmill.training.recipe import Recipe
 from textmill.training.scoring import score_rows
 from textmill.training.trainer import MillTrainer
@@ -40,8 +40,8 @@ class Setup:
     def rows(self) -> pa.Table:
         return load_rows(self.folder / "rows.arrow")
 
-    def classifier(self) -> Any:
-        return AutoModelForSequenceClassification.from_pretrained(self.model, attn_implementation="sdpa")
+    def classifier(self, attention: str = "sdpa") -> Any:
+        return AutoModelForSequenceClassification.from_pretrained(self.model, attn_implementation=attention)
 
     def turns(self) -> Iterator[list[Rows]]:
         """The batches of each turn. The time until the next is asked for is reported, with the peak memory."""
@@ -57,15 +57,18 @@ class Setup:
 
 
 def _now() -> float:
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
+    if best_device().type != "cpu":
+        torch.accelerator.synchronize()
     return time.perf_counter()
 
 
 def _peak_memory() -> int:
     if torch.cuda.is_available():
         return torch.cuda.max_memory_allocated()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, ru_maxrss starts at the parent's.
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
 @dataclass(frozen=True)
@@ -79,32 +82,42 @@ class Loader:
         return _ENDLESS
 
 
-def _stock(setup: Setup, *, tuned: bool, compiled: bool = False) -> None:
+def _stock(setup: Setup, *, tuned: bool, compiled: bool = False, attention: str = "sdpa") -> None:
     work, tokenizer, device = setup.work, AutoTokenizer.from_pretrained(setup.model), best_device()
     rows = setup.rows
     rows = rows.select([name for name in ("input_ids", "token_type_ids", "labels") if name in rows.column_names])
-    collate = transformers.DataCollatorWithPadding(tokenizer, "longest" if tuned else "max_length", work.max_length)
+    in_bf16 = tuned and choose_precision("auto", device) == "bf16"
+    # bf16 kernels are planned or compiled for each shape, so there a little more padding pays.
+    padding = ("longest", None, 8 if in_bf16 else None) if tuned else ("max_length", work.max_length)
+    collate = transformers.DataCollatorWithPadding(tokenizer, *padding)
     arguments = transformers.TrainingArguments(
         output_dir=str(setup.folder / "stock"),
         max_steps=_ENDLESS,
         per_device_eval_batch_size=work.batch_size,
         weight_decay=0.01,
         use_cpu=device.type == "cpu",
-        bf16=tuned and choose_precision("auto", device) == "bf16",
+        bf16=in_bf16,
         tf32=(tuned and device.type == "cuda") or None,
         optim="adamw_torch_fused",
-        torch_compile=compiled,
+        torch_compile=compiled and work.kind == "train",
         logging_nan_inf_filter=not tuned,
         logging_strategy="no",
         save_strategy="no",
         report_to=[],
         disable_tqdm=True,
     )
-    trainer = transformers.Trainer(setup.classifier(), arguments, data_collator=collate)
+    trainer = transformers.Trainer(setup.classifier(attention), arguments, data_collator=collate)
     if work.kind == "score":
+        if compiled:  # the Trainer's own switch holds only for its first `predict`
+            trainer.model.compile()
         for turn in setup.turns():
             trainer.predict(rows.take(np.concatenate(turn)).to_pylist())
-    trainer.get_train_dataloader = lambda: Loader(collate(rows.take(batch).to_pylist()) for batch in setup.batches())
+
+    def collated(batch: Rows) -> dict[str, torch.Tensor]:
+        tensors = collate(rows.take(batch).to_pylist())
+        return {name: to_device(tensor, device) for name, tensor in tensors.items()}
+
+    trainer.get_train_dataloader = lambda: Loader(map(collated, setup.batches()))
     trainer.train()
 
 
@@ -152,14 +165,21 @@ def _plain_loop(setup: Setup) -> None:
 
 
 PADDED, TUNED, COMPILED, PLAIN, OURS = "(a) padded", "(b) tuned", "(b) tuned, compiled", "plain loop", "(c) textmill"
+EAGER = "(b) tuned, no SDPA"
+"""With dropout, SDPA on a CPU works in fp32, so plain attention may be faster in bf16."""
 _CONTENDERS: dict[str, Callable[[Setup], None]] = {
     PADDED: lambda setup: _stock(setup, tuned=False),
     TUNED: lambda setup: _stock(setup, tuned=True),
     COMPILED: lambda setup: _stock(setup, tuned=True, compiled=True),
+    EAGER: lambda setup: _stock(setup, tuned=True, attention="eager"),
     PLAIN: _plain_loop,
     OURS: _textmill,
 }
-BY_KIND = {"train": [PADDED, TUNED, COMPILED, OURS], "score": [TUNED, COMPILED, OURS], "characters": [PLAIN, OURS]}
+BY_KIND = {
+    "train": [PADDED, TUNED, EAGER, COMPILED, OURS],
+    "score": [TUNED, COMPILED, OURS],
+    "characters": [PLAIN, OURS],
+}
 
 
 def contend(name: str, setup: Setup) -> None:

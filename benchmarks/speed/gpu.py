@@ -4,6 +4,7 @@ pip install transformers accelerate pyarrow   # on a bare PyTorch image
 python -m benchmarks.speed.gpu [--no-compile]
 """
 
+import itertools
 import sys
 import tempfile
 import warnings
@@ -16,7 +17,7 @@ import torch
 from benchmarks.speed.__main__ import main as race
 from benchmarks.speed.contenders import Loader, Setup, trainer_for
 from benchmarks.speed.works import WORKS, prepare
-from textmill.training.fast.attention import kernels_for
+from textmill.training.fast.attention import kernels_for, padded_view
 from textmill.training.fast.packing import Packing
 from textmill.training.trainer import MillTrainer
 
@@ -24,11 +25,28 @@ Finding = tuple[bool, str]
 
 
 def guard(trainer: MillTrainer) -> Iterator[Finding]:
-    first = kernels_for(trainer.args.device)[0].__name__
+    first = kernels_for(trainer.args.device, trainer.precision)[0].__name__
     yield (
         trainer.forward.name == f"packed, {first}",
         f"outputs and gradients are the stock model's: {trainer.forward.name}",
     )
+
+
+def attention(device: torch.device) -> Iterator[Finding]:
+    """On sharp attention, which a randomly initialised model doesn't have."""
+    packing = Packing.of(np.array([1, 512, 77, 300, 77, 2]), device)
+    qkv = torch.randn(len(packing.sources), 3, 12, 64, device=device).bfloat16().float().requires_grad_()
+    pull = torch.randn_like(qkv[:, 0])
+    for kernel, causal in itertools.product(kernels_for(device, "bf16"), (False, True)):
+        exact, found = (
+            torch.cat([mixed.detach()[:, None], *torch.autograd.grad(mixed, qkv, pull)], dim=1)
+            for mixed in (padded_view(qkv, packing, 0, causal), kernel(qkv.bfloat16(), packing, 0, causal).float())
+        )
+        error = max(
+            one.dist(other).item() / other.norm().item()
+            for one, other in zip(found.unbind(1), exact.unbind(1), strict=True)
+        )
+        yield error < 0.02, f"{kernel.__name__}, causal {causal}: output and each gradient within {error:.4f} of fp32"
 
 
 def dropout(device: torch.device) -> Iterator[Finding]:
@@ -37,7 +55,7 @@ def dropout(device: torch.device) -> Iterator[Finding]:
     packing = Packing.of(lengths, device)
     qkv = torch.zeros(len(packing.sources), 3, 4, 64, dtype=torch.bfloat16, device=device)
     qkv[:, 2] = torch.eye(64, device=device)[packing.sources % 64, None]
-    for kernel in kernels_for(device):
+    for kernel in kernels_for(device, "bf16"):
         weights = []
         for seed in (0, 0, 1):
             torch.manual_seed(seed)
@@ -55,7 +73,7 @@ def training(trainer: MillTrainer, lengths: np.ndarray) -> list[Finding]:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
-            yield from ({"rows": order[start : start + 16]} for start in range(0, 5000, 1000))
+            yield from ({"rows": order[start : start + 16]} for start in range(0, len(order), len(order) // 5))
             torch.cuda.set_sync_debug_mode("default")
         waits = {f"{one.filename}:{one.lineno}" for one in caught if "called a synchronizing" in str(one.message)}
         findings.append((not waits, f"five steps waited for the GPU in {len(waits)} places {sorted(waits)}"))
@@ -85,7 +103,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         model, rows = prepare(work, Path(), Path(folder))
         trainer = trainer_for(Setup(work, model, Path(folder), None))
-        findings = [*guard(trainer), *dropout(trainer.args.device), *training(trainer, rows["length"].to_numpy())]
+        findings = [
+            *guard(trainer),
+            *attention(trainer.args.device),
+            *dropout(trainer.args.device),
+            *training(trainer, rows["length"].to_numpy()),
+        ]
     for holds, what in findings:
         print(f"{'ok    ' if holds else 'FAILED'} {what}")
     race(["random-bert", *sys.argv[1:]])

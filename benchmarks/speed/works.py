@@ -30,7 +30,7 @@ class Work:
 
 WORKS = {
     "imdb-minilm": Work("IMDb, 512 tokens, batch 16, MiniLM", "train", "imdb", MINILM, 512, 16, 5),
-    "imdb-bert": Work("IMDb, 512 tokens, batch 16, BERT-base", "train", "imdb", BERT, 512, 16, 3),
+    "imdb-bert": Work("IMDb, 512 tokens, batch 16, BERT-base", "train", "imdb", BERT, 512, 16, 2),
     "sst2-minilm": Work("SST-2, 128 tokens, batch 32, MiniLM", "train", "sst2", MINILM, 128, 32, 20),
     "scoring": Work("Scoring IMDb rows, MiniLM", "score", "imdb", MINILM, 512, 16, 5),
     "characters": Work("Character GPT, nanoGPT's CPU recipe", "characters", "random", "gpt", 64, 12, 60),
@@ -53,7 +53,7 @@ def prepare(work: Work, data: Path, folder: Path) -> tuple[str, pa.Table]:
         BertModel(config).save_pretrained(folder)
         BertTokenizer(vocab={"[PAD]": 0, "[UNK]": 1, "[CLS]": 2, "[SEP]": 3, "[MASK]": 4}).save_pretrained(folder)
         lengths = np.interp(np.linspace(0, 1, _RANDOM_ROWS), np.linspace(0, 1, len(_IMDB_LENGTHS)), _IMDB_LENGTHS)
-        rows = _random_rows(lengths.astype(int), 5, config.vocab_size)
+        rows = _random_rows(lengths.astype(int), 5, config.vocab_size // 2)
     else:
         if work.source == "imdb":
             table = pyarrow.parquet.read_table(data / "imdb" / "train.parquet")

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -38,6 +40,33 @@ def test_running_out_of_memory_halves_the_pass_and_leaves_the_gradient(tiny_mode
     step(trainer)
     assert sizes == [24, 12, *[6] * 8]
     assert "Out of memory. Going on with 6 rows in a pass" in "".join(capsys.readouterr())
+
+
+def test_under_ddp_a_pass_that_shares_gradients_is_not_repeated(tiny_model, tmp_path, monkeypatch):
+    def fail(outputs, batch):
+        raise torch.OutOfMemoryError
+
+    trainer = make_trainer(tiny_model, tmp_path)
+    step(trainer)
+    monkeypatch.setattr(trainer.learner, "loss_sums", fail)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/ranks", rank=0, world_size=1)
+    try:
+        with pytest.raises(UserError, match="micro_batch_size to 12"):
+            trainer.training_step(torch.nn.parallel.DistributedDataParallel(trainer.model), STEP)
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def test_scoring_goes_on_with_fewer_rows_too(tiny_model, tmp_path):
+    def fail(module, inputs):
+        if len(inputs[0]) > 7:
+            raise torch.OutOfMemoryError
+
+    trainer = make_trainer(tiny_model, tmp_path)
+    whole = trainer.evaluate()
+    trainer.model.classifier.register_forward_pre_hook(fail)
+    assert trainer.evaluate() == pytest.approx(whole, abs=1e-6)
 
 
 def test_a_row_that_never_fits_is_explained(tiny_model, tmp_path):

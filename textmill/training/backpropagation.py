@@ -35,7 +35,7 @@ class Backpropagation:
                         "One row doesn't fit into the device's memory. Lower model.max_length, or use a smaller model."
                     ) from error
                 self.most_rows = math.ceil(self._rows_in_pass / 2)
-                # The other ranks already have some of this rank's gradients, and can't be asked to start over.
+                # After that forward pass, DDP sends the next gradients to the other ranks, whichever they are.
                 if self._is_reducing:
                     raise UserError(
                         f"A GPU ran out of memory. Set train.micro_batch_size to {self.most_rows}."
@@ -54,9 +54,9 @@ class Backpropagation:
             self._rows_in_pass, self._is_reducing = len(part), False
             with model.no_sync() if is_shared and not reduces else contextlib.nullcontext():  # type: ignore[operator]
                 outputs, batch = forward(model, rows.slice(part[0], len(part)), self._precision)
+                self._is_reducing = reduces
                 share = (forward.learner.loss_sums(outputs, batch) * scale).sum()
                 del outputs
-                self._is_reducing = reduces
                 share.backward()
             loss += share.detach()
         return loss

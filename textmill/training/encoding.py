@@ -72,7 +72,7 @@ def pad_lists(column: pa.ChunkedArray, filler: int, side: str = "right") -> torc
 def _real(column: pa.ChunkedArray, side: str) -> NDArray[np.bool_]:
     lengths = pc.list_value_length(column).to_numpy()
     places = np.arange(max(1, lengths.max()))
-    return np.less(places[::-1] if side == "left" else places, lengths[:, None])
+    return np.asarray((places[::-1] if side == "left" else places) < lengths[:, None])
 
 
 def save_rows(path: Path, rows: pa.Table) -> None:

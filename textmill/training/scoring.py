@@ -67,19 +67,28 @@ def score_rows(
         mine = share_of(mine, distributed.get_rank(), distributed.get_world_size())
     meter = Meter(activity, int(lengths[mine].sum())) if activity else None
 
+    def kept_of(chosen: Rows) -> Arrays:
+        outputs, batch = forward(model, rows.take(chosen), precision)
+        kept = keep(filter_outputs(outputs, model, ignore_keys), batch)
+        # The copy frees the output that a kept slice would otherwise hold on to.
+        return {name: value.cpu().numpy().copy() for name, value in kept.items()}
+
     was_training = model.training
     model.eval()
     parts: list[tuple[Rows, Arrays]] = []
-    tokens_done = 0
+    tokens_done, at_once = 0, _TOKENS_AT_ONCE[model.device.type]
     with torch.no_grad():
         while len(mine):
-            size = max(1, _TOKENS_AT_ONCE[model.device.type] // max(1, lengths[mine[0]]))
-            chosen, mine = np.split(mine, [min(size, max_rows or size)])
-            outputs, batch = forward(model, rows.take(chosen), precision)
-            kept = keep(filter_outputs(outputs, model, ignore_keys), batch)
-            del outputs
-            # The copy frees the output that a kept slice would otherwise hold on to.
-            parts.append((chosen, {name: value.cpu().numpy().copy() for name, value in kept.items()}))
+            longest = max(1, lengths[mine[0]])
+            chosen = mine[: max(1, at_once // longest)][:max_rows]
+            try:
+                parts.append((chosen, kept_of(chosen)))
+            except torch.OutOfMemoryError:
+                if len(chosen) == 1:
+                    raise
+                at_once = len(chosen) // 2 * longest
+                continue
+            mine = mine[len(chosen) :]
             tokens_done += int(lengths[chosen].sum())
             if meter:
                 meter.update(tokens_done)

@@ -18,7 +18,7 @@ class TokenCounts:
         self._batches = 0
 
     def add_batch(self, loss_sum: torch.Tensor, predicted: float, tokens: int) -> None:
-        self._loss[0] = 0
+        self._loss[0].zero_()  # assigning 0 would wait for the GPU
         self._loss += loss_sum
         self._counts[0] = 0
         self._counts += torch.tensor([predicted, tokens, 0])

@@ -12,7 +12,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 import pyarrow as pa
@@ -202,7 +202,7 @@ class MillTrainer(Trainer):
         # A language model's table is its output layer too, where every row has a gradient.
         if not self.recipe.fast or learner.language_model or stand_in_for(learner) is None:
             return None
-        words: Any = learner.model.base_model.get_input_embeddings()
+        words = cast(Any, learner.model.base_model).get_input_embeddings()
         tokens = np.append(pc.unique(pc.list_flatten(self._rows["input_ids"])), learner.tokenizer.pad_token_id)
         used = UsedRows.if_few(words.weight, torch.from_numpy(np.unique(tokens).astype(np.int64)))
         # NCCL can't reduce a sparse gradient, and on a GPU a dense one costs little.
@@ -288,12 +288,14 @@ class MillTrainer(Trainer):
 
     def finish_step(self) -> None:
         step = self.state.global_step
+        if self.evaluates_after(step):
+            self.control.should_log = self.control.should_evaluate = True
+        if self.control.should_log:
+            self._adamw.gradient_norm.item()  # logging waits for a GPU anyway, and that is training time
         seconds = time.perf_counter() - self._step_started
         self._seconds += seconds
         if self._token_counts:
             self._token_counts.add_seconds(seconds)
-        if self.evaluates_after(step):
-            self.control.should_log = self.control.should_evaluate = True
         if self.observer:
             self.observer.stepped(step)
             if not self.control.should_log:

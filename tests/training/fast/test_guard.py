@@ -18,6 +18,10 @@ def wrong_backwards(qkv, packing, rate, causal):
     return by_row(qkv.detach() + (qkv - qkv.detach()) * 0.5, packing, rate, causal)
 
 
+def without_queries(qkv, packing, rate, causal):
+    return by_row(torch.cat([qkv[:, :1].detach(), qkv[:, 1:]], dim=1), packing, rate, causal)
+
+
 def without_dropout(qkv, packing, rate, causal):
     if rate:
         raise NotImplementedError("no dropout here")
@@ -39,22 +43,30 @@ def test_a_sound_path_is_taken_and_the_check_leaves_no_trace(build, capsys, task
     [
         (blind_to_padding, "outputs are off"),
         (wrong_backwards, "gradients are off"),
+        (without_queries, "gradients are off"),
         (without_dropout, "no dropout here"),
     ],
 )
 def test_a_faulty_path_gives_way_to_the_next(build, monkeypatch, capsys, kernel, fault, precision):
     learner, rows = build("bert", "classify", LENGTHS, dropout=0.1)
     for kernels, taken in (([kernel, padded_view], "packed, padded_view"), ([kernel], "stock")):
-        monkeypatch.setattr(guard, "kernels_for", lambda device, kernels=kernels: kernels)
+        monkeypatch.setattr(guard, "kernels_for", lambda *_, kernels=kernels: kernels)
         forward = guard.choose_forward(learner, rows, precision, fast=True, trains=True)
         assert forward.name.startswith(f"{taken}, after {kernel.__name__}") and fault in forward.name
         assert forward.is_packed == (taken != "stock")
         assert fault in "".join(capsys.readouterr())
 
 
+@pytest.mark.parametrize("factor", [3, 10, 30, 100])
+def test_a_model_that_is_sure_of_itself_passes_in_bf16(build, factor):
+    learner, rows = build("bert", "classify", LENGTHS)
+    learner.model.classifier.weight.data *= factor
+    assert guard.choose_forward(learner, rows, "bf16", fast=True, trains=True).name == "packed, by_row"
+
+
 def test_flash_attention_fails_its_check_where_there_is_none(build, monkeypatch):
     learner, rows = build("bert", "classify", LENGTHS)
-    monkeypatch.setattr(guard, "kernels_for", lambda device: [variable_length, padded_view])
+    monkeypatch.setattr(guard, "kernels_for", lambda *_: [variable_length, padded_view])
     name = guard.choose_forward(learner, rows, "bf16", fast=True, trains=True).name
     assert name.startswith("packed, padded_view, after variable_length: NotImplementedError")
 

@@ -20,9 +20,11 @@ Kernel = Callable[[torch.Tensor, Packing, float, bool], torch.Tensor]
 _BLOCK = 2**18
 
 
-def kernels_for(device: torch.device) -> list[Kernel]:
+def kernels_for(device: torch.device, precision: str) -> list[Kernel]:
     """The fastest first."""
-    return {"cpu": [by_row], "cuda": [variable_length, padded_view]}.get(device.type, [padded_view])
+    if device.type == "cpu":
+        return [by_row]
+    return [variable_length, padded_view] if (device.type, precision) == ("cuda", "bf16") else [padded_view]
 
 
 def padded_view(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool) -> torch.Tensor:
@@ -34,8 +36,6 @@ def padded_view(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool) 
 
 def variable_length(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool) -> torch.Tensor:
     """FlashAttention. torch's public `varlen_attn` has no dropout, while the operator under it has."""
-    if qkv.dtype == torch.float32:
-        return padded_view(qkv, packing, rate, causal)
     bounds, longest = packing.bounds, packing.runs[0].slot
     flash = torch.ops.aten._flash_attention_forward
     mixed: torch.Tensor = flash(*qkv.unbind(1), bounds, bounds, longest, longest, rate, causal, False)[0]
@@ -45,7 +45,7 @@ def variable_length(qkv: torch.Tensor, packing: Packing, rate: float, causal: bo
 def by_row(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool) -> torch.Tensor:
     """For CPUs, where torch's fused attention has no dropout."""
     if rate or qkv.requires_grad:
-        trained: torch.Tensor = _Blocked.apply(qkv, packing.runs, rate, causal)
+        trained: torch.Tensor = _Blocked.apply(qkv, packing.runs, rate, causal)  # type: ignore[no-untyped-call]
         return trained
     mixed = torch.empty_like(qkv[:, 0])
     for run in packing.runs:
@@ -57,7 +57,7 @@ def by_row(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool) -> to
 
 def _by_head(stream: torch.Tensor, run: Run) -> torch.Tensor:
     """A view of the run's part of the stream, as ([3,] rows, heads, slot, head size)."""
-    rows = stream[run.places].unflatten(0, (-1, run.slot))
+    rows: torch.Tensor = stream[run.places].unflatten(0, (-1, run.slot))
     return rows.permute(2, 0, 3, 1, 4) if stream.ndim == 4 else rows.transpose(1, 2)
 
 

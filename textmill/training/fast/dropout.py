@@ -56,7 +56,7 @@ def rate_of(module: torch.nn.Dropout | None) -> float:
 def dropout(values: torch.Tensor, rate: float, onto: torch.Tensor | None = None) -> torch.Tensor:
     """`values` after dropout, added to `onto` if that is given."""
     if 0 < rate < 1 and values.device.type == "cpu":
-        dropped: torch.Tensor = _Dropout.apply(values, Mask.draw(values.shape, rate), onto)
+        dropped: torch.Tensor = _Dropout.apply(values, Mask.draw(values.shape, rate), onto)  # type: ignore[no-untyped-call]
         return dropped
     dropped = functional.dropout(values, rate) if rate else values
     return dropped if onto is None else onto + dropped

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -54,34 +55,35 @@ class _Layer:
         query = query * by_head[1] ** -0.5
         probe = torch.einsum("rhs,hsw->rhw", query, self.key.weight.unflatten(0, by_head))
         scores = probe @ states.mT + (query * self.key.bias.view(by_head)).sum(dim=-1, keepdim=True)
-        weights = scores.float().masked_fill(~real[:, None], -torch.inf).softmax(dim=-1)
+        weights = scores.masked_fill(~real[:, None], -torch.inf).softmax(dim=-1)
         weights = dropout(weights, rate_of(self.weights_dropout))
         mixed = torch.einsum("rhw,hsw->rhs", weights @ states, self.value.weight.unflatten(0, by_head))
         return (mixed + weights.sum(dim=-1, keepdim=True) * self.value.bias.view(by_head)).flatten(1)
 
 
 def _bert_layers(base: Any) -> list[_Layer]:
-    return [
-        _Layer(
-            *(getattr(layer.attention.self, name) for name in ("query", "key", "value", "dropout")),
-            *(getattr(layer.attention.output, name) for name in ("dense", "dropout", "LayerNorm")),
-            *(getattr(layer.intermediate, name) for name in ("dense", "intermediate_act_fn")),
-            *(getattr(layer.output, name) for name in ("dense", "dropout", "LayerNorm")),
-        )
-        for layer in base.encoder.layer
-    ]
+    return _layers(
+        base.encoder.layer,
+        "attention.self.query attention.self.key attention.self.value attention.self.dropout",
+        "attention.output.dense attention.output.dropout attention.output.LayerNorm",
+        "intermediate.dense intermediate.intermediate_act_fn output.dense output.dropout output.LayerNorm",
+    )
 
 
 def _distilbert_layers(base: Any) -> list[_Layer]:
-    return [
-        _Layer(
-            *(getattr(layer.attention, name) for name in ("q_lin", "k_lin", "v_lin", "dropout", "out_lin")),
-            *(None, layer.sa_layer_norm),
-            *(getattr(layer.ffn, name) for name in ("lin1", "activation", "lin2", "dropout")),
-            *(layer.output_layer_norm,),
-        )
-        for layer in base.transformer.layer
-    ]
+    return _layers(
+        base.transformer.layer,
+        "attention.q_lin attention.k_lin attention.v_lin attention.dropout",
+        "attention.out_lin - sa_layer_norm",
+        "ffn.lin1 ffn.activation ffn.lin2 ffn.dropout output_layer_norm",
+    )
+
+
+def _layers(stock: nn.ModuleList, *lines: str) -> list[_Layer]:
+    """`lines` name the modules in the order of `_Layer`'s fields, with a dash for one that the family lacks."""
+    names = " ".join(lines).split()
+    parts: list[list[Any]] = [[None if name == "-" else attrgetter(name)(layer) for name in names] for layer in stock]
+    return [_Layer(*of_layer) for of_layer in parts]
 
 
 _LAYERS: dict[str, Callable[[Any], list[_Layer]]] = {
@@ -118,7 +120,10 @@ class PackedEncoder:
             final = final.unflatten(0, packing.places.shape)
         elif reads == "first":
             rows = packing.unpack(states)
-            final = last.finish(rows[:, 0], last.attend_from_first(rows, packing.real, self._heads))[:, None]
+            # Small products of ever new shapes: bf16 would only add casts, and on a CPU kernels to compile.
+            with torch.autocast(rows.device.type, enabled=False):
+                mixed = last.attend_from_first(rows, packing.real, self._heads)
+            final = last.finish(rows[:, 0], mixed)[:, None]
         else:
             final = packing.unpack(last.finish(states, self._mixed(last, states, packing)))
         pooler = getattr(base, "pooler", None)

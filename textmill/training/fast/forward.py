@@ -19,7 +19,7 @@ from textmill.training.learner import Batch, Learner
 
 def stand_in_for(learner: Learner) -> type[PackedEncoder | PackedGpt] | None:
     """None if the model has to run its own code."""
-    base = learner.model.base_model
+    base: Any = learner.model.base_model
     config = base.config
     if (
         config.output_hidden_states

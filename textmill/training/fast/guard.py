@@ -13,8 +13,9 @@ from textmill.training.forward import Forward
 from textmill.training.learner import Learner
 
 _ROWS, _TOKENS = 8, 640
-# Summing in another order moves fp32 results by up to 1e-5. In bf16, the stock model's own error is the measure.
-_TOLERANCE, _TIMES_STOCK_ERROR = 1e-3, 3
+# Summing in another order moves fp32 results by about 1e-6. In bf16, the stock model's own error is the measure.
+_TOLERANCES, _TIMES_STOCK_ERROR = {"fp32": 1e-3, "bf16": 2e-2}, 3
+_NEGLIGIBLE = 1e-4
 
 _Results = dict[str, list[torch.Tensor]]
 
@@ -33,20 +34,21 @@ def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bo
     if stand_in_for(learner) is None:
         return Forward(learner)
     stock, rows, faults = Forward(learner), _sample(rows), []
-    exact = _results(stock, rows, "fp32", trains)
-    allowed = dict.fromkeys(exact, _TOLERANCE)
-    if precision != "fp32":
-        for what, error in _errors(_results(stock, rows, precision, trains), exact):
-            allowed[what] += _TIMES_STOCK_ERROR * error
+    try:
+        exact = _results(stock, rows, "fp32", trains)
+        rounding = dict(_errors(_results(stock, rows, precision, trains), exact)) if precision != "fp32" else {}
+    except torch.OutOfMemoryError:
+        warn("There is too little memory to check the fast path, so the model runs its own code.")
+        return Forward(learner, "stock, as the check ran out of memory")
     if not all(part.isfinite().all() for parts in exact.values() for part in parts):
         return stock
 
-    for kernel in kernels_for(learner.model.device):
+    for kernel in kernels_for(learner.model.device, precision):
         try:
             chosen: Forward = PackedForward(learner, kernel)
-            for what, error in _errors(_results(chosen, rows, precision, trains), exact):
-                if not error <= allowed[what]:
-                    raise MismatchError(f"its {what} are off by {error:.1e}, where {allowed[what]:.1e} is allowed")
+            for what, apart in _errors(_results(chosen, rows, precision, trains), exact):
+                if not apart <= (allowed := _TOLERANCES[precision] + _TIMES_STOCK_ERROR * rounding.get(what, 0)):
+                    raise MismatchError(f"its {what} are off by {apart:.1e}, where {allowed:.1e} is allowed")
             if trains:
                 _try_dropout(chosen, rows, precision)
             break
@@ -69,40 +71,39 @@ def _sample(rows: pa.Table) -> pa.Table:
     return rows.take(spread[: max(2, within_budget)])
 
 
-def _results(forward: Forward, rows: pa.Table, precision: str, trains: bool) -> _Results:
-    """With dropout off."""
+def _results(forward: Forward, rows: pa.Table, precision: str, trains: bool, *, dropout: bool = False) -> _Results:
     learner, model = forward.learner, forward.learner.model
     was_training = model.training
-    model.eval()
+    model.train(dropout)
     try:
         with torch.set_grad_enabled(trains):
-            outputs, batch = forward(model, rows, precision)
-            results = {"outputs": [part.detach().float() for part in learner.compared(outputs, batch)]}
-            if trains:
-                weights = [weight for weight in model.parameters() if weight.requires_grad]
-                loss = learner.loss_sums(outputs, batch).sum()
-                found = torch.autograd.grad(loss, weights, materialize_grads=True)
-                results["gradients"] = [gradient.to_dense() for gradient in found]
+            outputs = [part.float() for part in learner.compared(*forward(model, rows, precision))]
+        results = {"outputs": [part.detach() for part in outputs]}
+        if trains:
+            # Not the loss's gradient: for a model that is sure of its answers, that is mostly rounding.
+            random = torch.Generator().manual_seed(0)
+            pulls = [torch.randn(part.shape, generator=random).to(part.device) for part in outputs]
+            weights = [weight for weight in model.parameters() if weight.requires_grad]
+            found = torch.autograd.grad(outputs, weights, pulls, materialize_grads=True)
+            results["gradients"] = [gradient.to_dense() for gradient in found]
     finally:
         model.train(was_training)
     return results
 
 
 def _errors(found: _Results, exact: _Results) -> Iterator[tuple[str, float]]:
-    """Relative to the size of the whole, since some gradients are nothing but rounding."""
+    """Relative errors. Beside that of the whole is the mean over matrices, where a small one counts as much."""
     for what, parts in exact.items():
-        apart = torch.stack([one.dist(other) for one, other in zip(found[what], parts, strict=True)]).norm()
-        yield what, float(apart / torch.stack([part.norm() for part in parts]).norm().clamp(min=1e-12))
+        apart = torch.stack([one.dist(other) for one, other in zip(found[what], parts, strict=True)]).cpu()
+        sizes = torch.stack([part.norm() for part in parts]).cpu()
+        whole = sizes.norm().clamp(min=1e-12)
+        yield what, float(apart.norm() / whole)
+        if what == "gradients" and any(is_matrix := [part.ndim == 2 for part in parts]):
+            yield "matrices' gradients", float((apart / (sizes + _NEGLIGIBLE * whole))[torch.tensor(is_matrix)].mean())
 
 
 def _try_dropout(forward: Forward, rows: pa.Table, precision: str) -> None:
     """A kernel may lack it."""
-    model = forward.learner.model
-    was_training = model.training
-    model.train()
-    try:
-        outputs, batch = forward(model, rows.slice(0, 1), precision)
-        if not forward.learner.loss_sums(outputs, batch).isfinite().all():
-            raise MismatchError("its loss with dropout is no number")
-    finally:
-        model.train(was_training)
+    results = _results(forward, rows.slice(0, 1), precision, trains=True, dropout=True)
+    if not all(part.isfinite().all() for parts in results.values() for part in parts):
+        raise MismatchError("with dropout, its results are no numbers")
