@@ -13,9 +13,11 @@ from support.services import status_of
 
 
 @contextlib.contextmanager
-def mlflow_server(folder, empty_database):
-    """Yields its port."""
-    port, database = free_port(), shutil.copy(empty_database, folder)
+def mlflow_server(folder, empty_database=None, port=None):
+    """Yields its port. Without an `empty_database`, it serves the one that is in `folder`."""
+    port, database = port or free_port(), folder / "mlflow.db"
+    if empty_database:
+        shutil.copy(empty_database, database)
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
     command += ["--backend-store-uri", f"sqlite:///{database}", "--artifacts-destination", folder / "artifacts"]
     with serving(command, port, cwd=folder, env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}) as url:
