@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 
 from mlflow import MlflowClient, entities
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 
 from textmill.records import Point
 from textmill.redaction import without_credentials
@@ -115,7 +116,14 @@ class Run:
             source=json.dumps({"uri": without_credentials(source)}),
             profile=json.dumps({"num_rows": sum(rows.values()), **rows}),
         )
-        self.client.log_inputs(self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])])
+        inputs = [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
+        try:
+            self.client.log_inputs(self.id, inputs)
+        except MlflowException as error:
+            # Runs share a dataset, which MLflow looks for and then inserts. Another run may have come in between.
+            if error.error_code != "BAD_REQUEST":
+                raise
+            self.client.log_inputs(self.id, inputs)
 
     def log_folder(self, folder: Path) -> None:
         self.client.log_artifacts(self.id, str(folder))
