@@ -11,6 +11,7 @@ from pathlib import Path
 
 from textmill.config import train_job
 from textmill.errors import TextmillError
+from textmill.gpus import promised_gpus
 from textmill.records import Failure
 from textmill.step import Step
 from textmill.termination import GRACE_SECONDS, Terminated, Termination, on_sigterm
@@ -47,7 +48,7 @@ def _known_to_the_pod() -> Iterator[None]:
 
 def _run(step: Step, trial: TrialPlan) -> None:
     settings = os.environ.get(train_job.VARIABLE)
-    processes = int(os.environ.get(PROCESSES_VARIABLE) or os.environ.get("TEXTMILL_GPUS") or 1)
+    processes = int(os.environ.get(PROCESSES_VARIABLE) or promised_gpus() or 1)
     if not settings and processes == 1:
         from textmill.trial_runner import run_trial
 

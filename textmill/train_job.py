@@ -12,6 +12,7 @@ from urllib3.exceptions import HTTPError
 
 from textmill.config.train_job import VARIABLE, TrainJobSettings
 from textmill.errors import TextmillError, UserError
+from textmill.gpus import GPUS_VARIABLE
 from textmill.progress import say, warn
 from textmill.termination import GRACE_SECONDS, Termination, on_sigterm
 from textmill.wording import counted
@@ -48,7 +49,7 @@ def run_train_job(settings: TrainJobSettings, name: str, arguments: list[str]) -
 
 def manifest(settings: TrainJobSettings, name: str, arguments: list[str]) -> Json:
     plain = settings.environment | {
-        "TEXTMILL_GPUS": str(settings.gpus),
+        GPUS_VARIABLE: str(settings.gpus),
         "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(GRACE_SECONDS),
     }
     environment: list[Json] = [

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from textmill.errors import TextmillError, UserError
-from textmill.pipelines.cli.local import quieten
 from textmill.pipelines.cli.options import AsJson, Force, RequirePromotion, Sets, Target
+from textmill.pipelines.cli.quiet import quieten
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

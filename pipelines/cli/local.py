@@ -1,8 +1,5 @@
 """Commands that work on this machine: run, check, predict, ui and init."""
 
-import os
-import sys
-import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +15,7 @@ from textmill.pipelines.cli.options import (
     Target,
     Verbose,
 )
+from textmill.pipelines.cli.quiet import quieten
 
 commands = typer.Typer()
 
@@ -140,19 +138,3 @@ def init(
     quieten()
     write_config(output, data)
     print(f"Wrote {output}. {'Train' if data else 'Name your data in it, then train'} with: textmill run {output}")
-
-
-def quieten(verbose: bool = False) -> None:
-    """Call it before the libraries are imported: they read these settings once."""
-    if verbose:
-        return
-    if not sys.warnoptions:
-        warnings.simplefilter("ignore")
-    for name, value in {
-        "MLFLOW_LOGGING_LEVEL": "ERROR",
-        "TRANSFORMERS_VERBOSITY": "error",
-        "HF_HUB_VERBOSITY": "error",
-        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-        "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
-    }.items():
-        os.environ.setdefault(name, value)

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from textmill.pipelines.cli.local import quieten
 from textmill.pipelines.cli.options import AsJson, StoreLocation
+from textmill.pipelines.cli.quiet import quieten
 
 if TYPE_CHECKING:
     from textmill.pipelines.collecting import Collection

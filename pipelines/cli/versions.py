@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from textmill.pipelines.cli.local import quieten
 from textmill.pipelines.cli.options import AsJson
+from textmill.pipelines.cli.quiet import quieten
 
 if TYPE_CHECKING:
     from textmill.pipelines.versions import Status

@@ -10,15 +10,7 @@ from textmill.errors import TextmillError, UserError
 from textmill.pipelines.cluster.addresses import OnlyInClusterError, mlflow_address, open_store
 from textmill.pipelines.cluster.connection import connected
 from textmill.pipelines.cluster.finding import Finding
-from textmill.pipelines.cluster.kubernetes_checks import (
-    check_gpu_pool,
-    check_kubernetes,
-    check_secrets,
-    check_service_account,
-    check_training_runtime,
-)
-
-__all__ = ["check_gpu_pool", "check_secrets", "check_service_account", "check_training_runtime", "doctor"]
+from textmill.pipelines.cluster.kubernetes_checks import check_kubernetes
 
 
 def doctor(cluster: str | os.PathLike[str]) -> list[Finding]:

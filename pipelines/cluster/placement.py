@@ -10,6 +10,7 @@ from textmill.components import Steps
 from textmill.config import train_job
 from textmill.config.cluster import Cluster, Gpu, Resources, load_cluster
 from textmill.config.train_job import SecretVariable, TrainJobSettings
+from textmill.gpus import GPUS_VARIABLE
 
 S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 MLFLOW_KEYS = ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
@@ -39,7 +40,7 @@ class Placement:
             resources = cluster.resources.finish
             environment[train_job.VARIABLE] = _train_job(cluster, gpu).model_dump_json()
         elif gpu and (count := self._gpus(step)):
-            environment["TEXTMILL_GPUS"] = str(count)
+            environment[GPUS_VARIABLE] = str(count)
             _put_on_pool(task, gpu, count)
         task.set_caching_options(False)
         task.set_cpu_request(resources.cpu).set_cpu_limit(resources.cpu)

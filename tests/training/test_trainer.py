@@ -6,7 +6,7 @@ from transformers import GPT2Config, GPT2Model
 
 from support.rows import make_rows
 from support.tiny import make_trainer, save_tiny_model
-from textmill.tasks.classify.model import label_weights
+from textmill.tasks.weights import label_weights
 from textmill.training import hardware
 from textmill.training.scoring import score_test_rows
 from textmill.training.trainer import DivergedError

@@ -4,7 +4,7 @@ import copy
 import glob
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -39,11 +39,9 @@ def load_config(target: str | os.PathLike[str], overrides: Overrides = ()) -> Co
 
 
 def checked_config(values: Mapping[str, Any], place: str) -> Config:
-    for key in path_keys(_schema(values)):
-        section, leaf = key.split(".")
-        location = values[section].get(leaf) if isinstance(values.get(section), dict) else None
-        if isinstance(location, str) and is_remote(location):
-            _require_readable(key, location)
+    for section, leaf, location in _locations(values, path_keys(_schema(values))):
+        if is_remote(location):
+            _require_readable(f"{section}.{leaf}", location)
     config = validate(_schema(values), values, place)
     check_sweep(config)
     check_metric_names(config, get_task(config.task).possible_metrics())
@@ -101,11 +99,17 @@ def _parse_override(text: str) -> tuple[str, Any]:
         raise
 
 
-def _anchored(values: dict[str, Any], keys: list[str], folder: Path) -> dict[str, Any]:
-    for key in keys:
-        section, leaf = key.split(".")
+def _locations(values: Mapping[str, Any], keys: list[str]) -> Iterator[tuple[str, str, str]]:
+    """The section, key and value of each of `keys` that holds a string. `values` are not validated yet."""
+    for section, leaf in (key.split(".") for key in keys):
         location = values[section].get(leaf) if isinstance(values.get(section), dict) else None
-        if not isinstance(location, str) or not location or is_remote(location):
+        if isinstance(location, str):
+            yield section, leaf, location
+
+
+def _anchored(values: dict[str, Any], keys: list[str], folder: Path) -> dict[str, Any]:
+    for section, leaf, location in _locations(values, keys):
+        if not location or is_remote(location):
             continue
         given = _expanded(location)
         path = folder / given

@@ -102,7 +102,7 @@ def read(config: Config, task: Task, known: Targets, scratch: Path) -> Reading:
             )
     rows, notes = extras.with_extras(parsed.rows, tables, config.data)
     rows = {split: splits.identified(found) for split, found in rows.items()}
-    parsed = Parsed(rows, parsed.columns, parsed.dropped, parsed.notes)
+    parsed = replace(parsed, rows=rows)
     quoting = list(dict.fromkeys(note for table in tables.values() for note in table.notes))
     # Without their cells, the tables still say where a row came from.
     origins = {split: replace(table, cells=pa.table({})) for split, table in tables.items()}

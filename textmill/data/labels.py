@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
@@ -50,6 +51,16 @@ def name_classes(counts: Mapping[str, int], known: Sequence[str] = ()) -> tuple[
             merged = ", ".join(f"{spelling!r} ({counts[spelling]:,})" for spelling in spellings)
             notes.append(f"The labels {merged} count as one class, {name!r}.")
     return names, notes
+
+
+def name_classes_of_splits(
+    counts: Mapping[str, Mapping[str, int]], known: Sequence[str]
+) -> tuple[dict[str, str], list[str]]:
+    """As `name_classes`, but training's spellings name the classes, so that a test file can't rename one."""
+    names_in_train, notes = name_classes(counts["train"], known)
+    spellings = sum(map(Counter, counts.values()), Counter[str]())
+    names, all_notes = name_classes(spellings, sorted(set(names_in_train.values())))
+    return names, all_notes or notes
 
 
 def order_classes(names: Iterable[str]) -> list[str]:

@@ -93,7 +93,7 @@ class Metric:
 
     compute: Callable[[Arrays, NDArray[Any]], float]
     higher_is_better: bool = True
-    """Those that are run up to 1."""
+    """If so, the metric's best value is 1."""
     can_judge: Callable[[Arrays], bool] = lambda statistics: True
     """False for rows on which every model scores the same, such as F1 without a positive row."""
     on_validation: bool = True

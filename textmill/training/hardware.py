@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from textmill.errors import UserError
+from textmill.gpus import promised_gpus
 from textmill.wording import counted
 
 
@@ -23,8 +24,8 @@ def best_device() -> torch.device:
 
 
 def require_gpus() -> None:
-    """A pod that was placed on GPUs says so in TEXTMILL_GPUS. It should fail rather than crawl on its CPU."""
-    wanted, found = int(os.environ.get("TEXTMILL_GPUS") or 0), torch.cuda.device_count()
+    """A pod that was placed on GPUs should fail rather than crawl on its CPU."""
+    wanted, found = promised_gpus(), torch.cuda.device_count()
     if wanted and not (torch.cuda.is_available() and found >= wanted):
         cause = "its torch has no CUDA support" if torch.version.cuda is None else "the node's driver may be too old"
         raise UserError(

@@ -17,6 +17,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedModel, Pr
 
 from textmill.data.labels import label_key
 from textmill.tasks.protocol import ModelCard, Modelling
+from textmill.tasks.weights import label_weights
 from textmill.training.encoding import encode_texts, load_tokenizer, pad
 from textmill.training.hardware import best_device
 from textmill.training.learner import Batch, Learner, Reads, load_pretrained
@@ -146,13 +147,6 @@ class ClassifyModelling(Modelling):
         model, _ = load_pretrained(AutoModelForSequenceClassification, folder)
         learner = _kind(card)(model.to(best_device()), tokenizer)
         return score_test_rows(learner, self.encode(tokenizer, rows, card, "test"), activity, fast=fast)
-
-
-def label_weights(wanted: str | Mapping[str, float] | None, labels: list[str], counts: NDArray[Any]) -> NDArray[Any]:
-    if isinstance(wanted, str):
-        return np.asarray(counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)))
-    by_key = {label_key(label): weight for label, weight in (wanted or {}).items()}
-    return np.array([by_key.get(label_key(label), 1.0) for label in labels])
 
 
 def _kind(card: ModelCard) -> type[Classifier]:

@@ -1,18 +1,18 @@
 """Rows with one label: which are usable, which classes they have, and whether those can be learnt."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textmill.data.labels import check_class_count, guess_positive, label_key, name_classes, order_classes
+from textmill.data.labels import check_class_count, guess_positive, label_key, name_classes_of_splits, order_classes
 from textmill.data.splits import value_counts
 from textmill.errors import UserError
 from textmill.tasks.classify.config import ClassifyConfig
 from textmill.tasks.classify.inputs import Source
 from textmill.tasks.classify.multi_label.cells import split_joined
 from textmill.tasks.protocol import Parsed, Targets
+from textmill.tasks.weights import named_weights, unknown_weights
 from textmill.wording import listed
 
 
@@ -21,7 +21,7 @@ def parse(config: ClassifyConfig, sources: Mapping[str, Source], known: Targets)
     for split, source in sources.items():
         usable[split], dropped[split] = source.usable()
     counts = {split: label_counts(rows) for split, rows in usable.items()}
-    names, notes = class_names(counts, known)
+    names, notes = name_classes_of_splits(counts, known.labels)
     if config.data.label_separator is None:
         notes += _separator_hint(counts["train"])
     rows = {split: _with_classes(table, names) for split, table in usable.items()}
@@ -30,15 +30,6 @@ def parse(config: ClassifyConfig, sources: Mapping[str, Source], known: Targets)
 
 def label_counts(rows: pa.Table) -> dict[str, int]:
     return value_counts(rows["label"])
-
-
-def class_names(counts: Mapping[str, Mapping[str, int]], known: Targets) -> tuple[dict[str, str], list[str]]:
-    """The class of each spelling that the splits count, and notes on those that were merged."""
-    # Training's spellings name the classes, so that a test file can't rename one.
-    names_in_train, notes = name_classes(counts["train"], known.labels)
-    spellings = sum(map(Counter, counts.values()), Counter[str]())
-    names, all_notes = name_classes(spellings, sorted(set(names_in_train.values())))
-    return names, all_notes or notes
 
 
 def targets(
@@ -64,17 +55,10 @@ def check_labels(
     """The labels that only validation or test have, and warnings. `counts` has the rows of each split and label."""
     unseen = order_classes({label for found in counts.values() for label in found} - set(labels))
     warnings = [warning for split in counts for warning in _check_split(split, counts[split], labels, config)]
-    choices = config.sweep.get("train.label_weights", [config.train.label_weights])
-    if weights := {str(name): None for choice in choices if isinstance(choice, dict) for name in choice}:
-        keys = {label_key(label) for label in labels}
-        if unknown := [name for name in weights if label_key(name) not in keys]:
-            warnings.append(
-                f"train.label_weights names {listed(unknown)}, which the data doesn't have. "
-                f"Its labels are {listed(labels)}."
-            )
-        silenced = ({label_key(str(name)) for name in one if not one[name]} for one in choices if isinstance(one, dict))
-        if any(names >= keys for names in silenced):
-            raise UserError("train.label_weights is 0 for every label, so nothing would be learnt. Raise one.")
+    warnings += unknown_weights(config, "label_weights", labels)
+    silenced = ({label_key(name) for name in one if not one[name]} for one in named_weights(config, "label_weights"))
+    if any(names >= set(map(label_key, labels)) for names in silenced):
+        raise UserError("train.label_weights is 0 for every label, so nothing would be learnt. Raise one.")
     return unseen, warnings
 
 

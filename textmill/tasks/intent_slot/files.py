@@ -15,7 +15,7 @@ from textmill.data.reading.blocks import read_blocks
 from textmill.data.reading.documents import Document, open_documents
 from textmill.data.reading.encoding import Text, decode
 from textmill.data.reading.formats import binary_format, read_document
-from textmill.data.reading.hub import is_dataset
+from textmill.data.reading.hub import SPLIT_NAMES, is_dataset
 from textmill.data.reading.joining import join_parts
 from textmill.data.reading.names import is_number, name_key
 from textmill.data.reading.table import Origin, Part
@@ -28,7 +28,7 @@ _PYTEXT_COLUMNS = ("label", "slots", "text", "features", "doc_weight", "word_wei
 _PYTEXT_CURE = f"PyText's columns are {', '.join(_PYTEXT_COLUMNS)}, with tabs between; the last three are optional."
 _DENSE = re.compile(r"\s*\[\s*[-+.\d][-+.\deE,\s]*\]\s*")
 _TAGGED_FILES = ("seq.in", "seq.out", "label")
-_HELD_OUT = frozenset({"dev", "val", "valid", "validation", "test"})
+_HELD_OUT = frozenset(SPLIT_NAMES["validation"] + SPLIT_NAMES["test"])
 
 
 def read(source: str, data: object, options: ReadOptions, split: str) -> Table:

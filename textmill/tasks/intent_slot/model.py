@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -22,6 +21,7 @@ from textmill.tasks.intent_slot.joint import JointModel
 from textmill.tasks.intent_slot.tagging import NO_TAG, best_slots, tags_of
 from textmill.tasks.intent_slot.words import parse_features
 from textmill.tasks.protocol import ModelCard, Modelling
+from textmill.tasks.weights import label_weights
 from textmill.training.encoding import load_tokenizer
 from textmill.training.hardware import best_device
 from textmill.training.learner import Batch, Learner, load_pretrained
@@ -57,13 +57,13 @@ class JointLearner(Learner):
         model: JointModel,
         tokenizer: PreTrainedTokenizerBase,
         row_weights: tuple[float, float] = (1.0, 1.0),
-        label_weights: tuple[NDArray[Any], NDArray[Any]] | None = None,
+        class_weights: tuple[NDArray[Any], NDArray[Any]] | None = None,
         new_weights: frozenset[str] = frozenset(),
     ) -> None:
-        """`row_weights` are the defaults for doc_weight and word_weight. `label_weights` are by intent and by tag."""
+        """`row_weights` are the defaults for doc_weight and word_weight. `class_weights` are by intent and by tag."""
         super().__init__(cast(PreTrainedModel, model), tokenizer, new_weights)
         self._row_weights = dict(zip(("doc_weight", "word_weight"), row_weights, strict=True))
-        self._label_weights = [torch.tensor(weights, dtype=torch.float32) for weights in label_weights or ()]
+        self._label_weights = [torch.tensor(weights, dtype=torch.float32) for weights in class_weights or ()]
 
     def collate(self, rows: pa.Table) -> Batch:
         found = rows.to_pylist()
@@ -153,8 +153,9 @@ class IntentSlotModelling(Modelling):
         slots, train = card.options["slots"], config.train
         model = JointModel(encoder, len(card.labels), 2 * len(slots) + 1, len(card.options["features"]))
         slot_of_word = (pc.list_flatten(rows["tags"]).to_numpy() + 1) // 2
-        by_slot = _label_weights(train.slot_weights, ["O", *slots], slot_of_word)
-        weights = _label_weights(train.label_weights, card.labels, rows["intent"].to_numpy()), by_slot.repeat(2)[1:]
+        by_slot = label_weights(train.slot_weights, ["O", *slots], np.bincount(slot_of_word, minlength=len(slots) + 1))
+        rows_by_intent = np.bincount(rows["intent"].to_numpy(), minlength=len(card.labels))
+        weights = label_weights(train.label_weights, card.labels, rows_by_intent), by_slot.repeat(2)[1:]
         # Left out of the backbone, the unused weights stay frozen when it thaws.
         not_backbone = frozenset(f"base_model.{name}" for name in (*new_weights, *unused))
         return JointLearner(model, tokenizer, (train.doc_weight, train.word_weight), weights, not_backbone)
@@ -178,14 +179,6 @@ def _losses(
         outputs["slot_logits"].float().flatten(0, 1), tags.flatten(), by_tag, reduction="none"
     )
     return intent, words.view_as(tags).sum(dim=1) / (tags != NO_TAG).sum(dim=1).clamp(min=1)
-
-
-def _label_weights(wanted: str | Mapping[str, float] | None, names: list[str], seen: NDArray[Any]) -> NDArray[Any]:
-    if isinstance(wanted, str):
-        counts = np.bincount(seen, minlength=len(names))
-        return np.asarray(counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)))
-    by_key = {label_key(name): weight for name, weight in (wanted or {}).items()}
-    return np.array([by_key.get(label_key(name), 1.0) for name in names])
 
 
 def _unused_weights(encoder: PreTrainedModel, input_ids: list[int]) -> list[str]:

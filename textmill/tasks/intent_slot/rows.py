@@ -1,7 +1,6 @@
 """Rows with an intent and slots: which are usable, and what can be learnt from them."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, repeat
 from typing import Any
@@ -10,7 +9,7 @@ import pyarrow as pa
 
 from textmill.data.columns import choose_text
 from textmill.data.extras import extra_columns
-from textmill.data.labels import check_class_count, label_key, name_classes, order_classes
+from textmill.data.labels import check_class_count, label_key, name_classes_of_splits, order_classes
 from textmill.data.reading import Table
 from textmill.data.reading.names import name_key
 from textmill.data.splits import value_counts, values
@@ -21,6 +20,7 @@ from textmill.tasks.intent_slot.config import IntentSlotConfig, IntentSlotData
 from textmill.tasks.intent_slot.dictionary import learnable_features, read_gazetteer
 from textmill.tasks.intent_slot.words import parse_features, token_spans, word_spans
 from textmill.tasks.protocol import Parsed, Targets
+from textmill.tasks.weights import unknown_weights
 from textmill.wording import counted, listed
 
 _WEIGHTS = ("doc_weight", "word_weight")
@@ -48,11 +48,8 @@ def parse(config: IntentSlotConfig, tables: Mapping[str, Table], known: Targets)
     for split, table in tables.items():
         rows[split], dropped[split] = _usable(table, columns[split])
 
-    # Training's spellings name the intents, so that a test file can't rename one.
-    names_in_train, notes = name_classes(value_counts(rows["train"]["label"]), known.labels)
-    spellings = sum((Counter(value_counts(found["label"])) for found in rows.values()), Counter[str]())
-    names, all_notes = name_classes(spellings, sorted(set(names_in_train.values())))
-    notes = all_notes or notes
+    counts = {split: value_counts(found["label"]) for split, found in rows.items()}
+    names, notes = name_classes_of_splits(counts, known.labels)
     for split, found in rows.items():
         labels = pa.array([names[label] for label in values(found["label"])], pa.large_string())
         rows[split] = found.drop_columns("label").append_column("label", labels)
@@ -79,8 +76,8 @@ def targets(
         for split in splits
         if (strange := found[split] - found["train"])
     ]
-    warnings += _unknown_weights(config, "label_weights", labels)
-    warnings += _unknown_weights(config, "slot_weights", ["O", *names])
+    warnings += unknown_weights(config, "label_weights", labels)
+    warnings += unknown_weights(config, "slot_weights", ["O", *names])
     gazetteer = read_gazetteer(config.data.gazetteer) if config.data.gazetteer else {}
     features, of_features = learnable_features(splits, gazetteer)
     unseen = order_classes(set().union(*intents.values()) - intents["train"])
@@ -162,12 +159,3 @@ def _inside_words(rows: pa.Table, table: Table) -> list[str]:
         f"A slot starts or ends inside a word in {counted(len(places), 'row')}, such as {table.where(places[0])}. "
         "The model marks whole words, so it can't get those right. Offsets count characters, and exclude the end."
     ]
-
-
-def _unknown_weights(config: IntentSlotConfig, key: str, names: list[str]) -> list[str]:
-    choices = config.sweep.get(f"train.{key}", [getattr(config.train, key)])
-    named = {str(name) for choice in choices if isinstance(choice, dict) for name in choice}
-    keys = set(map(label_key, names))
-    if unknown := sorted(name for name in named if label_key(name) not in keys):
-        return [f"train.{key} names {listed(unknown)}, which the data doesn't have. It has {listed(names)}."]
-    return []

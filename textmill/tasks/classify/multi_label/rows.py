@@ -7,13 +7,13 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textmill.data.labels import check_class_count, label_key, order_classes
+from textmill.data.labels import check_class_count, label_key, name_classes_of_splits, order_classes
 from textmill.data.splits import value_counts
 from textmill.errors import UserError
 from textmill.tasks.classify.config import ClassifyConfig
 from textmill.tasks.classify.inputs import Source
 from textmill.tasks.classify.multi_label.cells import are_flags, labels_in
-from textmill.tasks.classify.rows import check_labels, class_names
+from textmill.tasks.classify.rows import check_labels
 from textmill.tasks.protocol import Parsed, Targets
 from textmill.wording import counted, listed, one_line
 
@@ -36,7 +36,7 @@ def parse(config: ClassifyConfig, sources: Mapping[str, Source], known: Targets)
             "The labels are lists, so the data is multi-label, though every row has one. "
             "To get one class per row, save them without brackets."
         )
-    names, merged = class_names(counts, known)
+    names, merged = name_classes_of_splits(counts, known.labels)
     rows = {split: _with_classes(usable[split], lists[split], names, counts[split]) for split in sources}
     return Parsed(rows, sources["train"].columns, dropped, merged + notes)
 
