@@ -23,6 +23,7 @@ from textmill.errors import UserError
 from textmill.progress import Meter, say, warn
 from textmill.site import Site
 from textmill.tasks import get_task
+from textmill.tasks.protocol import Task
 from textmill.tracking.registry import Registry
 from textmill.wording import counted, listed
 
@@ -81,7 +82,7 @@ class Predictor:
     def of_file(self, source: str, overrides: Overrides) -> Iterator[tuple[str, Prediction]]:
         """Each row's text and prediction, in order. An empty cell is an empty string."""
         with self._inputs(source, overrides) as inputs:
-            for _, frame in _frames(inputs):
+            for _, frame in _frames(self.task, inputs):
                 yield from zip(frame["text"], self._predict(frame), strict=True)
 
     def write(self, source: str, overrides: Overrides, output: Path) -> None:
@@ -100,15 +101,18 @@ class Predictor:
             params = self._registry.client.get_run(self._model.metadata.run_id).data.params
         except mlflow.MlflowException:  # a model outlives its run
             params = {}
-        return {name: params.get(f"data.{name}") for name in names}
+        # A key that was left out is logged as JSON's null.
+        return {name: None if (column := params.get(f"data.{name}")) == "null" else column for name in names}
 
     def _with_predictions(self, inputs: Inputs) -> Iterator[Block]:
         fields = {spec.name: _arrow_type(spec.type) for spec in self._model.metadata.get_output_schema().inputs}
         own = inputs.spool.schema.names
         names = unique_names([*own, *(f"predicted_{field}" for field in fields)])[len(own) :]
         without_text = 0
-        for block, frame in _frames(inputs):
+        for block, frame in _frames(self.task, inputs):
             has_text = frame["text"].str.strip() != ""
+            if "text_pair" in frame:  # training drops such rows too
+                has_text &= frame["text_pair"].str.strip() != ""
             without_text += int((~has_text).sum())
             found = iter(self._predict(frame[has_text]) if has_text.any() else ())
             rows = [next(found) if filled else {} for filled in has_text]
@@ -130,12 +134,12 @@ class Predictor:
             raise UserError(error.message) from None
 
 
-def _frames(inputs: Inputs) -> Iterator[tuple[Block, pd.DataFrame]]:
+def _frames(task: Task, inputs: Inputs) -> Iterator[tuple[Block, pd.DataFrame]]:
     """Each block with the model's input for it."""
     meter, done = Meter("Predicting", inputs.spool.rows), 0
     for block in inputs.spool.blocks(_ROWS_AT_ONCE):
         cells = {name: block.cells[column].fill_null("").to_pylist() for name, column in inputs.columns.items()}
-        yield block, pd.DataFrame(cells)
+        yield block, pd.DataFrame(task.model_inputs(cells))
         done += len(block.cells)
         meter.update(done)
 

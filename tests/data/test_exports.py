@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shutil
 
 import pytest
 
@@ -116,7 +117,11 @@ def test_lists_of_labels_are_read_or_else_the_separator_is_suggested(checked, on
     assert checked(content, sets={"data.label_separator": separator}).labels == {"a": 200, "b": 100}
 
 
-def test_a_delta_table_is_refused(tmp_path):
-    (tmp_path / "_delta_log").mkdir()
-    with pytest.raises(UserError, match="is a Delta table"):
-        check(tmp_path)
+@pytest.mark.parametrize("source", ["lake/table", "lake", "lake/table/day=1", "lake/table/*/*.csv", "lake.zip"])
+def test_a_delta_table_is_refused(tmp_path, source):
+    for name, content in {"_delta_log/0.json": "{}", "day=1/part-0.csv": as_csv(HEADER + ROWS)}.items():
+        (tmp_path / "lake/table" / name).parent.mkdir(parents=True)
+        (tmp_path / "lake/table" / name).write_text(content)
+    shutil.make_archive(tmp_path / "lake", "zip", tmp_path / "lake")
+    with pytest.raises(UserError, match="table is a Delta table"):
+        check(tmp_path / source)

@@ -45,12 +45,12 @@ def file_inputs(source: str, task: str, overrides: Overrides, trained: Mapping[s
 
 def _columns(task: Task, table: Table, data: Data, trained: Mapping[str, str | None]) -> dict[str, str]:
     # A column's number says nothing about another file.
-    by_key = {name_key(name): name for name in table.cells.column_names if not name.isdecimal()}
+    names = [name for name in table.cells.column_names if not name.isdecimal()]
     columns = {}
     for name, in_training in trained.items():
         if (wanted := getattr(data, name, None)) is not None:
             columns[name] = table.column(wanted, f"data.{name}")
-        elif found := by_key.get(name_key(in_training or "")) or by_key.get(name):
+        elif found := _called(in_training or name, names) or _called(name, names):
             columns[name] = found
     if "text" not in columns:
         taken = list(columns.values())
@@ -58,3 +58,8 @@ def _columns(task: Task, table: Table, data: Data, trained: Mapping[str, str | N
         text = table.cells.column_names[0] if is_alone else task.input_text(table, taken)
         columns = {"text": text, **columns}
     return columns
+
+
+def _called(wanted: str, names: list[str]) -> str | None:
+    alike = (name for name in names if name_key(name) == name_key(wanted))
+    return wanted if wanted in names else next(alike, None)

@@ -186,6 +186,10 @@ class Task(ABC):
 
         return choose_text(table, None, taken)
 
+    def model_inputs(self, cells: dict[str, list[str]]) -> dict[str, list[str]]:
+        """What the registered model takes for these cells of a file, which mean what they do in training."""
+        return cells
+
     @abstractmethod
     def parse(self, config: TaskConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
         """Find the task's columns. `known` holds the names that the model in production uses."""

@@ -55,6 +55,7 @@ FORMS = {
     "marked.csv": as_csv(HEADER + make(AWKWARD, seed=3), quoting=csv.QUOTE_ALL).encode("utf-8-sig"),
     "wide.csv": as_csv(HEADER + make(AWKWARD, seed=4)).encode("utf-16"),
     "legacy.csv": as_csv(HEADER + make(PLAIN), lineterminator="\r").encode("cp1252"),
+    "hive.txt": as_csv([("label", "text"), *((n, f"{text}\n" * 3) for text, n in make(["ok"]))], delimiter="\x01"),
     "spark.csv": "text,label\n" + "".join('"{}",{}\n'.format(t.replace('"', '\\"'), n) for t, n in make(AWKWARD)),
     # Its later blocks would pass for CSV quoting on their own.
     "literal.tsv": "".join(f"{text}\t{label}\n" for text, label in make(AWKWARD[:10]) + [('"Fine"', "1")] * 400),
@@ -98,6 +99,20 @@ def test_a_stray_quote_neither_swallows_rows_nor_holds_up_the_blocks(save, monke
     parts = list(blocks.read_blocks(path, ReadOptions()))
     assert len(parts) > 5
     assert spooled(path, parts)["text"].to_pylist() == [text for text, _ in rows]
+
+
+def test_utf8_that_follows_a_guessed_code_page_is_read_as_utf8(save):
+    content = as_csv(HEADER + make(["café"], 40)).encode("cp1252") + as_csv(make(["café"])).encode()
+    path = save("a.csv", content)
+    texts = spooled(path, blocks.read_blocks(path, ReadOptions()))["text"].to_pylist()
+    assert texts == [text for text, _ in make(["café"], 40) + make(["café"])]
+
+
+def test_an_empty_parquet_column_keeps_its_type(tmp_path):
+    path = str(tmp_path / "a.parquet")
+    pq.write_table(pa.table({"text": ["one two"], "stars": pa.nulls(1, pa.int8())}), path)
+    (block,) = Spool(path, blocks.read_blocks(path, ReadOptions()), io.BytesIO()).blocks(10)
+    assert block.typed["stars"].type == pa.int8()
 
 
 def test_a_fault_far_down_is_named_by_its_line(save):

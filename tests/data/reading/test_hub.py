@@ -1,3 +1,6 @@
+import json
+import os
+
 import datasets
 import pytest
 
@@ -107,3 +110,16 @@ def test_only_a_wrong_name_is_the_users_mistake(monkeypatch, failure, kind):
 def test_a_name_without_an_owner():
     with pytest.raises(UserError, match="hf://owner/dataset"):
         read_table("hf://imdb", ReadOptions())
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.parametrize("index", ["dataset_dict.json", "train/state.json"])
+def test_an_index_that_points_outside_its_folder_is_refused(tmp_path, index, absolute):
+    dataset(0).save_to_disk(tmp_path / "other")
+    datasets.DatasetDict(train=dataset(1)).save_to_disk(tmp_path / "saved")
+    file = tmp_path / "saved" / index
+    target = tmp_path / "other" if index == "dataset_dict.json" else next(tmp_path.glob("other/*.arrow"))
+    name = str(target) if absolute else os.path.relpath(target, file.parent)
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"splits": [name], "_data_files": [{"filename": name}]}))
+    with pytest.raises(UserError, match="not an entry of the folder"):
+        read_table(str(tmp_path / "saved"), ReadOptions())

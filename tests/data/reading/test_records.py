@@ -69,3 +69,10 @@ def test_refusals(read, content, message):
 
 def test_text_that_starts_with_a_bracket_is_not_json(read, rows):
     assert rows(read("a.txt", "[1] see above\t0\n[sic] he said\t1\n"))[0] == ("[1] see above", "0")
+
+
+@pytest.mark.parametrize(("form", "place"), [("{}\n{}\n", "a.json:2"), ("[{}, {}]", "a.json")])
+def test_a_key_that_stands_twice_is_warned_of(read, rows, form, place):
+    table = read("a.json", form.format('{"text": "a", "label": 1}', '{"label": 1, "text": "b", "label": 0}'))
+    assert rows(table) == [("a", "1"), ("b", "0")]
+    assert table.notes == [f"{place}: an object has a key twice, such as 'label', and only its last value was read."]

@@ -4,7 +4,6 @@ import math
 import re
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
@@ -13,7 +12,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, GPT2LM
 
 from textmill import pipelines
 from textmill.errors import UserError
-from textmill.pipelines.prediction import Predictor
 from textmill.tasks import get_task
 from textmill.tasks.protocol import ModelCard
 from textmill.tracking.registry import Registry
@@ -70,11 +68,8 @@ def test_greedy_predictions_are_the_tokens_that_evaluation_finds_likeliest(train
 
 
 def test_predict_follows_its_parameters(trained):
-    predictor = Predictor("reviews/1")
-
     def continued(*prompts, **params):
-        frame = pd.DataFrame({"text": prompts})
-        return [row["continuation"] for row in predictor.predictions(frame, {"max_new_tokens": 40, **params})]
+        return [row["continuation"] for row in pipelines.predict("reviews/1", prompts, {"max_new_tokens": 40} | params)]
 
     state = torch.get_rng_state()
     assert continued("più", seed=1) == continued("", "più", seed=1)[1:] != continued("più", seed=2)

@@ -2,7 +2,6 @@ import json
 import random
 import re
 
-import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
@@ -59,20 +58,22 @@ def test_multi_label_data_from_a_first_version_to_a_judged_second(mill):
 
 def test_a_pair_model_learns_from_the_second_text_and_refuses_input_without_it(mill):
     rows = [(f"w{number % 3}", text, label) for number, (text, label) in enumerate(make_rows(400))]
-    file = mill.write(rows, header=("first", "second", "label"))
+    mill.write(rows, header=("first", "second", "label"))
     result = mill.run({"data.text": "first", "data.text_pair": "second"})
     assert result.decision == "promoted" and result.metrics["accuracy"] > 0.9
     assert_self_contained(mill)
 
-    test, predictor = stored_test_rows(mill), Predictor("reviews")
-    predictions = list(predictor.predictions(pd.DataFrame(test)[["text", "text_pair"]], {}))
+    test, predictor = stored_test_rows(mill), Predictor("reviews", None)
+    predictions = list(predictor.of_texts([{key: row[key] for key in ("text", "text_pair")} for row in test]))
     errors = [(1 - found["probabilities"][row["label"]]) ** 2 for row, found in zip(test, predictions, strict=True)]
     assert sum(errors) / len(errors) == pytest.approx(result.metrics["brier"], rel=1e-3)
-    from_file = predictor.file_inputs(file, {"data.text": "first", "data.text_pair": "second"})
-    assert from_file["text_pair"].tolist() == [row[1] for row in rows]
+    pairs = [(row["text_pair"], row["text"]) for row in test] + [("", "w1")]
+    predictor.write(str(mill.write(pairs, "new.csv", header=("second", "first"))), (), mill.folder / "new.parquet")
+    *scores, alone = pq.read_table(mill.folder / "new.parquet")["predicted_score"].to_pylist()
+    assert scores == pytest.approx([found["score"] for found in predictions]) and alone is None
     for inputs in ([{"text": "w1"}], [{"text": "w1", "text_pair": "good"}, {"text": "w2"}]):
         with pytest.raises(UserError, match="reads pairs of texts"):
-            list(predictor.predictions(pd.DataFrame(inputs), {}))
+            list(predictor.of_texts(inputs))
 
 
 def test_predictions_are_shown_on_one_line():

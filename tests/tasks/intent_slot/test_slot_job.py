@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -55,6 +56,11 @@ def test_the_whole_job_with_a_gazetteer_that_ships_with_the_model(mill, bench):
     predict_file("reviews", mill.folder / "new.tsv", mill.folder / "new.parquet")
     (written,) = pq.read_table(mill.folder / "new.parquet").to_pylist()
     assert written["predicted_slots"] == predict("reviews", texts[0])[0]["slots"] != []
+    (mill.folder / "turns.json").write_text(json.dumps([{"text": ["find", texts[0]]}]))
+    predict_file("reviews", mill.folder / "turns.json", mill.folder / "new.parquet")
+    (written,) = pq.read_table(mill.folder / "new.parquet").to_pylist()
+    (expected,) = predict("reviews", [{"text": texts[0], "context": "find"}])
+    assert (written["predicted_score"], written["predicted_slots"]) == (expected["score"], expected["slots"])
 
     own = '[{"tokenIdx": 1, "features": {"is_%s": 1}}]'
     city, band = predict("reviews", [{"text": "find éé?", "features": own % kind} for kind in ("city", "band")])

@@ -12,8 +12,9 @@ from itertools import chain
 from textmill.data.reading import limits
 from textmill.data.reading.class_folders import is_class_tree, read_class_tree
 from textmill.data.reading.columnar import parquet_blocks
+from textmill.data.reading.delimiter import DELIMITER_NAMES
 from textmill.data.reading.documents import Document, open_documents
-from textmill.data.reading.encoding import as_utf8, decode, wide_codec
+from textmill.data.reading.encoding import as_utf8, decode, has_utf8_lines, wide_codec
 from textmill.data.reading.formats import is_one_json_value, placed, read_document, stated_format
 from textmill.data.reading.hub import is_dataset, read_dataset
 from textmill.data.reading.options import ReadOptions
@@ -72,7 +73,9 @@ def _text_blocks(
     dialect = replace(part.dialect, encoding=text.codec, header=bool(header), skip_rows=0)
     line = 1 + _count_lines(first) - _count_lines(header)
     for block in blocks:
-        yield read(replace(document, load=(header + block).__bytes__, first_line=line), dialect)
+        # A code page that was only guessed must not be forced on a UTF-8 file that was joined to this one.
+        own = replace(dialect, encoding=None) if text.notes and has_utf8_lines(block) else dialect
+        yield read(replace(document, load=(header + block).__bytes__, first_line=line), own)
         line += _count_lines(block)
 
 
@@ -110,7 +113,7 @@ def _whole_rows(chunks: Iterable[bytes], delimiter: str | None, file: str) -> It
 
 def _quoted_spans(data: bytes, delimiter: str | None) -> list[tuple[int, int]]:
     """Where a quoted cell of several lines may lie, whatever the delimiter and the way of escaping turn out to be."""
-    edge = re.escape((delimiter or ",;|\t").encode()) + rb"\r\n"
+    edge = re.escape((delimiter or "".join(DELIMITER_NAMES)).encode()) + rb"\r\n"
     contents = [rb'(?:[^"]++|"")*+'] + [rb'(?:[^"\\]++|\\.)*+\\?'] * (b'\\"' in data)
     # The first cell of the file may follow a byte-order mark.
     start = rb'(?:(?<![^%s])|(?<=\A\xef\xbb\xbf)) *+"' % edge

@@ -18,7 +18,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from textmill.data.reading import limits
-from textmill.data.reading.sources import is_side_file, source_files, source_root, unreadable
+from textmill.data.reading.sources import DELTA_LOG, delta_refusal, is_side_file, source_files, source_root, unreadable
 from textmill.errors import UserError
 
 _STREAMS: dict[str, tuple[bytes, Callable[[BinaryIO], io.BufferedIOBase]]] = {
@@ -82,6 +82,8 @@ def open_documents(source: str) -> list[Document]:
         documents += _open_file(file, PurePosixPath(file.relative_to(root).as_posix()))
     if not documents:
         raise UserError(f"{source} is an archive with no data files in it. Check that it is the right one.")
+    if log := next((document.path.parent for document in documents if document.path.parent.name == DELTA_LOG), None):
+        raise delta_refusal(log.parent)  # in an archive
     return documents
 
 

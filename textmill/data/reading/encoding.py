@@ -90,6 +90,11 @@ def as_utf8(chunks: Iterable[bytes], codec: str, file: str) -> Iterator[bytes]:
         raise UserError(f"{file} is not valid {codec}.\n{_CURE}") from error
 
 
+def has_utf8_lines(data: bytes) -> bool:
+    """Whether so many lines are UTF-8, beyond ASCII, that the data is not all in one legacy encoding."""
+    return _accented_lines(data.splitlines())[2]
+
+
 def _mark(data: bytes) -> tuple[bytes, str, str]:
     return next((entry for entry in _MARKS if data.startswith(entry[0])), (b"", "", ""))
 
@@ -150,12 +155,17 @@ def _refuse_binary(data: bytes, file: str) -> None:
         )
 
 
-def _decode_legacy(data: bytes, file: str, first_line: int) -> Text:
-    lines = data.splitlines(keepends=True)
+def _accented_lines(lines: list[bytes]) -> tuple[list[int], list[int], bool]:
+    """The lines that are not ASCII, those of them that are not UTF-8, and whether the others are UTF-8 on purpose."""
     accented = [index for index, line in enumerate(lines) if not line.isascii()]
     legacy = [index for index in accented if not _decodes(lines[index], "utf-8")]
     # Legacy text is valid UTF-8 only by rare accident, so many valid lines mean that two files were joined.
-    mixed = len(legacy) <= 0.8 * len(accented)
+    return accented, legacy, bool(accented) and len(legacy) <= 0.8 * len(accented)
+
+
+def _decode_legacy(data: bytes, file: str, first_line: int) -> Text:
+    lines = data.splitlines(keepends=True)
+    accented, legacy, mixed = _accented_lines(lines)
     chosen = legacy if mixed else accented
     evidence = b"".join(lines[index] for index in chosen)
     encoding = _guess_code_page(evidence)

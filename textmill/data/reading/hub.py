@@ -41,7 +41,10 @@ def read_dataset(source: str, split: str) -> Part:
         if folder is None:
             dataset = datasets.load_dataset(**_hub_arguments(source), split=name)
         else:
-            dataset = datasets.load_from_disk(str(folder / name if name else folder))
+            saved = folder / _entry(name) if name else folder
+            for file in json.loads((saved / "state.json").read_bytes())["_data_files"]:
+                _entry(file["filename"])
+            dataset = datasets.Dataset.load_from_disk(str(saved))
     classes = class_labels(dataset.features.to_dict())
     place = source if folder is None else folder.absolute().name
     description = "Hugging Face data set" + (f", split {name}" if name else "")
@@ -55,6 +58,13 @@ def _saved_folder(source: str) -> Path | None:
         return folder if is_single or (folder / "dataset_dict.json").is_file() else None
     except OSError:
         return None
+
+
+def _entry(name: str) -> str:
+    """A name from the folder's own index, which `datasets` would follow anywhere. "::" chains fsspec's URLs."""
+    if name == ".." or re.search(r"[/\\]|::", name):
+        raise ValueError(f"its index names {name!r}, which is not an entry of the folder")
+    return name
 
 
 def _split_names(source: str) -> list[str] | None:
@@ -107,7 +117,7 @@ def _explained(source: str) -> Iterator[None]:
         yield
     except (ConnectionError, TimeoutError) as error:
         raise TextmillError(f"The Hub cannot be reached for {source}: {error}") from error
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:400]
         if source.startswith(_SCHEME):
             cure = "Check hf://owner/dataset/config@revision. A private or gated data set needs HF_TOKEN."

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Self
@@ -35,21 +36,42 @@ class _Decimal(float):
         return number
 
 
-# Python writes a missing number as NaN. strict=False admits raw tabs and line breaks in strings.
-_DECODER = json.JSONDecoder(
-    parse_float=_Decimal.parse, parse_constant=lambda name: None if name == "NaN" else name, strict=False
-)
+class _Decoder(json.JSONDecoder):
+    def __init__(self) -> None:
+        self.repeated: list[str] = []
+        """A key of each object that has one twice. Its last value is kept."""
+        # Python writes a missing number as NaN. strict=False admits raw tabs and line breaks in strings.
+        super().__init__(
+            parse_float=_Decimal.parse,
+            parse_constant=lambda name: None if name == "NaN" else name,
+            object_pairs_hook=self._object,
+            strict=False,
+        )
+
+    def notes(self, place: str) -> list[str]:
+        return [
+            f"{place}: an object has a key twice, such as {key[:40]!r}, and only its last value was read."
+            for key in self.repeated[:1]
+        ]
+
+    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found = dict(pairs)
+        if len(found) < len(pairs):
+            self.repeated.append(Counter(key for key, _ in pairs).most_common(1)[0][0])
+        return found
 
 
 def read_json(text: Text, options: ReadOptions) -> Part:
     try:
         if options.format == "jsonl" or is_line_by_line(text.data):
             return _read_lines(text, options)
-        values = _parse_all(text)
+        decoder = _Decoder()
+        values = _parse_all(text, decoder)
         records = _find_records(values[0], text.file, options) if len(values) == 1 else values
         part = _tabulate(records, None, text.file, options)
     except RecursionError as error:
         raise _too_deep(text.file) from error
+    part.notes += decoder.notes(text.file)
     part.format = f"JSON, {text.encoding}"
     return part
 
@@ -65,6 +87,8 @@ def _read_lines(text: Text, options: ReadOptions) -> Part:
     numbers: list[int] = []
     broken: list[int] = []
     causes: list[str] = []
+    repeating: list[int] = []
+    decoder = _Decoder()
 
     def records() -> Iterator[Any]:
         for number, raw in enumerate(text.data.splitlines(), text.first_line):
@@ -72,30 +96,34 @@ def _read_lines(text: Text, options: ReadOptions) -> Part:
             if not line.strip() or number - text.first_line < (options.skip_rows or 0):
                 continue
             numbers.append(number)
+            repeats = len(decoder.repeated)
             try:
-                yield _DECODER.decode(line.rstrip().removesuffix(","))
+                yield decoder.decode(line.rstrip().removesuffix(","))
             except ValueError as error:
                 broken.append(number)
                 causes.append(getattr(error, "msg", "a number is too long"))
                 yield None
+            if len(decoder.repeated) > repeats:
+                repeating.append(number)
 
     part = _tabulate(records(), numbers, text.file, options)
     if broken:
         cause = f"not valid JSON ({causes[0]})"
         cure = "Each line must be one whole JSON object."
         part.notes += limits.report_broken(text.file, broken, len(numbers), cause, cure)
+    part.notes += decoder.notes(limits.name_lines(text.file, repeating))
     part.format = f"JSON Lines, {text.encoding}"
     part.dialect = replace(options, format="jsonl")
     return part
 
 
-def _parse_all(text: Text) -> list[Any]:
+def _parse_all(text: Text, decoder: _Decoder) -> list[Any]:
     """Every value in the file: jq and some loggers write indented objects one after another."""
     source, values, position = text.data.decode(), [], 0
     start = re.compile(r"\S")
     try:
         while found := start.search(source, position):
-            value, position = _DECODER.raw_decode(source, found.start())
+            value, position = decoder.raw_decode(source, found.start())
             values.append(value)
     except json.JSONDecodeError as error:
         raise UserError(

@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 
 from textmill.errors import UserError
 
+DELTA_LOG = "_delta_log"
 _SIDE_FOLDERS = frozenset({"__MACOSX", "__pycache__", "_temporary", "_spark_metadata"})
 _SIDE_FILE = re.compile(
     r"_[^.]*|~\$.*|.*~|thumbs\.db|desktop\.ini|.*_\$folder\$|.*\.(crc|tmp|csv\.metadata|ya?ml|py|ipynb)"
@@ -21,11 +22,6 @@ def source_files(source: str) -> list[Path]:
     """The data files of a source, sorted. A file that is named outright is never left out."""
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path.expanduser raises on Excel's "~$book.xlsx"
     try:
-        if (path / "_delta_log").is_dir():
-            raise UserError(
-                f"{source} is a Delta table, whose files also hold the rows that were changed or deleted.\n"
-                "Export its current version as plain Parquet."
-            )
         if path.is_dir():
             files = list(_walk(path, frozenset()))
         elif path.exists():
@@ -34,6 +30,7 @@ def source_files(source: str) -> list[Path]:
             files = list(_expand(path))
         else:
             raise UserError(_not_found(path))
+        _refuse_delta_tables(path, files)
     except OSError as error:
         raise unreadable(error, source) from error
     if not files:
@@ -57,6 +54,21 @@ def is_side_file(relative: PurePath) -> bool:
 
 def unreadable(error: OSError, place: str) -> UserError:
     return UserError(f"{error.filename or place} cannot be read: {error.strerror or error}.\nCheck its permissions.")
+
+
+def delta_refusal(table: PurePath) -> UserError:
+    return UserError(
+        f"{table} is a Delta table, whose files also hold the rows that were changed or deleted.\n"
+        "Export its current version as plain Parquet."
+    )
+
+
+def _refuse_delta_tables(source: Path, files: list[Path]) -> None:
+    """The source may be a table, a folder that holds one, or a partition or glob inside one."""
+    folders = {file.parent for file in files} or {source}
+    for folder in sorted({above for inner in folders for above in (inner.resolve() / DELTA_LOG).parents}):
+        if (folder / DELTA_LOG).is_dir():
+            raise delta_refusal(folder)
 
 
 def _is_side_folder(name: str) -> bool:

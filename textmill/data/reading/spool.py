@@ -42,11 +42,14 @@ class Spool:
                 self._count += 1
         self.sample: Table = join_parts(source, heads)
         """Some rows of every part, with all columns and notes."""
+        declared: dict[str, pa.DataType] = {}
         for cells, typed in self._stored():
+            declared |= {name: column.type for name, column in typed.items()}
             for name in cells.column_names:
                 if cells[name].null_count < cells.num_rows:
                     kind = typed[name].type if name in typed else TEXT
                     self._types[name] = kind if self._types.get(name, kind) == kind else TEXT
+        self._types = declared | self._types
 
     @property
     def schema(self) -> pa.Schema:

@@ -51,6 +51,12 @@ def trimmed(slot: Slot, text: str) -> Slot:
     return Slot(start, start + len(covered.strip()), slot.name)
 
 
+def last_turn(cell: str, context: str) -> tuple[str, str]:
+    """The text of a text cell, and the context with the cell's earlier turns."""
+    *earlier, text = parse_turns(cell)
+    return text, "\n".join(turn for turn in [context, *earlier] if turn.strip())
+
+
 def parse_turns(cell: str) -> list[str]:
     """A JSON list of strings is a conversation. Anything else is one turn."""
     try:

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -27,6 +28,7 @@ from textmill.wording import counted
 _PYTEXT_COLUMNS = ("label", "slots", "text", "features", "doc_weight", "word_weight")
 _PYTEXT_CURE = f"PyText's columns are {', '.join(_PYTEXT_COLUMNS)}, with tabs between; the last three are optional."
 _DENSE = re.compile(r"\s*\[\s*[-+.\d][-+.\deE,\s]*\]\s*")
+_SLOTS = re.compile(r"\s*(\[\s*[\[\]{].*|\d+:\d+:.*)?")
 _TAGGED_FILES = ("seq.in", "seq.out", "label")
 _HELD_OUT = frozenset(SPLIT_NAMES["validation"] + SPLIT_NAMES["test"])
 
@@ -45,7 +47,7 @@ def read_inputs(source: str, data: object, options: ReadOptions) -> Iterator[Par
     if documents and all(document.path.name == "seq.in" for document in documents):
         return read_blocks(source, replace(options, format="lines", header=False))
     tagged = _tagged_parts(source, documents, options)
-    return iter(tagged) if tagged else read_blocks(source, options, _read_file)
+    return iter(tagged) if tagged else read_blocks(source, options, partial(_read_file, labelled=False))
 
 
 def _tagged_parts(source: str, documents: list[Document], options: ReadOptions) -> list[Part]:
@@ -64,14 +66,15 @@ def _tagged_parts(source: str, documents: list[Document], options: ReadOptions) 
     return parts
 
 
-def _read_file(document: Document, options: ReadOptions) -> Part:
+def _read_file(document: Document, options: ReadOptions, labelled: bool = True) -> Part:
+    """Unless it must be `labelled`, a TSV may well have other columns than PyText's, and no header that says so."""
     data = document.load()
     may_be_pytext = options.format in (None, "tsv") and options.delimiter in (None, "\t") and not options.header
     if may_be_pytext and not options.quoting and not binary_format(data):
         text = decode(data, document.name, options.encoding, document.first_line)
         numbered = list(enumerate(_lines(text), text.first_line))[options.skip_rows :]
         rows = {number: line.split("\t") for number, line in numbered if line.strip()}
-        if rows and _is_pytext(next(iter(rows.values())), options):
+        if rows and _is_pytext(next(iter(rows.values())), options) and (labelled or _has_slots(rows.values())):
             return replace(_read_pytext(text, rows), dialect=replace(options, format="tsv", quoting=False))
     return read_document(replace(document, load=lambda: data), options)
 
@@ -82,6 +85,10 @@ def _is_pytext(first: list[str], options: ReadOptions) -> bool:
     is_header = options.header is None and bool(names & set(map(name_key, first)))
     is_numbered = any(isinstance(column, int) for column in options.columns)
     return len(first) > 1 and not (is_header or is_numbered or first[0].startswith(("{", "[")))
+
+
+def _has_slots(rows: Collection[list[str]]) -> bool:
+    return 2 * sum(len(cells) > 1 and bool(_SLOTS.fullmatch(cells[1])) for cells in rows) > len(rows)
 
 
 def _read_pytext(text: Text, rows: Mapping[int, list[str]]) -> Part:

@@ -126,8 +126,7 @@ def _usable(table: Table, columns: Mapping[str, str]) -> tuple[pa.Table, dict[st
 
 
 def _row(written: Mapping[str, str]) -> dict[str, Any]:
-    *earlier, text = cells.parse_turns(written["text"])
-    context = "\n".join(turn for turn in [written["context"], *earlier] if turn.strip())
+    text, context = cells.last_turn(written["text"], written["context"])
     given, features = cells.parse_slots(written["slots"]), parse_features(written["features"])
     weights = {name: cells.parse_weight(written[name], name) for name in _WEIGHTS}
     slots = sorted({cells.trimmed(slot, text) for slot in given})

@@ -1,6 +1,7 @@
 """The intent-slot task, as the steps see it."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from textmill.data.splits import value_counts
 from textmill.tasks.intent_slot import baselines, files, rows, statistics
+from textmill.tasks.intent_slot.cells import last_turn
 from textmill.tasks.intent_slot.config import IntentSlotConfig
 from textmill.tasks.intent_slot.words import FEATURES_EXAMPLE
 from textmill.tasks.protocol import ModelCard, Modelling, Serving, Targets, Task
@@ -27,6 +29,12 @@ class IntentSlot(Task):
     answers = staticmethod(statistics.answers)
     mismatch = staticmethod(statistics.mismatch)
     statistics = staticmethod(statistics.statistics)
+
+    def model_inputs(self, cells: dict[str, list[str]]) -> dict[str, list[str]]:
+        turns = map(last_turn, cells["text"], cells.get("context", repeat("")))
+        # A list of turns can spell half of an emoji, which no tokenizer takes.
+        texts, contexts = ([one.encode(errors="replace").decode() for one in some] for some in zip(*turns, strict=True))
+        return cells | {"text": texts, "context": contexts}
 
     def label_counts(self, rows: pa.Table) -> dict[str, int]:
         return value_counts(rows["label"])
