@@ -73,7 +73,7 @@ def test_blocks_give_the_rows_and_lines_of_the_whole(save, name):
     path = save(name, FORMS[name])
     whole, parts = read_table(path, ReadOptions()), list(blocks.read_blocks(path, ReadOptions()))
     assert len(parts) > 5
-    assert len(whole.cells) >= 300
+    assert len(whole.cells) in (300, 301, 700)
     assert spooled(path, parts).to_pydict() == whole.cells.to_pydict()
     if name != "rows.parquet":
         assert [line for part in parts for line in part.origins[0].lines] == whole.origins[0].lines.tolist()

@@ -11,7 +11,8 @@ from textmill.data.reading.options import ReadOptions
 DELIMITER_NAMES = {"\x01": "Ctrl-A", "\t": "tabs", "|": "pipes", ";": "semicolons", ",": "commas"}
 SEP_LINE = re.compile(rb'"?sep=([\t -~])"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
 
-_QUOTED_CELL = re.compile(r'(?<![^\t|;,\r\n]) ?"(?:[^"\\]++|""|\\"(?![\t|;,\r\n])|\\)*+"(?![^\t|;,\r\n])')
+_EDGE = "".join(DELIMITER_NAMES) + "\r\n"
+_QUOTED_CELL = re.compile(rf'(?<![^{_EDGE}]) ?"(?:[^"\\]++|""|\\"(?![{_EDGE}])|\\)*+"(?![^{_EDGE}])')
 _SAMPLE_BYTES = 2**18
 _SAMPLE_LINES = 500
 _TITLE_LINES = 20
@@ -60,7 +61,7 @@ def _sample_lines(data: bytes, options: ReadOptions) -> list[str]:
         raw.pop()
     text = b"".join(raw[options.skip_rows or 0 :]).decode()
     if options.quoting is not False:
-        text = _QUOTED_CELL.sub(lambda cell: re.sub(r'[\t|;,\r\n"]', "", cell[0][:80]).rstrip() or "_", text)
+        text = _QUOTED_CELL.sub(lambda cell: re.sub(f'[{_EDGE}"]', "", cell[0][:80]).rstrip() or "_", text)
     return [line for line in re.split(r"[\r\n]+", text) if line.strip()][:_SAMPLE_LINES]
 
 
