@@ -46,10 +46,10 @@ def run_trial(step: Step, trial: TrialPlan, *, writes: bool) -> None:
     """
     termination = Termination()
     with on_sigterm(termination.request):
-        require_gpus()
-        respect_cpu_limit()
         run = TrialLog(step.site, trial) if writes else None
         try:
+            require_gpus()
+            respect_cpu_limit()
             TrialRunner(trial, run, step, termination).train()
             termination.allow()
         finally:
