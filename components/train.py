@@ -2,6 +2,7 @@
 
 import json
 
+from textmill.errors import UserError
 from textmill.launching import launch
 from textmill.progress import announce, say, warn
 from textmill.step import running
@@ -31,7 +32,11 @@ def run(reference: str, *, interface: int) -> str:
             if trial.finished(step.scratch):
                 say(f"{trial.title}: already done with these rows and settings")
             else:
-                launch(step, trial)
+                try:
+                    launch(step, trial)
+                except UserError:
+                    TrialLog(step.site, trial).flush()  # ranks that fail as they start have opened no run to show it
+                    raise
         result = trial.find()
         assert result is not None
         if result.failure:
