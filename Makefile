@@ -1,10 +1,11 @@
 PYTHON ?= python3
+RUNS ?= 4
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 TOOLS := .tools/servers
 SERVERS := kubernetes-server=1.34 kubernetes-client=1.34 etcd kustomize minio-server seaweedfs=4.18 postgresql=18
 
-.PHONY: demo test test-cluster test-images images lint format docs install tools
+.PHONY: demo test test-cluster test-images test-live images lint format docs install tools
 
 demo: install  ## Train the bundled example
 	$(BIN)/textmill run --example sentiment
@@ -17,6 +18,10 @@ test-cluster: tools install  ## The tests against real Kubernetes, S3 and Postgr
 
 test-images: tools install  ## Build the CPU image with podman, and run the steps in it
 	$(BIN)/pytest -q -m images
+
+test-live: install  ## Run against the KFP of a profile: make test-live CLUSTER=cluster.yaml
+	@test -f "$(CLUSTER)" || { echo "Name a cluster profile: make test-live CLUSTER=cluster.yaml" >&2; exit 2; }
+	LIVE_CLUSTER="$(CLUSTER)" $(BIN)/pytest -v -m live -n $(RUNS) --maxschedchunk 1 tests/live
 
 images:  ## Build the CPU and CUDA images; docs/kubernetes.md lists the settings
 	images/build $(TARGETS)

@@ -1,9 +1,10 @@
-"""The exit handler: closes the MLflow run with its true status."""
+"""The exit handler: closes the MLflow run with its true status, and deletes what the job has left running."""
 
 from kfp.dsl import PipelineTaskFinalStatus
 
 from textmill.closing import close_job
 from textmill.errors import TextmillError
+from textmill.runtime.pod import own_namespace
 from textmill.step import running
 
 
@@ -15,12 +16,21 @@ def finish(job_id: str, status: PipelineTaskFinalStatus) -> None:
     """
     from textmill.components.finish import run
 
-    run(job_id, cancelled=status.state.upper().startswith("CANCEL"), interface=1)
+    run(job_id, cancelled=status.state.upper().startswith("CANCEL"), interface=2)
 
 
 def run(job_id: str, *, cancelled: bool, interface: int) -> None:
     with running("finish", job_id, interface) as step:
-        failure = close_job(step.site, step.job, cancelled=cancelled)
+        cause = None
+        if namespace := own_namespace():
+            from textmill.train_job import discard_train_jobs
+
+            discard_train_jobs(namespace, step.job)
+            # KFP tells its exit handler neither of a cancel, nor what has failed.
+            if workflow := namespace.own_workflow():
+                cancelled = cancelled or workflow.is_cancelled
+                cause = workflow.explain_failure(namespace.log)
+        ending = close_job(step.site, step.job, cancelled=cancelled, cause=cause)
     # Some KFP backends give a run the status of its exit handler.
-    if failure and not cancelled:
-        raise TextmillError(failure)
+    if ending.state == "failed":
+        raise TextmillError(ending.reason)

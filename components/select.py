@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 
+from textmill.config.sweep import trial_overrides
 from textmill.errors import UserError
 from textmill.progress import announce, say, warn
 from textmill.records import Plan, Point, Selection, Trial
@@ -11,26 +12,30 @@ from textmill.store.entries import content_key
 from textmill.tasks import get_task
 
 
-def select(trials: list[str]) -> str:
+def select(trials: list[str] = [], job: str = "") -> str:  # noqa: B006 - KFP reads the default, and copies it
     """Pick the best checkpoint by select.metric, and fit its temperature and threshold. Returns the job.
 
     Args:
         trials: The collected outputs of train.
+        job: In place of trials, the output of snapshot: all of its trials. The step must then run after train.
     """
     from textmill.components.select import run
 
-    return run(trials, interface=1)
+    return run(trials, job, interface=2)
 
 
-def run(trials: list[str], *, interface: int) -> str:
+def run(trials: list[str], job: str = "", *, interface: int) -> str:
     references = [json.loads(trial) for trial in trials]
-    with running("select", references[0]["job"], interface) as step:
+    if not (job or references):
+        raise UserError("The select step got no trials. Give it the collected outputs of train, or the job.")
+    with running("select", job or references[0]["job"], interface) as step:
         announce("Selecting the best checkpoint")
         from textmill.data.dataset import stored_split
         from textmill.evaluation.scores import defined, load_arrays
 
         plan = step.job.load(Plan)
-        results = {item["trial"]: step.job.load(Trial, item["trial"]) for item in references}
+        numbers = [item["trial"] for item in references] or range(len(trial_overrides(plan.config)))
+        results = {number: step.job.load(Trial, number) for number in numbers}
         number, best = _best(plan, results)
         if len(results) > 1:
             say(f"Selected trial {number}, step {best.step}: validation {plan.metric} {best.values[plan.metric]:.4f}")

@@ -1,14 +1,16 @@
 """Reads, checks, splits and fingerprints the data, pins the model, and opens the MLflow run."""
 
 import json
+from datetime import datetime
 
 from textmill import __version__
-from textmill.config.loading import checked_config, overridden
+from textmill.config.loading import checked_config, overridden, with_macros_filled
 from textmill.config.schema import Config
 from textmill.config.yaml_text import parse_yaml
 from textmill.errors import UserError
 from textmill.progress import announce, say
-from textmill.records import Plan, Start
+from textmill.records import Ending, Plan, Start
+from textmill.runtime.pod import own_namespace
 from textmill.step import running
 from textmill.store.entries import content_key
 
@@ -24,20 +26,33 @@ def snapshot(config: str, job_id: str, overrides: str = "", force: bool = False)
     """
     from textmill.components.snapshot import run
 
-    return run(config, job_id, overrides, force, interface=1)
+    return run(config, job_id, overrides, force, interface=2)
 
 
 def run(config_text: str, job_id: str, overrides: str = "", force: bool = False, *, interface: int) -> str:
     with running("snapshot", job_id, interface) as step:
         if step.job.find(Plan):  # a retry keeps the data that its first attempt saw
             return job_id
-        config = _config(config_text, overrides)
-        start = step.job.find(Start) or Start(settings=config.model_dump(mode="json"))
+        namespace = own_namespace()
+        workflow = namespace and namespace.own_workflow()
+        as_given = namespace.own_parameters() if namespace else {}
+        config = _config(
+            as_given.get("config", config_text),
+            as_given.get("overrides", overrides),
+            workflow.scheduled if workflow else None,
+        )
+        start = step.job.find(Start) or Start(settings={})
+        start.settings = config.model_dump(mode="json")
         step.job.save(start)
+        if namespace and workflow and (earlier := namespace.earlier_run_of_schedule(workflow)):
+            skipped = Ending(state="skipped", reason=f"The schedule's run {earlier.run_id} was still going.")
+            say(f"Skipped. {skipped.reason}")
+            step.job.save(skipped)
+            return "unchanged"
 
         from textmill import base_model, history, planning, succession
         from textmill.tracking.promotion import Ledger
-        from textmill.tracking.provenance import log_provenance
+        from textmill.tracking.provenance import link_to_kfp, log_provenance
         from textmill.tracking.registry import Registry
 
         step.require_mlflow()
@@ -65,6 +80,7 @@ def run(config_text: str, job_id: str, overrides: str = "", force: bool = False,
         work = content_key("work", start.settings, base.revision, found.key, nonce)
         tracked = succession.open_run(step.site, step.job, config.name, work)
         step.job.save(start.model_copy(update={"run_id": tracked.id}))
+        link_to_kfp(tracked, job_id)
         plan = Plan(
             settings=start.settings,
             base=base,
@@ -80,9 +96,10 @@ def run(config_text: str, job_id: str, overrides: str = "", force: bool = False,
         return job_id
 
 
-def _config(config_text: str, overrides: str) -> Config:
+def _config(config_text: str, overrides: str, scheduled: datetime | None) -> Config:
     values, changes = _mapping(config_text, "config"), _mapping(overrides or "{}", "overrides")
-    return checked_config(overridden(values, changes), f"The config, as textmill {__version__} reads it")
+    values = with_macros_filled(overridden(values, changes), scheduled)
+    return checked_config(values, f"The config, as textmill {__version__} reads it")
 
 
 def _mapping(text: str, parameter: str) -> dict[str, object]:

@@ -4,7 +4,7 @@ import json
 
 from textmill.errors import UserError
 from textmill.launching import launch
-from textmill.progress import announce, say, warn
+from textmill.progress import announce, say
 from textmill.step import running
 from textmill.store.claims import claimed
 from textmill.trials import TrialPlan
@@ -18,14 +18,14 @@ def train(trial: str) -> str:
     """
     from textmill.components.train import run
 
-    return run(trial, interface=1)
+    return run(trial, interface=2)
 
 
 def run(reference: str, *, interface: int) -> str:
     job, number = (json.loads(reference)[name] for name in ("job", "trial"))
     with running("train", job, interface, number) as step:
         announce("Starting the trial")
-        from textmill.tracking.trial_log import TrialLog
+        from textmill.tracking.trial_log import TrialLog, record_trial
 
         trial = TrialPlan.of(step.job, number)
         with claimed(step.store, trial.key, f"{trial.title}: waiting for another run that trains the same"):
@@ -39,8 +39,5 @@ def run(reference: str, *, interface: int) -> str:
                     raise
         result = trial.find()
         assert result is not None
-        if result.failure:
-            warn(f"{trial.title} diverged: {result.failure}.")
-        step.job.save(result, number)
-        TrialLog(step.site, trial).finish(result)
+        record_trial(step.site, trial, result)
         return reference

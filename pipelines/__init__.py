@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     )
     from textmill.pipelines.cluster.submitting import submit
     from textmill.pipelines.collecting import gc
+    from textmill.pipelines.commands.runs import cancel, logs, runs
     from textmill.pipelines.local import run
     from textmill.pipelines.prediction import predict, predict_file
     from textmill.pipelines.versions import promote, rollback, status
@@ -31,12 +32,14 @@ __all__ = [
     "TextmillError",
     "UserError",
     "apply_schedule",
+    "cancel",
     "check",
     "compile_pipeline",
     "delete_schedule",
     "doctor",
     "gc",
     "list_schedules",
+    "logs",
     "pause_schedule",
     "predict",
     "predict_file",
@@ -44,6 +47,7 @@ __all__ = [
     "resume_schedule",
     "rollback",
     "run",
+    "runs",
     "status",
     "submit",
 ]
@@ -51,12 +55,14 @@ __all__ = [
 _HOMES = {
     "Placement": "cluster.placement",
     "apply_schedule": "cluster.schedules",
+    "cancel": "commands.runs",
     "check": "checking",
     "compile_pipeline": "cluster.compiling",
     "delete_schedule": "cluster.schedules",
     "doctor": "cluster.doctor",
     "gc": "collecting",
     "list_schedules": "cluster.schedules",
+    "logs": "commands.runs",
     "pause_schedule": "cluster.schedules",
     "predict": "prediction",
     "predict_file": "prediction",
@@ -64,6 +70,7 @@ _HOMES = {
     "resume_schedule": "cluster.schedules",
     "rollback": "versions",
     "run": "local",
+    "runs": "commands.runs",
     "status": "versions",
     "submit": "cluster.submitting",
 }

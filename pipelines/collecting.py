@@ -1,7 +1,6 @@
 """Frees what the store no longer needs."""
 
 import contextlib
-import dataclasses
 import os
 
 from pydantic import BaseModel
@@ -9,6 +8,8 @@ from pydantic import BaseModel
 from textmill.config.cluster import load_cluster
 from textmill.errors import TextmillError, UserError
 from textmill.garbage import Garbage, find_garbage, free
+from textmill.pipelines.cluster.addresses import open_store, site_of
+from textmill.pipelines.local import open_own_store
 from textmill.redaction import without_credentials
 from textmill.site import Site
 from textmill.store.entries import Store
@@ -73,19 +74,11 @@ def gc(
 def _place(store: str | None, cluster: str | os.PathLike[str] | None) -> tuple[Site, Store]:
     site = Site.from_environment(store)
     if cluster is None:
-        access = None
-        if site.store.startswith("s3://"):
-            from textmill.store.s3 import BRIEFLY, S3Access
-
-            access = S3Access(patience=BRIEFLY)
-        return site, Store.open(site.store, access, create=False)
+        return site, open_own_store(site, create=False)
     if store:
         raise UserError("A profile names its own store. Leave out --store or --cluster.")
-    from textmill.pipelines.cluster.addresses import mlflow_address, open_store
-
     profile = load_cluster(cluster)
-    site = dataclasses.replace(site, store=profile.store, tracking_uri=mlflow_address(profile))
-    return site, open_store(profile, create=False)
+    return site_of(profile), open_store(profile, create=False)
 
 
 def _find(site: Site, store: Store, days: float) -> Garbage:

@@ -16,6 +16,8 @@ def build_pipeline(
     place: Callable[[str, Any], None] | None = None,
     parallelism: int = 1,
     job_id: str = dsl.PIPELINE_JOB_ID_PLACEHOLDER,
+    pipeline_root: str | None = None,
+    copy_artifacts: bool = False,
 ) -> Any:
     """`place(step, task)` gives each task its resources and environment."""
 
@@ -27,7 +29,7 @@ def build_pipeline(
             place(step, task)
         return task
 
-    @dsl.pipeline(name=name)  # type: ignore[untyped-decorator]
+    @dsl.pipeline(name=name, pipeline_root=pipeline_root)  # type: ignore[untyped-decorator]
     def retrain(config: str = config_json, overrides: str = "", force: bool = False) -> None:
         """Retrain a text model, and promote it if it beats the one in production.
 
@@ -39,11 +41,13 @@ def build_pipeline(
         with dsl.ExitHandler(add("finish", job_id=job_id)):
             snapshot = add("snapshot", config=config, job_id=job_id, overrides=overrides, force=force)
             with dsl.If(snapshot.output != "unchanged", name="changed"):
-                tokenize = add("tokenize", job=snapshot.output)
-                with dsl.ParallelFor(tokenize.output, name="trials", parallelism=parallelism) as trial:
+                tokenize = add("tokenize", job=snapshot.output, skip_finished=True)
+                with dsl.ParallelFor(tokenize.output, parallelism=parallelism) as trial:
                     train = add("train", trial=trial)
-                select = add("select", trials=dsl.Collected(train.output))
-                evaluate = add("evaluate", job=select.output)
-                add("promote", job=evaluate.outputs["Output"])
+                # Not dsl.Collected, which fails if the store had every trial, and on KFP 2.15 if the loop has a name.
+                select = add("select", job=snapshot.output).after(train)
+                evaluate = add("evaluate", job=select.output, copy_files=copy_artifacts)
+                scored, dataset = evaluate.outputs["Output"], evaluate.outputs["dataset"]
+                add("promote", job=scored, dataset=dataset, copy_files=copy_artifacts)
 
     return retrain

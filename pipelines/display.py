@@ -1,10 +1,12 @@
-"""Shows a run's events on standard error: one live line in a terminal, plain lines elsewhere."""
+"""Writes to the terminal. A run's events go to standard error, as one live line there and as plain lines elsewhere."""
 
 import contextlib
+import json
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.live import Live
@@ -15,10 +17,23 @@ from rich.text import Text
 
 from textmill.progress import PLAIN_LINE_SECONDS, Event
 
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
 
 def printable(text: str) -> str:
     """Users' text with its control characters, which a terminal would obey, written out."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def table(rows: list[list[str]]) -> list[str]:
+    """Lay rows out in columns, one line each."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def print_json(records: Sequence["BaseModel"]) -> None:
+    print(json.dumps([record.model_dump(mode="json") for record in records], indent=2, ensure_ascii=False))
 
 
 class PlainDisplay:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -23,8 +24,9 @@ from textmill.pipelines.display import PlainDisplay
 from textmill.pipelines.outcome import outcome
 from textmill.pipelines.parameters import config_parameter
 from textmill.progress import EVENTS_VARIABLE, Event
-from textmill.records import Result
+from textmill.records import CancelRequest, Result, Start
 from textmill.site import Site
+from textmill.store import heartbeat
 from textmill.store.entries import Store
 from textmill.store.jobs import Job
 from textmill.store.liveness import attending
@@ -58,14 +60,11 @@ def run_and_show(
 ) -> Result:
     config = load_config(target, overrides)
     site = Site.from_environment(store)
-    if site.store.startswith("s3://"):
-        from textmill.store.s3 import BRIEFLY, S3Access
-
-        Store.open(site.store, S3Access(patience=BRIEFLY))  # a wrong address should not cost a minute of retries
-    job = Job(Store.open(site.store), f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}")
+    job = Job(open_own_store(site), f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}")
     log = _new_log(site, job.id)
     show(Event("activity", "Starting the pipeline"))
     with attending(job), tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
+        job.save(Start(settings=config.model_dump(mode="json")))  # so that `runs` and `cancel` know its name at once
         events = Path(scratch, "events")
         events.touch()
         request = {
@@ -86,8 +85,9 @@ def run_and_show(
         try:
             with _dag_process(request, environment, log) as process, _relaying(events, log, verbose, show) as relay:
                 try:
-                    while process.poll() is None:
-                        relay()
+                    if is_cancelled := _wait(process, job, relay):
+                        show(Event("activity", "Cancelled. Saving and stopping"))
+                        _stop_group(process, relay)
                 except KeyboardInterrupt:
                     show(Event("activity", "Saving and stopping. Ctrl-C again stops at once"))
                     _stop_group(process, relay)
@@ -97,11 +97,41 @@ def run_and_show(
         except KeyboardInterrupt:
             close_job(site, job, cancelled=True)  # kfp.local skips the exit handler when it is stopped
             raise
+        if is_cancelled:
+            close_job(site, job, cancelled=True)
     return outcome(job, f"The full log is {log}.")
 
 
+def open_own_store(site: Site, *, create: bool = True) -> Store:
+    """Open this machine's store for a person who waits: a wrong address should not cost a minute of retries."""
+    access = None
+    if site.store.startswith("s3://"):
+        from textmill.store.s3 import BRIEFLY, S3Access
+
+        access = S3Access(patience=BRIEFLY)
+    return Store.open(site.store, access, create=create)
+
+
+def log_file(site: Site, job_id: str) -> Path:
+    return site.home / "logs" / f"{job_id}.log"
+
+
+def _wait(process: subprocess.Popen[bytes], job: Job, relay: Callable[[], None]) -> bool:
+    """Relay until the DAG ends or `textmill cancel` asks to stop it. Return whether it has asked."""
+    asked = threading.Event()
+
+    def look() -> None:
+        if job.find(CancelRequest):
+            asked.set()
+
+    with heartbeat.beating(look, lambda: None):
+        while process.poll() is None and not asked.is_set():
+            relay()
+    return process.poll() is None
+
+
 def _new_log(site: Site, job_id: str) -> Path:
-    log = site.home / "logs" / f"{job_id}.log"
+    log = log_file(site, job_id)
     try:
         log.parent.mkdir(parents=True, exist_ok=True)
         log.touch()

@@ -3,10 +3,9 @@
 import json
 
 from textmill.config.schema import Config
+from textmill.runtime.pod import literal_json
 
 
 def config_parameter(config: Config) -> str:
     """Only the keys that were set, so that the image's textmill needs to know no others."""
-    text = json.dumps(config.model_dump(mode="json", exclude_unset=True))
-    # kfp.local replaces `python3` in any argument by the interpreter's path, and KFP expands `{{$`.
-    return text.replace("python3", "python\\u0033").replace("{{", "{\\u007b")
+    return literal_json(json.dumps(config.model_dump(mode="json", exclude_unset=True)))

@@ -20,10 +20,11 @@ from textmill.data.reading.names import unique_names
 from textmill.data.reading.spool import Block
 from textmill.data.writing import check_output, write_blocks
 from textmill.errors import UserError
+from textmill.pipelines.cluster.addresses import site_of
 from textmill.progress import Meter, say, warn
-from textmill.site import Site
 from textmill.tasks import get_task
 from textmill.tasks.protocol import Task
+from textmill.tracking.outages import talking_to, transferring
 from textmill.tracking.registry import Registry
 from textmill.wording import counted, listed
 
@@ -33,12 +34,19 @@ Params = Mapping[str, float] | None
 _ROWS_AT_ONCE = 2048
 
 
-def predict(model: str, texts: str | Sequence[str | Mapping[str, str]], params: Params = None) -> list[Prediction]:
+def predict(
+    model: str,
+    texts: str | Sequence[str | Mapping[str, str]],
+    params: Params = None,
+    *,
+    cluster: str | os.PathLike[str] | None = None,
+) -> list[Prediction]:
     """One prediction per text. `model` is `name` (its champion), `name@alias` or `name/3`.
 
     A model with more inputs than `text` takes a mapping for each row. `params` are such as `temperature`.
+    `cluster` is the path of a profile, whose MLflow then has the model. It still predicts on this machine.
     """
-    return list(Predictor(model, params).of_texts([texts] if isinstance(texts, str) else texts))
+    return list(Predictor(model, params, cluster).of_texts([texts] if isinstance(texts, str) else texts))
 
 
 def predict_file(
@@ -47,6 +55,8 @@ def predict_file(
     output: str | os.PathLike[str],
     overrides: Overrides = (),
     params: Params = None,
+    *,
+    cluster: str | os.PathLike[str] | None = None,
 ) -> None:
     """Write the rows of a data source, with `predicted_…` columns, to a .jsonl, .parquet or .csv file.
 
@@ -56,14 +66,17 @@ def predict_file(
     check_output(output)
     if not is_remote(source) and output.resolve() in {file.resolve() for file in source_files(source)}:
         raise UserError(f"The predictions would overwrite their own input, {output}. Name another file.")
-    Predictor(model, params).write(source, overrides, output)
+    Predictor(model, params, cluster).write(source, overrides, output)
 
 
 class Predictor:
-    def __init__(self, reference: str, params: Params) -> None:
-        self._registry = Registry.existing(Site.from_environment())
-        name, version = self._registry.resolve(reference)
-        self._model = mlflow.pyfunc.load_model(f"models:/{name}/{version}")
+    def __init__(self, reference: str, params: Params, cluster: str | os.PathLike[str] | None = None) -> None:
+        site = site_of(cluster)
+        with talking_to(site):
+            self._registry = Registry.existing(site)
+            name, version = self._registry.resolve(reference)
+            with transferring():
+                self._model = mlflow.pyfunc.load_model(f"models:/{name}/{version}")
         self._task_name: str = (self._model.metadata.metadata or {}).get("task", "")
         if not self._task_name:
             raise UserError(f"Version {version} of {name!r} was not registered by textmill. Load it with MLflow.")

@@ -1,5 +1,6 @@
 """A registered model's versions: where each stands, and promoting or rolling back by hand."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -7,7 +8,7 @@ from datetime import UTC, datetime
 from mlflow.entities.model_registry import ModelVersion
 from pydantic import BaseModel
 
-from textmill.site import Site
+from textmill.pipelines.cluster.addresses import site_of
 from textmill.tracking.outages import talking_to
 from textmill.tracking.promotion import DECISION, REASON, Ledger, age_in_days, events
 from textmill.tracking.registry import CHAMPION, Registry
@@ -40,9 +41,12 @@ class Status(BaseModel):
     """Oldest first, so the last one names the latest data that was trained on."""
 
 
-def status(name: str) -> Status:
-    """The versions of a registered model, with their aliases, verdicts and data."""
-    with _registry() as registry:
+def status(name: str, *, cluster: str | os.PathLike[str] | None = None) -> Status:
+    """The versions of a registered model, with their aliases, verdicts and data.
+
+    `cluster` is the path of a profile, whose MLflow is then used. So it is in `promote` and `rollback`.
+    """
+    with _registry(cluster) as registry:
         versions, aliases = registry.require_versions(name), registry.aliases(name)
         champion = next((version for version in versions if int(version.version) == aliases.get(CHAMPION)), None)
         inconclusive = Ledger(registry, name).inconclusive_in_a_row(aliases[CHAMPION]) if champion else 0
@@ -55,27 +59,29 @@ def status(name: str) -> Status:
     )
 
 
-def promote(name: str, version: int, reason: str | None = None) -> Status:
+def promote(
+    name: str, version: int, reason: str | None = None, *, cluster: str | os.PathLike[str] | None = None
+) -> Status:
     """Make a version the champion, whatever the gate said. The reason is recorded on it."""
-    with _registry() as registry:
+    with _registry(cluster) as registry:
         registry.resolve(f"{name}/{version}")
         with Ledger(registry, name).exclusive() as ledger:
             ledger.promote(version, reason or "Promoted by hand.")
-    return status(name)
+    return status(name, cluster=cluster)
 
 
-def rollback(name: str, reason: str | None = None) -> Status:
+def rollback(name: str, reason: str | None = None, *, cluster: str | os.PathLike[str] | None = None) -> Status:
     """Make the previous champion the champion again. The reason is recorded on both versions."""
-    with _registry() as registry:
+    with _registry(cluster) as registry:
         registry.require_versions(name)
         with Ledger(registry, name).exclusive() as ledger:
             ledger.roll_back(reason or "Rolled back by hand.")
-    return status(name)
+    return status(name, cluster=cluster)
 
 
 @contextmanager
-def _registry() -> Iterator[Registry]:
-    site = Site.from_environment()
+def _registry(cluster: str | os.PathLike[str] | None) -> Iterator[Registry]:
+    site = site_of(cluster)
     with talking_to(site):
         yield Registry.existing(site)
 

@@ -4,20 +4,19 @@ import shutil
 
 import pytest
 
-# Before any library reads them. No test reaches a host that it did not start itself.
-for name in list(os.environ):
-    if name.startswith(("AWS_", "MLFLOW_", "TEXTMILL_", "KUBERNETES_", "KF_PIPELINES_")):
-        del os.environ[name]
+# Before any library reads them. No test reaches a host that it did not start itself, but for `make test-live`.
+if "LIVE_CLUSTER" not in os.environ:
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "MLFLOW_", "TEXTMILL_", "KUBERNETES_", "KF_PIPELINES_")):
+            del os.environ[name]
+    os.environ |= dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "KUBECONFIG"], os.devnull)
 os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_CONFIG_FILE": os.devnull,
-    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "KUBECONFIG": os.devnull,
     "OMP_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
 }

@@ -7,14 +7,13 @@ from pathlib import Path
 
 import boto3
 import pytest
-from kfp import dsl
 from typer.testing import CliRunner
 
 from support.mill import QUICK
 from support.rows import make_rows
 from support.servers import free_port, wait_until
 from textmill import pipelines
-from textmill.components import evaluate, finish, promote, select, tokenize, train
+from textmill.components import finish, select, tokenize, train
 from textmill.errors import TextmillError, UserError
 from textmill.pipelines import collecting
 from textmill.pipelines.cli import app
@@ -138,9 +137,9 @@ def test_a_live_run_keeps_what_it_will_use_at_every_step(past, tmp_path):
     assert pipelines.gc(older_than_days=0).freed
     select.select([train.train(trial)])
     pipelines.gc(older_than_days=0)
-    evaluate.evaluate(job, dsl.Metrics(), dsl.ClassificationMetrics())
+    mill.evaluate(job)
     pipelines.gc(older_than_days=0)
-    result = json.loads(promote.promote(job, dsl.HTML(uri=str(tmp_path / "report"))))
+    result = mill.promote(job)
     finish.run(job, cancelled=False, interface=1)
     assert (result["best"]["uri"], result["model"]["version"]) == (results[0].best.uri, 1)
 

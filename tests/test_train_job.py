@@ -6,14 +6,16 @@ import certifi
 import pytest
 
 from support.servers import free_port
-from support.train_jobs import SETTINGS, enter_pod
+from support.train_jobs import SETTINGS, enter_pod, new_job
 from textmill import train_job
 from textmill.errors import TextmillError, UserError
-from textmill.train_job import manifest, run_train_job
+from textmill.runtime import kubernetes_api
+from textmill.train_job import run_train_job
+from textmill.train_job_manifest import manifests
 
 
 def trainer(arguments=(), **changes):
-    return manifest(SETTINGS.model_copy(update=changes), "trial", list(arguments))["spec"]["trainer"]
+    return manifests(SETTINGS.model_copy(update=changes), "trial", list(arguments), [])[0]["spec"]["trainer"]
 
 
 def test_each_node_runs_one_worker_per_gpu():
@@ -21,6 +23,11 @@ def test_each_node_runs_one_worker_per_gpu():
     assert found["command"] + found["args"] == ["torchrun", "--module", "textmill.worker", "job", "0"]
     assert (found["numNodes"], found["numProcPerNode"]) == (2, 4)
     assert found["resourcesPerNode"]["limits"] == {"cpu": "6", "memory": "24Gi", "nvidia.com/gpu": "4"}
+
+
+def test_without_gpus_each_node_runs_one_worker():
+    found = trainer(gpus=0)
+    assert (found["numProcPerNode"], found["resourcesPerNode"]["limits"]) == (1, {"cpu": "6", "memory": "24Gi"})
 
 
 def test_workers_get_the_steps_settings_and_start_no_train_job_of_their_own():
@@ -41,15 +48,15 @@ def test_kubernetes_expands_nothing_in_arguments_or_variables():
 
 
 def test_outside_a_pod_it_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(train_job, "_ACCOUNT", tmp_path)
+    monkeypatch.setattr(kubernetes_api, "ACCOUNT", tmp_path)
     with pytest.raises(UserError, match=r"(?s)needs a pod.*set gpu\.nodes to 1"):
-        run_train_job(SETTINGS, "trial", [])
+        run_train_job(SETTINGS, new_job(tmp_path), 0)
 
 
 def test_an_api_that_stays_away_is_an_error_and_sigterm_is_handled_as_before(tmp_path, monkeypatch):
     enter_pod(monkeypatch, tmp_path, free_port(), "token", certifi.where())
     monkeypatch.setattr(train_job, "_ATTEMPTS", 2)
     before = signal.getsignal(signal.SIGTERM)
-    with pytest.raises(TextmillError, match="Can't get the TrainJob trial: the Kubernetes API keeps failing"):
-        run_train_job(SETTINGS, "trial", [])
+    with pytest.raises(TextmillError, match=r"Can't create the TrainJob \S+: the Kubernetes API keeps failing"):
+        run_train_job(SETTINGS, new_job(tmp_path), 0)
     assert signal.getsignal(signal.SIGTERM) is before

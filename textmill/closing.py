@@ -1,35 +1,47 @@
-"""Ends a job's MLflow run with its true status. A job without a result has failed, whatever KFP says."""
+"""Ends a job with its true status and cause. A job without a result has failed, whatever KFP says."""
 
+from textmill.jobs.logs import explain_silent_end
 from textmill.progress import warn
-from textmill.records import Failure, Result, Start
+from textmill.records import Ending, Failure, Result, Start
 from textmill.site import Site
 from textmill.store.jobs import Job
 from textmill.tracking.outages import OutageError, require_mlflow, talking_to
 from textmill.webhook import notify
 
-KILLED_SILENTLY = "A step ended without a word. It may have been killed for lack of memory."
+CANCELLED = "The run was cancelled."
 
 
-def close_job(site: Site, job: Job, *, cancelled: bool) -> str | None:
-    """Returns why the job has no result, if it has none. If MLflow is down, the next job closes the run."""
+def close_job(site: Site | None, job: Job, *, cancelled: bool, cause: str | None = None) -> Ending:
+    """Record how the job ended, tell the webhook, and close the MLflow run.
+
+    `cause` is what the platform knows of a step that recorded no failure. If MLflow is down, or there is no `site`
+    to reach it by, the next job closes the run.
+    """
     start, result, failure = job.find(Start) or Start(settings={}), job.find(Result), job.find(Failure)
-    reason = None
-    if result is None:
-        reason = "The run was interrupted." if cancelled else str(failure or KILLED_SILENTLY)
-    _tell_webhook(job, result, reason)  # first, since it may be MLflow that has failed
-    if start.run_id:
+    ending = job.find(Ending)
+    if ending and ending.state == "skipped":
+        return ending
+    if result:
+        ending = Ending(state="finished")
+    elif cancelled:
+        ending = Ending(state="cancelled", reason=CANCELLED)
+    else:
+        ending = Ending(state="failed", reason=str(failure or cause or explain_silent_end(job)))
+    job.save(ending)
+    _tell_webhook(job, result, ending.reason)  # first, since it may be MLflow that has failed
+    if site and start.run_id:
         from textmill.succession import close_abandoned, close_run
 
         try:
             with talking_to(site):
                 require_mlflow(site, was_down=cancelled or bool(failure and failure.outage))
-                close_run(site, job, start.run_id, "KILLED" if cancelled else "FAILED", reason)
+                close_run(site, job, start.run_id, "KILLED" if cancelled else "FAILED", ending.reason)
                 if not cancelled:
                     close_abandoned(site, job, start.settings["name"])
         except OutageError:
             if not (failure and failure.outage):
                 warn(f"MLflow at {site.shown_tracking_uri} is down, so the next run will close this one there.")
-    return reason
+    return ending
 
 
 def _tell_webhook(job: Job, result: Result | None, reason: str | None) -> None:

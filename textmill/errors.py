@@ -10,3 +10,7 @@ class UserError(TextmillError):
 
     The message names the cause, the place and the cure.
     """
+
+
+class HardwareError(UserError):
+    """This machine lacks what the config asks for. Unlike other mistakes it is worth a retry, on another node."""

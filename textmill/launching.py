@@ -1,7 +1,6 @@
 """Runs a trial where the step's environment says: in this process, under torchrun, or as a TrainJob."""
 
 import contextlib
-import hashlib
 import os
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from textmill.errors import TextmillError
 from textmill.gpus import promised_gpus
 from textmill.records import Failure
 from textmill.step import Step
-from textmill.termination import GRACE_SECONDS, Terminated, Termination, on_sigterm
+from textmill.termination import GRACE_SECONDS, Terminated, Termination, on_sigterm, out_of_memory_kills
 from textmill.trials import TrialPlan
 
 PROCESSES_VARIABLE = "TEXTMILL_PROCESSES"
@@ -55,16 +54,14 @@ def _run(step: Step, trial: TrialPlan) -> None:
         run_trial(step, trial, writes=True)
         return
 
-    arguments = [step.job.id, str(trial.number)]
     step.job.forget(Failure, trial.number)
     try:
         if settings:
             from textmill.train_job import run_train_job
 
-            name = f"textmill-{hashlib.sha256(step.job.id.encode()).hexdigest()[:12]}-{trial.number}"
-            run_train_job(train_job.TrainJobSettings.model_validate_json(settings), name, arguments)
+            run_train_job(train_job.TrainJobSettings.model_validate_json(settings), step.job, trial.number)
         else:
-            _torchrun(step, processes, arguments)
+            _torchrun(step, processes, [step.job.id, str(trial.number)])
     except TextmillError as error:
         if failure := step.job.find(Failure, trial.number):
             raise failure.as_error() from error
@@ -87,6 +84,7 @@ def _torchrun(step: Step, processes: int, arguments: list[str]) -> None:
         *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={step.scratch}/agents"),
         *("-m", "textmill.worker", *arguments),
     ]
+    kills_at_start = out_of_memory_kills()
     termination = Termination()
     termination.postpone()
     # The ranks stop when their standard input closes. Unlike a signal, that reaches them if this process is killed.
@@ -100,5 +98,7 @@ def _torchrun(step: Step, processes: int, arguments: list[str]) -> None:
         with on_sigterm(stop):
             status = torchrun.wait()
     termination.allow()
+    if status and out_of_memory_kills() > kills_at_start:
+        raise TextmillError("A rank ended without a word, while the kernel killed a process for lack of memory.")
     if status:
-        raise TextmillError(f"torchrun ended with status {status}. A rank may have been killed for lack of memory.")
+        raise TextmillError(f"A rank ended without a word, and torchrun with status {status}.")

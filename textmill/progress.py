@@ -1,13 +1,15 @@
 """What a step tells the person who waits for it.
 
 `textmill run` names a file in TEXTMILL_EVENTS and draws what arrives there. Elsewhere, as in a
-pod's log, events are plain lines on standard error.
+pod's log, events are plain lines on standard error. Either way, the step's log in the store listens too.
 """
 
+import contextlib
 import json
 import os
 import sys
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from pathlib import Path
@@ -17,6 +19,7 @@ from textmill.redaction import without_credentials
 
 EVENTS_VARIABLE = "TEXTMILL_EVENTS"
 PLAIN_LINE_SECONDS = 30
+_METER_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,19 @@ class Event:
         return "" if self.seconds_left is None else f"ETA {timedelta(seconds=round(self.seconds_left))}"
 
 
+_listeners: list[Callable[[Event], None]] = []
+
+
+@contextlib.contextmanager
+def listening(listener: Callable[[Event], None]) -> Iterator[None]:
+    """Pass every event of this process to `listener` too."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
 def say(text: str) -> None:
     _emit(Event("line", text))
 
@@ -55,23 +71,27 @@ class Meter:
 
     def __init__(self, text: str, total: int, done: int = 0) -> None:
         self._text, self._total, self._first = text, total, done
-        self._started = self._reported = time.monotonic()
-        self._pause = 0.25 if EVENTS_VARIABLE in os.environ else PLAIN_LINE_SECONDS
+        self._started = self._reported = self._printed = time.monotonic()
 
     def update(self, done: int, detail: str = "") -> None:
         now = time.monotonic()
-        if now - self._reported >= self._pause and done > self._first:
+        if now - self._reported >= _METER_SECONDS and done > self._first:
             self._reported = now
             left = (now - self._started) * (self._total - done) / (done - self._first)
-            _emit(Event("progress", f"{self._text}  {detail}".strip(), done, self._total, left))
+            prints = now - self._printed >= PLAIN_LINE_SECONDS
+            if prints:
+                self._printed = now
+            _emit(Event("progress", f"{self._text}  {detail}".strip(), done, self._total, left), prints=prints)
 
 
-def _emit(event: Event) -> None:
+def _emit(event: Event, *, prints: bool = True) -> None:
     if os.environ.get("RANK", "0") != "0":
         return
     event = replace(event, text=without_credentials(event.text))
+    for listener in _listeners:
+        listener(event)
     if path := os.environ.get(EVENTS_VARIABLE):
         with Path(path).open("a", encoding="utf-8") as events:
             events.write(json.dumps(asdict(event)) + "\n")
-    else:
+    elif prints:
         print(event, file=sys.stderr, flush=True)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict
 
 from textmill.config.schema import Config
-from textmill.errors import TextmillError, UserError
+from textmill.errors import HardwareError, TextmillError, UserError
 from textmill.tasks import get_task
 from textmill.tasks.protocol import ModelCard, Targets
 from textmill.wording import counted
@@ -263,6 +263,8 @@ class Failure(Record):
     trial: int | None = None
     message: str
     users_mistake: bool = False
+    lasting: bool = False
+    """It would only come again, so a retry repeats the message and not the work."""
     outage: bool = False
     """MLflow was down. Retries and the exit handler then wait for it only briefly."""
     traceback: str | None = None
@@ -271,7 +273,31 @@ class Failure(Record):
         return f"{self.step} failed: {self.message}"
 
     def as_error(self) -> TextmillError:
-        return (UserError if self.users_mistake else TextmillError)(self.message)
+        if not self.users_mistake:
+            return TextmillError(self.message)
+        return UserError(self.message) if self.lasting else HardwareError(self.message)
+
+
+class CancelRequest(Record):
+    """Asks the process that runs a job on a laptop to stop it."""
+
+    file_stem = "cancel"
+
+
+class Ending(Record):
+    """How a job ended. The exit handler writes it, or whoever finds that none will run."""
+
+    file_stem = "ending"
+    state: Literal["finished", "failed", "cancelled", "skipped"]
+    reason: str | None = None
+    """Why it has no result."""
+
+
+class StartedTrainJob(Record):
+    """The latest TrainJob of a trial, for a retry to follow and for the exit handler to delete."""
+
+    file_stem = "train-job"
+    name: str
 
 
 class Best(BaseModel):

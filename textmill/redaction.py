@@ -8,6 +8,8 @@ import traceback
 from types import TracebackType
 from typing import Any
 
+from textmill.errors import TextmillError
+
 _IN_QUERY = re.compile(r"(?i)([?&;](?:sig|[\w-]*(?:password|pwd|secret|token|signature|credential|key)[\w-]*)=)[^&\s]*")
 # The first form is for a password with a slash in it, which must not be taken for a port and a path.
 _BEFORE_HOST = re.compile(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/)[^\s@]*@)?(?:[^/\s]*@)?")
@@ -54,4 +56,6 @@ def redact_logs() -> None:
 
 
 def _print_redacted(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    sys.stderr.write(without_credentials("".join(traceback.format_exception(kind, error, trace))))
+    is_explained = isinstance(error, TextmillError)
+    text = f"error: {error}\n" if is_explained else "".join(traceback.format_exception(kind, error, trace))
+    sys.stderr.write(without_credentials(text))

@@ -1,4 +1,4 @@
-"""What every step does around its work: find the store, make scratch space, and record a failure."""
+"""What every step does around its work: find the store, make scratch space, log, and record a failure."""
 
 import contextlib
 import tempfile
@@ -9,9 +9,12 @@ from pathlib import Path
 
 from textmill import __version__
 from textmill.disk import naming_full_disk
-from textmill.errors import TextmillError, UserError
-from textmill.records import Failure, Plan
+from textmill.errors import HardwareError, TextmillError, UserError
+from textmill.jobs.logs import LogWriter
+from textmill.progress import say
+from textmill.records import Ending, Failure, Plan
 from textmill.redaction import redact_logs, without_credentials
+from textmill.runtime.pod import adopt_private_variables
 from textmill.site import Site
 from textmill.store.entries import Store
 from textmill.store.gc_claim import wait_for_gc
@@ -20,10 +23,11 @@ from textmill.store.liveness import working_on
 from textmill.tracking.outages import OutageError, require_mlflow, talking_to
 from textmill.training.remote_code import trusting
 
-READABLE_INTERFACES = (1,)
+READABLE_INTERFACES = (1, 2)
 """A compiled pipeline outlives the image that it names, so each step says how it calls `run`.
 
-The number is a literal in the step's KFP interface. Raise it when the arguments change meaning.
+The number is a literal in the step's KFP interface. Raise it when the arguments or variables change meaning.
+Interface 2 may get its S3 settings as TEXTMILL_AWS_* variables.
 """
 
 
@@ -46,12 +50,12 @@ def running(
 ) -> Iterator[Step]:
     """A rank's failure is recorded under its trial, for the step that started it to raise."""
     redact_logs()
+    adopt_private_variables()
     site = Site.from_environment()
     job = Job(Store.open(site.store), job_id)
-    try:
-        earlier = None if is_rank else job.find(Failure)
-        if earlier and (earlier.step, earlier.trial) == (name, trial):
-            job.forget(Failure)  # this is its retry
+    log = LogWriter(job, name, trial, is_rank)
+    with log.recording(), _recording_failure(job, log, name, trial, is_rank):
+        earlier = None if is_rank else _take_up(job, name, trial)
         if interface not in READABLE_INTERFACES:
             raise UserError(
                 f"This pipeline calls its steps by interface {interface}, which textmill {__version__} in this "
@@ -67,6 +71,26 @@ def running(
             if not is_rank:
                 wait_for_gc(job.store)
             yield Step(site, job.store, job, Path(scratch), follows_outage=bool(earlier and earlier.outage))
+
+
+def _take_up(job: Job, name: str, trial: int | None) -> Failure | None:
+    """Clear what an earlier attempt left, and return the job's last failure. Raise one that would only come again."""
+    earlier = job.find(Failure)
+    if name != "finish" and job.find(Ending):  # a person retries the run, and may have mended the cause
+        job.forget(Ending)
+        job.forget(Failure)
+    elif earlier and (earlier.step, earlier.trial) == (name, trial):
+        if earlier.lasting:
+            say("This retry does no work, since the first attempt's error would only come again")
+            raise earlier.as_error()
+        job.forget(Failure)
+    return earlier
+
+
+@contextlib.contextmanager
+def _recording_failure(job: Job, log: LogWriter, name: str, trial: int | None, is_rank: bool) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         explained, trace = isinstance(error, TextmillError), traceback.format_exc()
         failure = Failure(
@@ -74,11 +98,16 @@ def running(
             trial=trial,
             message=without_credentials(str(error) if explained else f"{type(error).__name__}: {error}"),
             users_mistake=isinstance(error, UserError),
+            lasting=isinstance(error, UserError) and not isinstance(error, HardwareError),
             outage=isinstance(error, OutageError),
             traceback=None if explained else without_credentials(trace),
         )
+        log.add("error", (failure.traceback or failure.message).rstrip())
         with contextlib.suppress(TextmillError):  # the store itself may be what failed
-            job.save(failure, trial if is_rank else None)
+            # A rank that fails takes the others with it, and they must not cover up a mistake that it has found.
+            first = job.find(Failure, trial) if is_rank else None
+            if not (first and first.users_mistake):
+                job.save(failure, trial if is_rank else None)
         if without_credentials(trace) != trace:  # it would go to the pod's log
             raise failure.as_error() from None
         raise

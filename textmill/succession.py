@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 from textmill.history import is_completed
 from textmill.progress import say
-from textmill.records import Evaluation, Failure, Result, Start
+from textmill.records import Ending, Evaluation, Failure, Result, Start
 from textmill.site import Site
 from textmill.store.claims import claimed
 from textmill.store.jobs import Job
@@ -39,10 +39,13 @@ def close_abandoned(site: Site, job: Job, name: str) -> None:
     for run in Experiment(site, name).unfinished():
         other = _job_of(run.tags, job)
         if other and other.id != job.id and not is_live(other):
-            failure = other.find(Failure)
-            reason = None if other.find(Result) else str(failure or "The run was killed.")
+            failure, ending = other.find(Failure), other.find(Ending)
+            has_failed = ending.state == "failed" if ending else failure is not None
+            reason = ending.reason if ending else str(failure or "The run was killed.")
+            if other.find(Result):
+                reason = None
             with _owners(job, name):
-                close_run(site, other, run.id, "FAILED" if failure else "KILLED", reason)
+                close_run(site, other, run.id, "FAILED" if has_failed else "KILLED", reason)
 
 
 def close_run(site: Site, job: Job, run_id: str, if_failed: Status, failure: str | None) -> None:

@@ -1,10 +1,12 @@
-"""SIGTERM as a request to stop, which waits while there is unsaved work."""
+"""How a process is stopped: by SIGTERM, which waits while there is unsaved work, or by the kernel."""
 
 import contextlib
 import os
+import re
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 GRACE_SECONDS = 120
 """How long a stopped trial gets to save, wherever textmill has the say."""
@@ -59,3 +61,12 @@ def when_input_closes(act: Callable[[], None]) -> None:
         act()
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def out_of_memory_kills() -> int:
+    """Count the processes that Linux has killed for lack of memory since it started. Elsewhere it is 0."""
+    try:
+        found = re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
+    except OSError:
+        return 0
+    return int(found[1]) if found else 0

@@ -1,140 +1,74 @@
 """Trains one trial on several nodes, as a Kubeflow Trainer TrainJob that the train step's pod follows."""
 
+import hashlib
 import json
 import time
-from pathlib import Path
+import uuid
 from typing import Any
 
 from kubernetes import client
-from kubernetes.config import ConfigException
-from kubernetes.config.incluster_config import InClusterConfigLoader
 from urllib3.exceptions import HTTPError
 
-from textmill.config.train_job import VARIABLE, TrainJobSettings
+from textmill.config.sweep import trial_overrides
+from textmill.config.train_job import TrainJobSettings
 from textmill.errors import TextmillError, UserError
-from textmill.gpus import GPUS_VARIABLE
 from textmill.progress import say, warn
-from textmill.termination import GRACE_SECONDS, Termination, on_sigterm
+from textmill.records import Failure, Plan, StartedTrainJob
+from textmill.runtime.kubernetes_api import Namespace
+from textmill.runtime.workflow import MENDING_SECONDS, Json, Obstacle
+from textmill.store.jobs import Job
+from textmill.termination import Termination, on_sigterm
+from textmill.train_job_manifest import GROUP, PLURAL, VERSION, manifests
 from textmill.wording import counted
 
-GROUP, VERSION, PLURAL = "trainer.kubeflow.org", "v1alpha1", "trainjobs"
-
-_NODE = "node"  # what Trainer's runtimes call both the job and its container
-_GRACE = "terminationGracePeriodSeconds"
-_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _POLL_SECONDS = 5.0
 _REQUEST_SECONDS = 20  # a cancelled pod has 30 s to delete its TrainJob
 _ATTEMPTS = 60  # outlasts a restart of the control plane
-_POLLS_FOR_DELETION = 180
+_POLLS_FOR_DELETION = 36  # longer than the pods' grace period
+_LOG_LINES = 30
 
-Json = dict[str, Any]
 
+def run_train_job(settings: TrainJobSettings, job: Job, trial: int) -> None:
+    """Run `textmill.worker` on every node, and return when it has ended well.
 
-def run_train_job(settings: TrainJobSettings, name: str, arguments: list[str]) -> None:
-    """Run `textmill.worker` with `arguments` on every GPU of every node, and return when it has ended well.
-
-    A call with the `name` of a running TrainJob follows that one. A failed TrainJob stays, for its
-    logs, until the next such call replaces it. SIGTERM and Ctrl-C delete it.
+    If an earlier attempt has left its TrainJob running, that one is followed. It is deleted however it ends, unless
+    the Kubernetes API is down: then it stays for a retry.
     """
-    job = _TrainJob(name)
+    namespace = Namespace.of_this_pod()
+    if namespace is None:
+        raise UserError(
+            "Training on several nodes needs a pod with a service account token.\n"
+            "Run the pipeline on the cluster, or set gpu.nodes to 1 in the cluster profile."
+        )
     with on_sigterm(Termination().request):
         try:
-            _start(job, manifest(settings, name, arguments))
-            _follow(job, settings)
-        except (KeyboardInterrupt, SystemExit):
-            job.discard()
+            train_job = _resume(namespace, job, trial) or _create(namespace, settings, job, trial)
+            _Follower(train_job, settings, job, trial).follow()
+        except _ApiDownError:
             raise
-    job.discard()
+        except BaseException:
+            _discard(namespace, job, trial)
+            raise
+    _discard(namespace, job, trial)
 
 
-def manifest(settings: TrainJobSettings, name: str, arguments: list[str]) -> Json:
-    plain = settings.environment | {
-        GPUS_VARIABLE: str(settings.gpus),
-        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(GRACE_SECONDS),
-    }
-    environment: list[Json] = [
-        {"name": key, "value": _literal(value)} for key, value in plain.items() if key != VARIABLE
-    ]
-    for variable in settings.secrets:
-        source = {"name": variable.secret, "key": variable.name, "optional": variable.optional}
-        environment.append({"name": variable.name, "valueFrom": {"secretKeyRef": source}})
-    resources = settings.resources.model_dump() | {settings.gpu_resource: str(settings.gpus)}
-    # An Istio sidecar never exits, so the job would never complete.
-    pod = {"metadata": {"labels": {"sidecar.istio.io/inject": "false"}}, "spec": _pod(settings)}
-    jobs = [{"name": _NODE, "template": {"spec": {"template": pod}}}]
-    return {
-        "apiVersion": f"{GROUP}/{VERSION}",
-        "kind": "TrainJob",
-        "metadata": {"name": name, "labels": {"app.kubernetes.io/managed-by": "textmill"}},
-        "spec": {
-            "runtimeRef": {"name": settings.runtime},
-            "trainer": {
-                "image": settings.image,
-                # Trainer tells torchrun the ranks and the first node's address in PET_* variables.
-                "command": ["torchrun", "--module", "textmill.worker"],
-                "args": [_literal(argument) for argument in arguments],
-                "env": environment,
-                "numNodes": settings.nodes,
-                "numProcPerNode": settings.gpus,
-                "resourcesPerNode": {"requests": resources, "limits": resources},
-            },
-            "runtimePatches": [
-                {
-                    "manager": f"{GROUP}/textmill",
-                    "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}},
-                }
-            ],
-        },
-    }
+def discard_train_jobs(namespace: Namespace, job: Job) -> None:
+    """Delete the TrainJobs that a job has left. KFP stops a cancelled step before it can do that itself."""
+    if plan := job.find(Plan):
+        for trial in range(len(trial_overrides(plan.config))):
+            _discard(namespace, job, trial)
 
 
-def _pod(settings: TrainJobSettings) -> Json:
-    container = {
-        "name": _NODE,
-        "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}, {"name": "scratch", "mountPath": "/tmp"}],
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
-    }
-    pod = {
-        "containers": [container],
-        "volumes": [
-            {"name": "shared-memory", "emptyDir": {"medium": "Memory", "sizeLimit": settings.shared_memory}},
-            {"name": "scratch", "emptyDir": {}},
-        ],
-        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        _GRACE: GRACE_SECONDS,
-        "nodeSelector": settings.node_selector,
-        "tolerations": [toleration.model_dump(exclude_none=True) for toleration in settings.tolerations],
-        "serviceAccountName": settings.service_account,
-        "imagePullSecrets": [{"name": secret} for secret in settings.image_pull_secrets],
-    }
-    return {key: value for key, value in pod.items() if value}
-
-
-def _literal(text: str) -> str:
-    """Kubernetes expands `$(NAME)` in arguments and variables, and reads `$$` as `$`."""
-    return text.replace("$", "$$")
+class _ApiDownError(TextmillError):
+    """The Kubernetes API has failed for minutes."""
 
 
 class _TrainJob:
-    """One TrainJob in this pod's namespace. k8s/base/rbac.yaml allows exactly these calls."""
+    """One TrainJob. k8s/base/rbac.yaml allows exactly these calls."""
 
-    def __init__(self, name: str) -> None:
-        configuration = client.Configuration()
-        configuration.retries = False  # `_call` retries, and a cancelled pod has no time to
-        try:
-            InClusterConfigLoader(str(_ACCOUNT / "token"), str(_ACCOUNT / "ca.crt")).load_and_set(configuration)
-            self.namespace = (_ACCOUNT / "namespace").read_text().strip()
-        except (ConfigException, OSError) as error:
-            raise UserError(
-                f"Training on several nodes needs a pod with a service account token: {error}\n"
-                "Run the pipeline on the cluster, or set gpu.nodes to 1 in the cluster profile."
-            ) from None
-        self.name = name
-        self._api = client.CustomObjectsApi(client.ApiClient(configuration))
+    def __init__(self, namespace: Namespace, name: str) -> None:
+        self.namespace, self.name = namespace, name
+        self._api = client.CustomObjectsApi(namespace.api)
 
     def get(self) -> Json | None:
         return self._call("get", self.name, accept=404)
@@ -144,14 +78,11 @@ class _TrainJob:
         self._call("create", body, accept=409, field_validation="Strict")
 
     def delete(self, attempts: int | None = None) -> None:
-        # In the foreground, the name stays taken until the pods are gone. A successor would inherit their status.
-        self._call("delete", self.name, accept=404, attempts=attempts, propagation_policy="Foreground")
+        # Not in the foreground, where Trainer creates the pods' JobSet again for as long as the TrainJob lingers.
+        self._call("delete", self.name, accept=404, attempts=attempts, propagation_policy="Background")
 
-    def discard(self) -> None:
-        try:
-            self.delete(attempts=1)
-        except TextmillError as error:
-            warn(f"{error}\nRemove it with `kubectl -n {self.namespace} delete trainjob {self.name}`.")
+    def pods(self) -> list[Json]:
+        return self.namespace.pods(f"jobset.sigs.k8s.io/jobset-name={self.name}")
 
     def _call(self, verb: str, what: object, *, accept: int, attempts: int | None = None, **more: str) -> Json | None:
         """None if the server answers with the status `accept`."""
@@ -161,7 +92,7 @@ class _TrainJob:
                 time.sleep(_POLL_SECONDS)
             try:
                 return dict(
-                    method(GROUP, VERSION, self.namespace, PLURAL, what, _request_timeout=_REQUEST_SECONDS, **more)
+                    method(GROUP, VERSION, self.namespace.name, PLURAL, what, _request_timeout=_REQUEST_SECONDS, **more)
                 )
             except HTTPError as error:
                 trouble = str(error)
@@ -171,10 +102,10 @@ class _TrainJob:
                 trouble = _message(error)
                 if 400 <= error.status < 500 and error.status != 429:
                     raise self._refusal(verb, error.status, trouble) from None
-        raise TextmillError(f"Can't {verb} the TrainJob {self.name}: the Kubernetes API keeps failing. {trouble}")
+        raise _ApiDownError(f"Can't {verb} the TrainJob {self.name}: the Kubernetes API keeps failing. {trouble}")
 
     def _refusal(self, verb: str, status: int, message: str) -> TextmillError:
-        refused = f"Kubernetes refuses to {verb} the TrainJob {self.name} in the namespace {self.namespace}: {message}"
+        refused = f"Kubernetes refuses to {verb} the TrainJob {self.name} in {self.namespace.name}: {message}"
         if status == 404:
             return UserError(
                 f"Kubeflow Trainer is not installed: the cluster has no {PLURAL}.{GROUP}/{VERSION}.\n"
@@ -183,76 +114,141 @@ class _TrainJob:
         if status == 403 and f"cannot {verb} resource" in message:
             return UserError(f"{refused}\nBind the Role textmill-train-jobs of k8s/base to the run's service account.")
         if "unknown field" in message:
-            return UserError(f"{refused}\nUpgrade Kubeflow Trainer to 2.2 or newer.")
+            return _UnknownFieldError(f"{refused}\nUpgrade Kubeflow Trainer to 2.1 or newer.")
         if status in (400, 403, 422):
             return UserError(f"{refused}\nCheck gpu.runtime and the rest of `gpu` in the cluster profile.")
         return TextmillError(refused)
 
 
-def _start(job: _TrainJob, body: Json) -> None:
-    found = job.get()
+class _UnknownFieldError(UserError):
+    """The manifest is for another version of Trainer."""
+
+
+def _resume(namespace: Namespace, job: Job, trial: int) -> _TrainJob | None:
+    """Return an earlier attempt's TrainJob if it can go on. If not, wait until its pods have saved and gone."""
+    started = job.find(StartedTrainJob, trial)
+    if started is None:
+        return None
+    earlier = _TrainJob(namespace, started.name)
+    found = earlier.get()
     if found and not _is_deleted(found) and not _condition(found, "Failed"):
-        say(f"Following the TrainJob {job.name}, which an earlier attempt started")
-        return
-    if found:
-        say(f"Replacing the TrainJob {job.name} of an earlier attempt")
-        job.delete()
-        _wait_until_gone(job)
-    try:
-        job.create(body)
-    except UserError as error:
-        if _GRACE not in str(error):
-            raise
-        say("This Kubeflow Trainer can't set a grace period, so the runtime's holds")
-        (node,) = body["spec"]["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
-        del node["template"]["spec"]["template"]["spec"][_GRACE]
-        job.create(body)
-    say(f"Created the TrainJob {job.name}")
-
-
-def _wait_until_gone(job: _TrainJob) -> None:
-    for _ in range(_POLLS_FOR_DELETION):
-        if job.get() is None:
-            return
+        say(f"Following the TrainJob {earlier.name}, which an earlier attempt started")
+        return earlier
+    say(f"Replacing the TrainJob {earlier.name} of an earlier attempt")
+    earlier.delete()
+    for _ in range(_POLLS_FOR_DELETION):  # a pod on a lost node never goes
+        if not earlier.pods():
+            break
         time.sleep(_POLL_SECONDS)
-    raise TextmillError(
-        f"The TrainJob {job.name} of an earlier attempt is deleted, but doesn't go away.\n"
-        f"Look for pods that are stuck: {_kubectl(job, 'get pods')}"
-    )
+    return None
 
 
-def _follow(job: _TrainJob, settings: TrainJobSettings) -> None:
-    shown = None
-    while True:
-        found = job.get()
-        if found and _condition(found, "Complete"):
-            say(f"The TrainJob {job.name} is complete")
-            return
-        if found is None or _is_deleted(found):
-            raise TextmillError(f"The TrainJob {job.name} was deleted before it ended.")
-        if failed := _condition(found, "Failed"):
-            raise TextmillError(
-                f"The TrainJob {job.name} failed: {failed.get('reason')}: {failed.get('message')}\n"
-                f"Its logs: {_kubectl(job, 'logs --prefix --tail=100')}"
-            )
-        if (state := _state(job, found, settings)) != shown:
+def _create(namespace: Namespace, settings: TrainJobSettings, job: Job, trial: int) -> _TrainJob:
+    # A name of its own, so that it inherits nothing from a TrainJob that is still being deleted.
+    name = f"textmill-{hashlib.sha256(job.id.encode()).hexdigest()[:12]}-{trial}-{uuid.uuid4().hex[:5]}"
+    train_job = _TrainJob(namespace, name)
+    job.save(StartedTrainJob(name=name), trial)
+    *newer, oldest = manifests(settings, name, [job.id, str(trial)], _owners(namespace))
+    for manifest in newer:
+        try:
+            train_job.create(manifest)
+            break
+        except _UnknownFieldError:
+            continue
+    else:
+        train_job.create(oldest)
+    say(f"Created the TrainJob {name}")
+    return train_job
+
+
+def _owners(namespace: Namespace) -> list[Json]:
+    """Return the owner of this pod, the run's Workflow, so that deleting the run deletes the TrainJob."""
+    pod = namespace.own_pod()
+    owners = pod["metadata"].get("ownerReferences", []) if pod else []
+    return [{key: owner[key] for key in ("apiVersion", "kind", "name", "uid")} for owner in owners]
+
+
+def _discard(namespace: Namespace, job: Job, trial: int) -> None:
+    if started := job.find(StartedTrainJob, trial):
+        try:
+            _TrainJob(namespace, started.name).delete(attempts=1)
+        except TextmillError as error:
+            warn(f"{error}\nIf it exists, remove it: kubectl -n {namespace.name} delete trainjob {started.name}")
+
+
+class _Follower:
+    """Tells what becomes of a TrainJob and its pods. Those go with their logs when it fails, so it reads them early."""
+
+    def __init__(self, train_job: _TrainJob, settings: TrainJobSettings, job: Job, trial: int) -> None:
+        self._train_job, self._settings, self._job, self._trial = train_job, settings, job, trial
+        self._state: str | None = None
+        self._obstacles_since: dict[str, float] = {}
+        self._crashes: set[str] = set()
+        self._last_crash = ""
+
+    def follow(self) -> None:
+        name = self._train_job.name
+        while True:
+            found = self._train_job.get()
+            if found and _condition(found, "Complete"):
+                say(f"The TrainJob {name} is complete")
+                return
+            if found is None or _is_deleted(found):
+                raise TextmillError(f"The TrainJob {name} was deleted before it ended.")
+            if (failure := self._job.find(Failure, self._trial)) and failure.lasting:
+                raise failure.as_error()  # Kubernetes would restart the pods, only for them to find it again
+            pods = self._train_job.pods()
+            for pod in pods:
+                self._report_crash(pod)
+            if failed := _condition(found, "Failed"):
+                reason = f"{failed.get('reason')}: {failed.get('message')}"
+                raise TextmillError(f"The TrainJob {name} failed: {reason}\n{self._last_crash}".rstrip())
+            self._report_obstacles(pods)
+            self._report_state(found)
+            time.sleep(_POLL_SECONDS)
+
+    def _report_state(self, found: Json) -> None:
+        settings = self._settings
+        nodes = counted(settings.nodes, "node")
+        if settings.gpus:
+            nodes += f" with {counted(settings.gpus, 'GPU')} each"
+        # These counts are of Jobs, not of pods. The one Job is ready when all its pods are.
+        jobs = found.get("status", {}).get("jobsStatus", [])
+        if _condition(found, "Suspended"):
+            state = f"The TrainJob {self._train_job.name} is suspended, as when it waits in a queue"
+        elif any(status.get("ready") or status.get("succeeded") for status in jobs):
+            state = f"Training on {nodes}"
+        else:
+            state = f"Waiting for {nodes}"
+        if state != self._state:
             say(state)
-            shown = state
-        time.sleep(_POLL_SECONDS)
+            self._state = state
 
+    def _report_obstacles(self, pods: list[Json]) -> None:
+        before, self._obstacles_since = self._obstacles_since, {}
+        for pod in pods:
+            if obstacle := Obstacle.of_pod(pod):
+                name = pod["metadata"]["name"]
+                message = f"The TrainJob's pod {name} doesn't start: {obstacle}"
+                key = f"{name} {obstacle.needs_mending}"
+                if key not in before:
+                    warn(message)
+                self._obstacles_since[key] = before.get(key, time.monotonic())
+                if obstacle.needs_mending and time.monotonic() - self._obstacles_since[key] > MENDING_SECONDS:
+                    raise UserError(message)
 
-def _state(job: _TrainJob, found: Json, settings: TrainJobSettings) -> str:
-    nodes = f"{counted(settings.nodes, 'node')} with {counted(settings.gpus, 'GPU')} each"
-    if _condition(found, "Suspended"):
-        return f"The TrainJob {job.name} is suspended, as when it waits in a queue"
-    # These counts are of Jobs, not of pods. The one Job is ready when all its pods are.
-    if any(status.get("ready") or status.get("succeeded") for status in found.get("status", {}).get("jobsStatus", [])):
-        return f"Training on {nodes}: {_kubectl(job, 'logs --follow')}"
-    return f"Waiting for {nodes}: {_kubectl(job, 'get pods')}"
-
-
-def _kubectl(job: _TrainJob, command: str) -> str:
-    return f"kubectl -n {job.namespace} {command} -l jobset.sigs.k8s.io/jobset-name={job.name}"
+    def _report_crash(self, pod: Json) -> None:
+        name = pod["metadata"]["name"]
+        for status in pod["status"].get("containerStatuses", []):
+            is_restarted = "terminated" not in status.get("state", {})
+            ended = status.get("lastState" if is_restarted else "state", {}).get("terminated")
+            if ended and ended["exitCode"] and (key := f"{name} {ended.get('startedAt')}") not in self._crashes:
+                self._crashes.add(key)
+                self._last_crash = f"Its pod {name} ended with exit code {ended['exitCode']}."
+                if ended.get("reason") == "OOMKilled":
+                    self._last_crash = f"Its pod {name} was killed for lack of memory. Raise resources.train.memory."
+                log = self._train_job.namespace.log(name, status["name"], previous=is_restarted) or ""
+                warn("\n".join([self._last_crash, *log.splitlines()[-_LOG_LINES:]]))
 
 
 def _condition(found: Json, kind: str) -> Json | None:

@@ -59,8 +59,8 @@ class Attempt:
             "tokenize": lambda: tokenize.tokenize(job),
             "train": lambda: train.train(trial),
             "select": lambda: select.select([trial]),
-            "evaluate": lambda: evaluate.evaluate(job, dsl.Metrics(), dsl.ClassificationMetrics()),
-            "promote": lambda: promote.promote(job, dsl.HTML(uri=str(Path("report").absolute()))),
+            "evaluate": lambda: evaluate.run(job, dsl.Metrics(), dsl.ClassificationMetrics(), interface=2),
+            "promote": lambda: promote.run(job, dsl.HTML(uri=str(Path("report").absolute())), interface=2),
             "finish": lambda: finish.run(job, cancelled=False, interface=1),
         }
         unchanged = False

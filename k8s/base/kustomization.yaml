@@ -5,7 +5,6 @@ namespace: ml
 labels:
   - pairs: {app.kubernetes.io/part-of: textmill}
 resources:
-  - namespace.yaml
   - rbac.yaml
   - rbac-kfp.yaml
   - mlflow.yaml

@@ -1,4 +1,4 @@
-# KFP's driver and launcher and Argo's executor run under the account of the run. textmill calls none of this.
+# KFP's driver and launcher and Argo's executor run under the account of the run.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

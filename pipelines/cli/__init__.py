@@ -9,7 +9,7 @@ import typer
 from textmill import __version__
 from textmill.disk import naming_full_disk
 from textmill.errors import TextmillError, UserError
-from textmill.pipelines.cli import cluster, local, upkeep, versions
+from textmill.pipelines.cli import cluster, local, runs, upkeep, versions
 from textmill.redaction import redact_logs, without_credentials
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(local.commands)
+app.add_typer(runs.commands)
 app.add_typer(versions.commands)
 app.add_typer(upkeep.commands)
 app.add_typer(cluster.commands)

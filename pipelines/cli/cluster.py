@@ -1,8 +1,6 @@
 """Commands that work on a cluster: compile, submit, schedule and doctor."""
 
-import json
 import textwrap
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,10 +9,9 @@ import typer
 from textmill.errors import TextmillError, UserError
 from textmill.pipelines.cli.options import AsJson, Force, RequirePromotion, Sets, Target
 from textmill.pipelines.cli.quiet import quieten
+from textmill.pipelines.cli.runs import summary
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
-
     from textmill.pipelines.cluster.schedules import Schedule
 
 Profile = Annotated[str, typer.Option("--cluster", metavar="PROFILE", help="The cluster profile, a YAML file.")]
@@ -59,32 +56,40 @@ def submit(
         raise UserError("--require-promotion needs the run's result. Add --wait.")
     quieten()
     from textmill.pipelines.cli.output import conclude
-    from textmill.pipelines.cluster.submitting import submit_and_show
+    from textmill.pipelines.cluster.submitting import run_command, submit_and_show
     from textmill.pipelines.display import display
 
     try:
         with display() as show:
             submission = submit_and_show(target, cluster, sets or (), force, wait, show)
     except KeyboardInterrupt:
-        raise TextmillError("Interrupted. A run that has started goes on; stop it in the KFP UI.") from None
+        raise TextmillError(
+            "Interrupted. A run that has started goes on: `textmill runs` lists it, and `textmill cancel` stops it."
+        ) from None
     if submission.result:
-        conclude(submission.result, as_json, require_promotion)
+        conclude(submission.result, as_json, require_promotion, cluster)
     elif as_json:
         print(submission.model_dump_json(indent=2, exclude={"result"}))
     else:
         print(f"The run has started.\n  KFP:     {submission.kfp_url}\n  MLflow:  {submission.mlflow_url}")
+        print(f"  Follow:  {run_command('logs', submission.kfp_run_id, cluster)} --follow")
 
 
 @commands.command()
-def doctor(cluster: Profile, as_json: AsJson = False) -> None:
+def doctor(
+    cluster: Profile,
+    run: Annotated[bool, typer.Option("--run", help="Also start a tiny real run, and wait for it.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Check the cluster before a run is wasted on it."""
     quieten()
-    from textmill.pipelines.cluster.doctor import doctor
-    from textmill.pipelines.display import printable
+    from textmill.pipelines.cluster.doctor import doctor_and_show
+    from textmill.pipelines.display import display, print_json, printable
 
-    findings = doctor(cluster)
+    with display() as show:
+        findings = doctor_and_show(cluster, run, show)
     if as_json:
-        _print_json(findings)
+        print_json(findings)
     else:
         width = max(len(finding.check) for finding in findings)
         for finding in findings:
@@ -118,13 +123,14 @@ def apply(
 
 @schedule.command("list")
 def list_(cluster: Profile, as_json: AsJson = False) -> None:
-    """Show the schedules, and when they fire next."""
+    """Show the schedules, what became of their last runs, and when they fire next."""
     quieten()
     from textmill.pipelines.cluster.schedules import list_schedules
+    from textmill.pipelines.display import print_json
 
     schedules = list_schedules(cluster)
     if as_json:
-        _print_json(schedules)
+        print_json(schedules)
     elif not schedules:
         print("There are no schedules. Make one with `textmill schedule apply`.")
     else:
@@ -165,9 +171,12 @@ def _print_schedule(found: "Schedule") -> None:
 
     times = ", ".join(f"{time:%a %Y-%m-%d %H:%M %Z}" for time in found.next_runs)
     lines = [f"{found.name}: {found.cron}, {'enabled' if found.enabled else 'paused'}"]
-    lines += [f"  Next:  {times}"] * found.enabled + [f"  KFP:   {found.kfp_url}"]
+    if found.enabled:
+        lines.append(f"  Next:  {times}")
+    if last := found.last_run:
+        lines.append(f"  Last:  {last.started:%a %Y-%m-%d %H:%M %Z}, {summary(last).splitlines()[0]}")
+    if blocking := found.blocked_by:
+        lines.append(f"  Held:  No run starts until {blocking.id} ends, which is {summary(blocking).splitlines()[0]}")
+        lines.append("         `textmill cancel` ends it.")
+    lines.append(f"  KFP:   {found.kfp_url}")
     print(printable("\n".join(lines)))
-
-
-def _print_json(records: Sequence["BaseModel"]) -> None:
-    print(json.dumps([record.model_dump(mode="json") for record in records], indent=2, ensure_ascii=False))

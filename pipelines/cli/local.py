@@ -9,6 +9,7 @@ from textmill.errors import TextmillError, UserError
 from textmill.pipelines.cli.options import (
     AsJson,
     Force,
+    OnCluster,
     RequirePromotion,
     Sets,
     StoreLocation,
@@ -85,6 +86,7 @@ def predict(
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="For causal-lm.")] = None,
     max_new_tokens: Annotated[int | None, typer.Option(min=1, help="For causal-lm.")] = None,
+    cluster: OnCluster = None,
     as_json: AsJson = False,
     verbose: Verbose = False,
 ) -> None:
@@ -102,9 +104,9 @@ def predict(
     given = {"temperature": temperature, "top_k": top_k, "seed": seed, "max_new_tokens": max_new_tokens}
     params = {name: value for name, value in given.items() if value is not None}
     if file and output:
-        predict_file(model, file, output, sets or (), params)
+        predict_file(model, file, output, sets or (), params, cluster=cluster)
         return
-    predictor = Predictor(model, params)
+    predictor = Predictor(model, params, cluster)
     pairs = zip(texts, predictor.of_texts(texts), strict=True) if texts else predictor.of_file(file or "", sets or ())
     print_predictions(predictor.task, pairs, as_json)
 

@@ -18,4 +18,8 @@ StoreLocation = Annotated[
     str | None,
     typer.Option("--store", metavar="URI", help="A folder or s3:// prefix. Default: in TEXTMILL_HOME."),
 ]
+OnCluster = Annotated[
+    str | None,
+    typer.Option("--cluster", metavar="PROFILE", help="Work with the cluster of this profile, not with this machine."),
+]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show the logs of KFP and the libraries too.")]

@@ -24,16 +24,16 @@ if TYPE_CHECKING:
 _CLASSES_SHOWN = 8
 
 
-def conclude(result: Result, as_json: bool, require_promotion: bool) -> None:
+def conclude(result: Result, as_json: bool, require_promotion: bool, cluster: str | None = None) -> None:
     if as_json:
         print(result.model_dump_json(indent=2, exclude={"format"}))
     else:
-        print(printable("\n".join(_result_lines(result))))
+        print(printable("\n".join(_result_lines(result, cluster))))
     if require_promotion and result.decision != "promoted":
         raise typer.Exit(3)
 
 
-def _result_lines(result: Result) -> list[str]:
+def _result_lines(result: Result, cluster: str | None) -> list[str]:
     shown = {name: result.metrics[name] for name in result.intervals}
     about = f", positive class {result.positive!r}" if result.positive is not None else ""
     about += f", threshold {result.threshold:.3f}" if result.threshold is not None else ""
@@ -47,6 +47,7 @@ def _result_lines(result: Result) -> list[str]:
     reference = (
         model.name if (result.status, result.decision) == ("trained", "promoted") else f"{model.name}/{model.version}"
     )
+    predict = ["textmill", "predict", reference, "Some text", *(["--cluster", cluster] if cluster else [])]
     return [
         "",
         f"{earlier} {result.rows['test']:,} test rows (step {result.best.step}{about}), with 95% intervals:",
@@ -57,7 +58,7 @@ def _result_lines(result: Result) -> list[str]:
         "",
         textwrap.fill(" ".join([f"{title(result)}.", result.reason, *champion_notes(result)]), 100),
         f"  Review:   {review}",
-        f"  Predict:  textmill predict {shlex.quote(reference)} 'Some text'",
+        f"  Predict:  {shlex.join(predict)}",
     ]
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from textmill.pipelines.cli.options import AsJson, StoreLocation
+from textmill.pipelines.cli.options import AsJson, OnCluster, StoreLocation
 from textmill.pipelines.cli.quiet import quieten
 
 if TYPE_CHECKING:
@@ -33,9 +33,7 @@ def gc(
     ] = 7,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be freed, and change nothing.")] = False,
     store: StoreLocation = None,
-    cluster: Annotated[
-        str | None, typer.Option(metavar="PROFILE", help="Use the store and MLflow of this cluster profile.")
-    ] = None,
+    cluster: OnCluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Free old checkpoints, caches and abandoned uploads. What an alias or a live run needs stays."""

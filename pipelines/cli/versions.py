@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from textmill.pipelines.cli.options import AsJson
+from textmill.pipelines.cli.options import AsJson, OnCluster
 from textmill.pipelines.cli.quiet import quieten
 
 if TYPE_CHECKING:
@@ -19,12 +19,12 @@ _VERSIONS_SHOWN = 15
 
 
 @commands.command()
-def status(name: Name, as_json: AsJson = False) -> None:
+def status(name: Name, cluster: OnCluster = None, as_json: AsJson = False) -> None:
     """Show a model's versions, aliases, verdicts and latest data."""
     quieten()
     from textmill.pipelines import versions
 
-    _print(versions.status(name), as_json)
+    _print(versions.status(name, cluster=cluster), as_json)
 
 
 @commands.command()
@@ -32,26 +32,27 @@ def promote(
     name: Name,
     version: Annotated[int, typer.Argument(min=1, show_default=False)],
     reason: Reason = None,
+    cluster: OnCluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a version the champion, whatever the gate said."""
     quieten()
     from textmill.pipelines import versions
 
-    _print(versions.promote(name, version, reason), as_json)
+    _print(versions.promote(name, version, reason, cluster=cluster), as_json)
 
 
 @commands.command()
-def rollback(name: Name, reason: Reason = None, as_json: AsJson = False) -> None:
+def rollback(name: Name, reason: Reason = None, cluster: OnCluster = None, as_json: AsJson = False) -> None:
     """Make the previous champion the champion again."""
     quieten()
     from textmill.pipelines import versions
 
-    _print(versions.rollback(name, reason), as_json)
+    _print(versions.rollback(name, reason, cluster=cluster), as_json)
 
 
 def _print(found: "Status", as_json: bool) -> None:
-    from textmill.pipelines.display import printable
+    from textmill.pipelines.display import printable, table
     from textmill.wording import age, counted
 
     if as_json:
@@ -65,10 +66,10 @@ def _print(found: "Status", as_json: bool) -> None:
         ]
     if found.inconclusive_in_a_row:
         lines[0] += f" It has outlasted {counted(found.inconclusive_in_a_row, 'inconclusive verdict')} in a row."
-    table = [["Version", "Alias", "Created (UTC)", "Verdict", "Test score", "Train rows", "Data"]]
+    rows = [["Version", "Alias", "Created (UTC)", "Verdict", "Test score", "Train rows", "Data"]]
     for age_rank, version in enumerate(reversed(found.versions)):
         if age_rank < _VERSIONS_SHOWN or version.aliases:
-            table.append(
+            rows.append(
                 [
                     str(version.version),
                     ", ".join(version.aliases),
@@ -79,8 +80,7 @@ def _print(found: "Status", as_json: bool) -> None:
                     (version.fingerprint or "")[:12],
                 ]
             )
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
+    lines += ["", *table(rows)]
     if history := [(*event, version.version) for version in found.versions for event in version.history]:
         _, event, number = max(history)
         lines += ["", textwrap.fill(f"Latest: version {number} {event}", 100)]

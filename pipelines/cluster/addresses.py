@@ -1,11 +1,14 @@
 """The profile's store and MLflow as this machine reaches them, which is not always as pods do."""
 
+import dataclasses
 import os
 import re
 from urllib.parse import urlsplit
 
-from textmill.config.cluster import Cluster
-from textmill.errors import UserError
+from textmill.config.cluster import Cluster, load_cluster
+from textmill.errors import TextmillError, UserError
+from textmill.progress import warn
+from textmill.site import Site
 from textmill.store.entries import Store
 from textmill.store.s3 import BRIEFLY, S3Access
 
@@ -19,6 +22,24 @@ def open_store(cluster: Cluster, *, create: bool = True) -> Store:
     if endpoint and not cluster.client.s3_endpoint:
         _require_reachable("s3_endpoint", endpoint, cluster)
     return Store.open(cluster.store, S3Access(endpoint, cluster.region, BRIEFLY), create=create)
+
+
+def store_if_reachable(cluster: Cluster) -> Store | None:
+    """For commands that can make do with what KFP knows."""
+    try:
+        return open_store(cluster)  # a first run's first pod may not have created it yet
+    except TextmillError as error:
+        warn(f"Only what KFP knows is used, since the store can't be read. {error}")
+        return None
+
+
+def site_of(cluster: Cluster | str | os.PathLike[str] | None) -> Site:
+    """Return the store and MLflow of a profile or its path, or without one those of this machine."""
+    site = Site.from_environment()
+    if cluster is None:
+        return site
+    profile = cluster if isinstance(cluster, Cluster) else load_cluster(cluster)
+    return dataclasses.replace(site, store=profile.store, tracking_uri=mlflow_address(profile))
 
 
 def mlflow_link(cluster: Cluster) -> str:

@@ -35,7 +35,7 @@ def compile_pipeline(
 
     `cluster` is a profile's path. With `kubernetes`, the file holds a Pipeline and a PipelineVersion instead.
     """
-    config, profile = load_config(target, overrides), load_cluster(cluster)
+    config, profile = load_config(target, overrides, keep_macros=True), load_cluster(cluster)
     require_remote(config, profile, "a compiled pipeline can't read it")
     if not os.fspath(output).endswith((".yaml", ".yml")):
         raise UserError(f"KFP reads a pipeline only from a .yaml file, not from {output}. Name one with -o.")
@@ -56,6 +56,8 @@ def pipeline_yaml(config: Config, cluster: Cluster, options: KubernetesManifestO
         placement.steps,
         place=placement.place,
         parallelism=cluster.parallelism,
+        pipeline_root=cluster.pipeline_root,
+        copy_artifacts=cluster.copy_artifacts,
     )
     with tempfile.TemporaryDirectory(prefix="textmill-compile-") as scratch:
         file = Path(scratch, "pipeline.yaml")

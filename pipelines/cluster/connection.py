@@ -13,18 +13,30 @@ from typing import Any
 
 import kfp.client
 import urllib3
-from kfp_server_api import ApiException
+from kfp_server_api import ApiException, V2beta1RecurringRun
 
 from textmill.config.cluster import Cluster
 from textmill.errors import TextmillError, UserError
+from textmill.pipelines.cluster.kubeconfig import account_token
+from textmill.runtime.workflow import Json, Workflow
 
 TOKEN_VARIABLE = "TEXTMILL_KFP_TOKEN"
 _TIMEOUT = (10, 60)
-_LOG_IN = f"Put a valid bearer token in {TOKEN_VARIABLE}, or in the file that client.token_file names."
+_JSON = "application/json"
+# A recurring run is textmill's if it has this description. Later releases must go on recognising it.
+SCHEDULE_DESCRIPTION = re.compile(r"textmill schedule \[(?P<cron>.+)\] (?P<digest>[0-9a-f]{16})")
+_LOG_IN = (
+    f"Set client.token_account, or put a valid bearer token in {TOKEN_VARIABLE} or in the file that "
+    "client.token_file names: see Logging in, in docs/cluster.md."
+)
 
 
 class UnavailableError(TextmillError):
     """KFP didn't answer, or failed. Asking again may help."""
+
+
+class NotFoundError(UserError):
+    """KFP answers 404."""
 
 
 @contextlib.contextmanager
@@ -54,7 +66,7 @@ def experiment_id(client: Any, name: str) -> str:
 
 
 class _Client(kfp.client.Client):  # type: ignore[misc]
-    """The stock client waits for ever, takes a login page for an empty answer, and can't spare a run in progress."""
+    """The stock client waits for ever, takes a login page for an empty answer, and lacks some of the API."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -79,8 +91,63 @@ class _Client(kfp.client.Client):  # type: ignore[misc]
             recurring_run_id, propagation_policy="ORPHAN"
         )
 
+    def copy_recurring_run(self, recurring_run_id: str) -> Any:
+        """Create a disabled twin, which remembers no time that was missed."""
+        old = self.get_recurring_run(recurring_run_id)
+        kept = ("display_name", "description", "experiment_id", "pipeline_spec", "pipeline_version_reference")
+        kept_too = ("runtime_config", "service_account", "trigger", "max_concurrency", "no_catchup")
+        body = V2beta1RecurringRun(mode="DISABLE", **{field: getattr(old, field) for field in (*kept, *kept_too)})
+        return self._recurring_run_api.recurring_run_service_create_recurring_run(recurring_run=body)
+
+    def schedules(self) -> list[Any]:
+        """Return textmill's recurring runs, oldest first."""
+        found, token = [], ""
+        while True:
+            page = self.list_recurring_runs(
+                page_token=token, page_size=50, sort_by="created_at", namespace=self.get_user_namespace() or None
+            )
+            found += [run for run in page.recurring_runs or [] if SCHEDULE_DESCRIPTION.fullmatch(run.description or "")]
+            if not (token := page.next_page_token):
+                return found
+
+    def find_experiment(self, name: str) -> str | None:
+        try:
+            return str(self.get_experiment(experiment_name=name).experiment_id)
+        except ValueError:
+            return None
+
+    def health(self) -> Json:
+        """The stock client drops the version from this answer."""
+        return dict(json.loads(self._get("/apis/v2beta1/healthz")))
+
+    def workflow(self, run_id: str) -> Workflow | None:
+        """Only the first version of KFP's API hands out a run's Workflow, with the state of each pod."""
+        try:
+            runtime = json.loads(self._get(f"/apis/v1beta1/runs/{run_id}")).get("pipeline_runtime", {})
+        except ApiException as error:
+            if error.status not in (404, 405, 410, 501):
+                raise
+            return None
+        return Workflow(json.loads(manifest)) if (manifest := runtime.get("workflow_manifest")) else None
+
+    def pod_log(self, run_id: str, pod: str) -> str | None:
+        try:
+            log = self._get(f"/apis/v1alpha1/runs/{run_id}/nodes/{pod}/log", "text/plain")
+        except ApiException:
+            return None
+        # Both a failure and the page of KFP's UI come with the status 200.
+        return None if log.lstrip().lower().startswith(('{"error', "<!doctype", "<html")) else log
+
+    def _get(self, path: str, accept: str = _JSON) -> str:
+        response = self._run_api.api_client.call_api(
+            path, "GET", header_params={"Accept": accept}, auth_settings=["Bearer"], _preload_content=False
+        )
+        return str(response.data.decode(errors="replace"))
+
     def _request(self, *arguments: Any, **options: Any) -> Any:
         response = self._send(*arguments, **options | {"_request_timeout": _TIMEOUT})
+        if options["headers"].get("Accept", _JSON) != _JSON:
+            return response
         try:
             json.loads(response.data or "{}")
         except ValueError:
@@ -108,9 +175,19 @@ class _Token(kfp.client.TokenCredentialsBase):  # type: ignore[misc]
         config.api_key["authorization"] = token
 
 
-def _credentials(cluster: Cluster) -> _Token | None:
+class _AccountToken(kfp.client.TokenCredentialsBase):  # type: ignore[misc]
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def refresh_api_key_hook(self, config: Any) -> None:
+        config.api_key["authorization"] = account_token(self._cluster)
+
+
+def _credentials(cluster: Cluster) -> _Token | _AccountToken | None:
     if cluster.client.token_file or os.environ.get(TOKEN_VARIABLE):
         return _Token(cluster.client.token_file)
+    if cluster.client.token_account:
+        return _AccountToken(cluster)
     projected = Path(os.environ.get(kfp.client.KF_PIPELINES_SA_TOKEN_ENV) or kfp.client.KF_PIPELINES_SA_TOKEN_PATH)
     return _Token(projected) if os.access(projected, os.R_OK) else None
 
@@ -155,14 +232,14 @@ def _refusal(cluster: Cluster, error: ApiException) -> TextmillError:
         cure = f"Check that you may use the namespace {cluster.namespace}. {_LOG_IN}"
     elif error.status == 403:
         cure = f"Set namespace in the profile to one of yours. {_LOG_IN}"
+    elif "unknown field" in detail or "unknown template format" in detail:  # the latter comes with the status 500
+        cure = "This KFP is older than a setting in the pipeline. Remove retry_policy from the profile, or upgrade KFP."
     elif error.status >= 500 or error.status == 429:
         return UnavailableError(f"{said}\nTry again, or look at the log of the ml-pipeline deployment.")
+    elif error.status == 404:
+        return NotFoundError(f"{said}\nCheck host: it should be a KFP 2 API, and on Kubeflow it ends in /pipeline.")
     elif "namespace" in detail.lower():
         cure = "Set namespace in the profile to one of yours."
-    elif "unknown field" in detail:
-        cure = "This KFP is older than a setting in the pipeline. Remove retry_policy from the profile, or upgrade KFP."
-    elif error.status == 404:
-        cure = "Check host: it should be a KFP 2 API, and on Kubeflow it ends in /pipeline."
     else:
         return TextmillError(said)
     return UserError(f"{said}\n{cure}")

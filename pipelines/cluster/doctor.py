@@ -10,18 +10,37 @@ from textmill.errors import TextmillError, UserError
 from textmill.pipelines.cluster.addresses import OnlyInClusterError, mlflow_address, open_store
 from textmill.pipelines.cluster.connection import connected
 from textmill.pipelines.cluster.finding import Finding
+from textmill.pipelines.cluster.kfp_version import KfpVersion
 from textmill.pipelines.cluster.kubernetes_checks import check_kubernetes
+from textmill.pipelines.cluster.smoke_run import smoke_run
+from textmill.pipelines.display import PlainDisplay
+from textmill.progress import Event
 
 
-def doctor(cluster: str | os.PathLike[str]) -> list[Finding]:
-    """Check all that a profile names, as `textmill doctor` does. It looks with your credentials, not the pods'."""
+def doctor(cluster: str | os.PathLike[str], *, run: bool = False) -> list[Finding]:
+    """Check all that a profile names, as `textmill doctor` does. It looks with your credentials, not the pods'.
+
+    With `run`, it then starts a tiny real run and waits for it, unless a check has failed that no run can pass.
+    """
+    return doctor_and_show(cluster, run, PlainDisplay().show)
+
+
+def doctor_and_show(cluster: str | os.PathLike[str], run: bool, show: Callable[[Event], None]) -> list[Finding]:
     profile = load_cluster(cluster)
-    return [
-        _finding("KFP", _kfp, profile),
-        *check_kubernetes(profile),
+    kfp, version = _check_kfp(profile)
+    findings = [
+        kfp,
+        *check_kubernetes(profile, version),
         _finding("Bucket", _bucket, profile),
         _finding("MLflow", _mlflow, profile),
     ]
+    if run:
+        # A pool that has scaled to zero fails its check, and only a run can tell whether it works.
+        if any(finding.status == "failed" and finding.check != "GPU pool" for finding in findings):
+            findings.append(Finding(check="Run", status="unknown", message="None was started. Mend the above first."))
+        else:
+            findings.append(_finding("Run", lambda profile: smoke_run(profile, cluster, show), profile))
+    return findings
 
 
 def _finding(check: str, look: Callable[[Cluster], str], cluster: Cluster) -> Finding:
@@ -32,10 +51,16 @@ def _finding(check: str, look: Callable[[Cluster], str], cluster: Cluster) -> Fi
         return Finding(check=check, status="unknown" if unknown else "failed", message=str(error))
 
 
-def _kfp(cluster: Cluster) -> str:
-    with connected(cluster) as client:
-        client.list_experiments(page_size=1)  # its health check answers strangers too
-    return f"{cluster.host} answers, and lets you in."
+def _check_kfp(cluster: Cluster) -> tuple[Finding, KfpVersion | None]:
+    version = None
+    try:
+        with connected(cluster) as client:
+            version = KfpVersion.of(client)
+            version.require_support(cluster)
+            client.list_experiments(page_size=1)  # its health check answers strangers too
+    except TextmillError as error:
+        return Finding(check="KFP", status="failed", message=str(error)), version
+    return Finding(check="KFP", status="ok", message=f"{cluster.host} is KFP {version.tag}, and lets you in."), version
 
 
 def _bucket(cluster: Cluster) -> str:

@@ -9,7 +9,7 @@ class Finding(BaseModel):
     """As `textmill doctor --json` prints it."""
 
     check: str
-    status: Literal["ok", "failed", "unknown"]
-    """`unknown`: you may not look, or this machine can't. A run may well work."""
+    status: Literal["ok", "warning", "failed", "unknown"]
+    """`warning`: runs work, but survive less than they could. `unknown`: you may not look, or this machine can't."""
     message: str
     """What was found and, unless it is ok, the cure."""

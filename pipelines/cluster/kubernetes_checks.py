@@ -1,12 +1,10 @@
 """The doctor's checks of what pods will need from Kubernetes. They only read."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 import urllib3
-import yaml
-from kubernetes import client, config
+from kubernetes import client
 from kubernetes.client import ApiClient, ApiException
 from kubernetes.utils import parse_quantity
 
@@ -14,31 +12,37 @@ from textmill import webhook
 from textmill.config.cluster import Cluster, Gpu, Resources, Toleration
 from textmill.errors import UserError
 from textmill.pipelines.cluster.finding import Finding
+from textmill.pipelines.cluster.kfp_checks import check_namespace, check_workflow_defaults, kfp_namespace
+from textmill.pipelines.cluster.kfp_version import KfpVersion
+from textmill.pipelines.cluster.kubeconfig import TIMEOUT, kubernetes_api, profile_namespace
 from textmill.pipelines.cluster.placement import HUB_KEY, MLFLOW_KEYS, S3_KEYS
 from textmill.wording import counted
 
-_TIMEOUT = (5, 20)
 
-
-def check_kubernetes(cluster: Cluster) -> list[Finding]:
-    """All checks, with the kubeconfig that kubectl would use, or a pod's own service account."""
-    settings, context = client.Configuration(), cluster.client.kube_context
-    settings.retries = 0
-    try:
-        if "KUBERNETES_SERVICE_HOST" in os.environ and not (context or os.environ.get("KUBECONFIG")):
-            config.load_incluster_config(settings)
-        else:
-            config.load_kube_config(os.environ.get("KUBECONFIG") or None, context, settings, persist_config=False)
-    except (config.ConfigException, OSError, yaml.YAMLError):  # their messages may quote the file
+def check_kubernetes(cluster: Cluster, kfp: KfpVersion | None = None) -> list[Finding]:
+    """All checks, with the kubeconfig that kubectl would use. Those of KFP's installation need `kfp`."""
+    api = kubernetes_api(cluster)
+    if api is None:
+        context = cluster.client.kube_context
         wanted = f"the context {context}" if context else "a current context"
         message = (
-            f"There is no kubeconfig with {wanted}, so Secrets and nodes were not checked. "
+            f"There is no kubeconfig with {wanted}, so Secrets, nodes and retries were not checked. "
             "Set KUBECONFIG, or client.kube_context in the profile."
         )
-        return [Finding(check="Kubernetes", status="unknown", message=message)]
-    with ApiClient(settings) as api:
-        checks = (check_secrets, check_service_account, check_gpu_pool, check_training_runtime)
-        return [finding for check in checks for finding in check(api, cluster)]
+        findings = [Finding(check="Kubernetes", status="unknown", message=message)]
+        if kfp and not kfp.is_multi_user:
+            findings.append(check_namespace(None, cluster, kfp, None))
+        return findings
+    with api:
+        findings = []
+        if kfp:
+            home = kfp_namespace(api, cluster)
+            findings = [check_namespace(api, cluster, kfp, home), *check_workflow_defaults(api, cluster, home)]
+            if home and not kfp.is_multi_user:  # the other checks should look where the pods will be
+                cluster = cluster.model_copy(update={"namespace": home})
+        for check in (check_secrets, check_service_account, check_gpu_pool, check_training_runtime):
+            findings += check(api, cluster)
+        return findings
 
 
 def check_secrets(api: ApiClient, cluster: Cluster) -> list[Finding]:
@@ -49,16 +53,17 @@ def check_secrets(api: ApiClient, cluster: Cluster) -> list[Finding]:
         (cluster.hub_secret, [(HUB_KEY,)]),
         (cluster.webhook_secret, [(webhook.VARIABLE,)]),
     ]
+    wanted += [(secret, [(variable,)]) for variable, secret in cluster.pods.secret_env.items()]
     for pull_secret in cluster.image_pull_secrets:
         wanted.append((pull_secret, [(".dockerconfigjson",), (".dockercfg",)]))
     return [_secret(api, cluster, name, choices) for name, choices in wanted if name]
 
 
 def check_service_account(api: ApiClient, cluster: Cluster) -> list[Finding]:
-    name, namespace = cluster.service_account, _namespace(cluster)
+    name, namespace = cluster.service_account, profile_namespace(cluster)
 
     def look() -> str:
-        client.CoreV1Api(api).read_namespaced_service_account(name, namespace, _request_timeout=_TIMEOUT)
+        client.CoreV1Api(api).read_namespaced_service_account(name, namespace, _request_timeout=TIMEOUT)
         return f"{name} is in the namespace {namespace}."
 
     missing = f"There is no {name} in the namespace {namespace}. Apply textmill's manifests, or remove service_account."
@@ -73,7 +78,7 @@ def check_gpu_pool(api: ApiClient, cluster: Cluster) -> list[Finding]:
 
     def look() -> str:
         selector = ",".join(f"{label}={value}" for label, value in gpu.node_selector.items())
-        nodes = client.CoreV1Api(api).list_node(label_selector=selector, _request_timeout=_TIMEOUT).items
+        nodes = client.CoreV1Api(api).list_node(label_selector=selector, _request_timeout=TIMEOUT).items
         if not nodes:
             raise UserError(
                 f"No node has the labels {selector}. Compare gpu.node_selector with `kubectl get nodes --show-labels`. "
@@ -92,7 +97,7 @@ def check_training_runtime(api: ApiClient, cluster: Cluster) -> list[Finding]:
 
     def look() -> str:
         client.CustomObjectsApi(api).get_cluster_custom_object(
-            "trainer.kubeflow.org", "v1alpha1", "clustertrainingruntimes", gpu.runtime, _request_timeout=_TIMEOUT
+            "trainer.kubeflow.org", "v1alpha1", "clustertrainingruntimes", gpu.runtime, _request_timeout=TIMEOUT
         )
         return f"The runtime {gpu.runtime} is installed."
 
@@ -120,15 +125,11 @@ def _finding(check: str, look: Callable[[], str], missing: str) -> Finding:
     return Finding(check=check, status="unknown", message=message)
 
 
-def _namespace(cluster: Cluster) -> str:
-    return cluster.namespace or "kubeflow"  # where a single-user KFP is installed by default
-
-
 def _secret(api: ApiClient, cluster: Cluster, name: str, choices: list[tuple[str, ...]]) -> Finding:
-    namespace = _namespace(cluster)
+    namespace = profile_namespace(cluster)
 
     def look() -> str:
-        data = client.CoreV1Api(api).read_namespaced_secret(name, namespace, _request_timeout=_TIMEOUT).data or {}
+        data = client.CoreV1Api(api).read_namespaced_secret(name, namespace, _request_timeout=TIMEOUT).data or {}
         for keys in choices:
             if all(data.get(key) for key in keys):
                 return f"It has {' and '.join(keys)}."
@@ -149,6 +150,8 @@ def _judge_pool(nodes: list[Any], gpu: Gpu, train: Resources) -> str:
     fit = [node for node, obstacle in zip(nodes, obstacles, strict=True) if obstacle is None]
     if not fit:
         raise UserError(f"The node {nodes[0].metadata.name} {obstacles[0]}")
+    if not gpu.count:
+        return f"{counted(len(fit), 'node')} can take a training pod."
     pods = sum(_offered(node, gpu.resource) // gpu.count for node in fit)
     if pods < gpu.nodes:
         raise UserError(f"The pool has GPUs for {counted(pods, 'pod')}. Add nodes, or lower gpu.nodes.")

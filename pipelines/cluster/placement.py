@@ -11,10 +11,13 @@ from textmill.config import train_job
 from textmill.config.cluster import Cluster, Gpu, Resources, load_cluster
 from textmill.config.train_job import SecretVariable, TrainJobSettings
 from textmill.gpus import GPUS_VARIABLE
+from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, PRIVATE_PREFIX, literal
 
 S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 MLFLOW_KEYS = ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
 HUB_KEY = "HF_TOKEN"
+EXIT_HANDLER_SECONDS = 600
+"""KFP can't cancel an exit handler, so one that doesn't start would keep its run going for ever."""
 
 
 class Placement:
@@ -39,22 +42,33 @@ class Placement:
         if gpu and step == "train" and gpu.nodes > 1:
             resources = cluster.resources.finish
             environment[train_job.VARIABLE] = _train_job(cluster, gpu).model_dump_json()
-        elif gpu and (count := self._gpus(step)):
+        elif gpu and (step == "train" or self._gpus(step)):
+            count = self._gpus(step)
             environment[GPUS_VARIABLE] = str(count)
             _put_on_pool(task, gpu, count)
         task.set_caching_options(False)
         task.set_cpu_request(resources.cpu).set_cpu_limit(resources.cpu)
         task.set_memory_request(resources.memory).set_memory_limit(resources.memory)
         for name, value in environment.items():
-            task.set_env_variable(name, value)
+            task.set_env_variable(name, literal(value))
         for variable in _secrets(cluster, step):
-            kubernetes.use_secret_as_env(task, variable.secret, {variable.name: variable.name}, variable.optional)
+            # None leaves the field out. KFP 2.14 doesn't know it.
+            optional = variable.optional or None
+            kubernetes.use_secret_as_env(task, variable.secret, {variable.key: variable.name}, optional)
+        for key, value in cluster.pods.labels.items():
+            kubernetes.add_pod_label(task, key, value)
+        for key, value in cluster.pods.annotations.items():
+            kubernetes.add_pod_annotation(task, key, value)
         if cluster.image_pull_secrets:
             kubernetes.set_image_pull_secrets(task, cluster.image_pull_secrets)
         # finish fails on purpose after a failed run, and retrying that would only delay the news.
-        if cluster.retries and step != "finish":
-            # No policy unless asked: a KFP that is older than this field refuses the whole pipeline.
-            task.set_retry(cluster.retries, backoff_duration="10s", policy=cluster.retry_policy)
+        if step == "finish":
+            kubernetes.set_timeout(task, EXIT_HANDLER_SECONDS)
+        elif cluster.retries:
+            # The maximum counts from the start of the first attempt, and ends the retries and a running one too.
+            # With it out of the way, a pause that doubled would grow to days.
+            backoff = {"backoff_duration": "10s", "backoff_factor": 1, "backoff_max_duration": "8760h"}
+            task.set_retry(cluster.retries, policy=cluster.retry_policy, **backoff)
         return task
 
     def _gpus(self, step: str) -> int:
@@ -62,11 +76,12 @@ class Placement:
         gpu = self._cluster.gpu
         if gpu and step == "train" and gpu.nodes == 1:
             return gpu.count
-        return 1 if gpu and step == "evaluate" and gpu.evaluate else 0
+        return 1 if gpu and gpu.count and step == "evaluate" and gpu.evaluate else 0
 
 
 def _put_on_pool(task: Any, gpu: Gpu, count: int) -> None:
-    task.set_accelerator_type(gpu.resource).set_accelerator_limit(count)
+    if count:
+        task.set_accelerator_type(gpu.resource).set_accelerator_limit(count)
     for label, value in gpu.node_selector.items():
         kubernetes.add_node_selector(task, label, value)
     for toleration in gpu.tolerations:
@@ -79,10 +94,17 @@ def _environment(cluster: Cluster) -> dict[str, str]:
     variables = {
         "TEXTMILL_STORE": cluster.store,
         "MLFLOW_TRACKING_URI": cluster.mlflow,
+        KFP_ADDRESS_VARIABLE: cluster.host,
         "AWS_ENDPOINT_URL": cluster.s3_endpoint,
         "AWS_DEFAULT_REGION": cluster.region,
     }
-    return {name: value for name, value in variables.items() if value}
+    return cluster.pods.env | {_name_in_pod(cluster, name): value for name, value in variables.items() if value}
+
+
+def _name_in_pod(cluster: Cluster, variable: str) -> str:
+    """KFP's launcher reads AWS_* too. It must not be sent to the store's own S3 service, unless its root is there."""
+    shares_service = cluster.s3_endpoint is None or (cluster.pipeline_root or "").startswith("s3://")
+    return PRIVATE_PREFIX + variable if variable.startswith("AWS_") and not shares_service else variable
 
 
 def _secrets(cluster: Cluster, step: str) -> list[SecretVariable]:
@@ -91,14 +113,20 @@ def _secrets(cluster: Cluster, step: str) -> list[SecretVariable]:
     wanted += [(cluster.hub_secret, HUB_KEY, False)]
     # Optional, since a webhook's failure must not keep the exit handler from starting.
     wanted += [(cluster.webhook_secret, webhook.VARIABLE, True)] if step == "finish" else []
-    return [SecretVariable(name=key, secret=secret, optional=optional) for secret, key, optional in wanted if secret]
+    wanted += [(secret, name, False) for name, secret in cluster.pods.secret_env.items()]
+    return [
+        SecretVariable(name=_name_in_pod(cluster, key), secret=secret, key=key, optional=optional)
+        for secret, key, optional in wanted
+        if secret
+    ]
 
 
 def _train_job(cluster: Cluster, gpu: Gpu) -> TrainJobSettings:
-    assert cluster.images.gpu
+    image = cluster.images.gpu if gpu.count else cluster.images.cpu
+    assert image
     return TrainJobSettings(
         runtime=gpu.runtime,
-        image=cluster.images.gpu,
+        image=image,
         nodes=gpu.nodes,
         gpus=gpu.count,
         gpu_resource=gpu.resource,
@@ -110,4 +138,6 @@ def _train_job(cluster: Cluster, gpu: Gpu) -> TrainJobSettings:
         image_pull_secrets=cluster.image_pull_secrets,
         environment=_environment(cluster),
         secrets=_secrets(cluster, "train"),
+        labels=cluster.pods.labels,
+        annotations=cluster.pods.annotations,
     )

@@ -1,9 +1,13 @@
-"""Recurring runs, one for each model name. KFP can't change a recurring run, so `apply` replaces it."""
+"""Recurring runs, one for each model name. KFP can't change a recurring run, so `apply` replaces it.
 
+So does `resume`: a recurring run that is enabled again fires at once if it has missed a time.
+"""
+
+import functools
 import hashlib
 import json
 import os
-import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,13 +16,17 @@ from pydantic import BaseModel
 from textmill.config.cluster import Cluster, load_cluster
 from textmill.config.loading import Overrides, load_config
 from textmill.errors import TextmillError, UserError
-from textmill.pipelines.cluster.compiling import pipeline_file, pipeline_yaml, require_remote
-from textmill.pipelines.cluster.connection import connected, experiment_id
+from textmill.jobs.status import RunStatus
+from textmill.pipelines.cluster.addresses import store_if_reachable
+from textmill.pipelines.cluster.compiling import pipeline_file, pipeline_name, pipeline_yaml, require_remote
+from textmill.pipelines.cluster.connection import SCHEDULE_DESCRIPTION, connected, experiment_id, without_links
 from textmill.pipelines.cluster.cron import next_firings, to_kfp
+from textmill.pipelines.cluster.kfp_runs import ENDED_STATES, KfpRun
+from textmill.pipelines.cluster.kfp_version import KfpVersion
+from textmill.store.entries import Store
 from textmill.wording import listed
 
-# A recurring run is textmill's if it has this description. Later releases must go on recognising it.
-_DESCRIPTION = re.compile(r"textmill schedule \[(?P<cron>.+)\] (?P<digest>[0-9a-f]{16})")
+_SCHEDULED = json.dumps({"predicates": [{"key": "recurring_run_id", "operation": "NOT_EQUALS", "stringValue": ""}]})
 
 
 class Schedule(BaseModel):
@@ -31,6 +39,10 @@ class Schedule(BaseModel):
     """The next three, in UTC. Empty while it is paused."""
     kfp_id: str
     kfp_url: str
+    last_run: RunStatus | None = None
+    """Only `list` looks this up, and the next."""
+    blocked_by: RunStatus | None = None
+    """A run that keeps the next from starting: it is stuck, or was still going when the next was due."""
 
 
 def apply_schedule(
@@ -40,46 +52,42 @@ def apply_schedule(
 
     Repeating it changes nothing, and completes a change that was interrupted.
     """
-    config, profile = load_config(target, overrides), load_cluster(cluster)
+    config, profile = load_config(target, overrides, keep_macros=True), load_cluster(cluster)
     cron, kfp_cron = " ".join(cron.split()), to_kfp(cron)
     require_remote(config, profile, "a schedule would never see new data there")
     pipeline = pipeline_yaml(config, profile)
     digest = hashlib.sha256(json.dumps([pipeline, kfp_cron, profile.service_account]).encode()).hexdigest()
     description = f"textmill schedule [{cron}] {digest[:16]}"
     with connected(profile) as client:
-        existing = [run for run in _recurring_runs(client) if run.display_name == config.name]
-        wanted = max((run for run in existing if run.description == description), key=_is_enabled, default=None)
+        KfpVersion.of(client).require_support(profile)
+        existing = [run for run in client.schedules() if run.display_name == config.name]
+        wanted = next((run for run in existing if run.description == description and _is_enabled(run)), None)
         if wanted is None:
             # Disabled at first, so that two never fire together, and the old one stays if KFP refuses this one.
-            with pipeline_file(pipeline) as file:
-                wanted = client.create_recurring_run(
-                    experiment_id=experiment_id(client, config.name),
-                    job_name=config.name,
-                    description=description,
-                    cron_expression=kfp_cron,
-                    max_concurrency=1,
-                    no_catchup=True,
-                    pipeline_package_path=file,
-                    service_account=profile.service_account,
-                    enabled=False,
-                )
-    others = [run for run in existing if run is not wanted]
-    try:
-        with connected(profile) as client:
-            _enable_only(client, wanted, others)
-            for run in others:
-                client.delete_recurring_run(run.recurring_run_id)
-    except TextmillError as error:
-        raise type(error)(f"{error}\nThe schedule is half changed and may be paused. Repeat this command.") from None
-    return _schedule(profile, wanted, enabled=True)
+            create = functools.partial(
+                client.create_recurring_run,
+                experiment_id=experiment_id(client, config.name),
+                job_name=config.name,
+                description=description,
+                cron_expression=kfp_cron,
+                max_concurrency=1,
+                no_catchup=True,
+                service_account=profile.service_account,
+                enabled=False,
+            )
+            wanted = _create(client, profile, create, pipeline, f"{pipeline_name(config.name)}-{digest[:10]}")
+    return _replace(profile, existing, wanted)
 
 
 def list_schedules(cluster: str | os.PathLike[str]) -> list[Schedule]:
-    """The schedules that textmill made in the profile's namespace, by name."""
-    profile = load_cluster(cluster)
+    """The schedules that textmill made in the profile's namespace, by name, with their last runs."""
+    profile, by_name = load_cluster(cluster), {}
     with connected(profile) as client:
-        runs = sorted(_recurring_runs(client), key=lambda run: run.display_name)
-    return [_schedule(profile, run, enabled=_is_enabled(run)) for run in runs]
+        for run in sorted(client.schedules(), key=_is_enabled):
+            by_name[run.display_name] = run  # the enabled one, or else the newest
+        fired = {name: _fired_runs(client, run) for name, run in by_name.items()}
+    store = store_if_reachable(profile) if any(fired.values()) else None
+    return [_with_runs(profile, store, run, fired[name]) for name, run in sorted(by_name.items())]
 
 
 def pause_schedule(name: str, cluster: str | os.PathLike[str]) -> Schedule:
@@ -87,42 +95,97 @@ def pause_schedule(name: str, cluster: str | os.PathLike[str]) -> Schedule:
     profile = load_cluster(cluster)
     with connected(profile) as client:
         runs = _named(client, name)
-        for run in filter(_is_enabled, runs):
-            client.disable_recurring_run(run.recurring_run_id)
+        _disable(client, runs)
     return _schedule(profile, runs[-1], enabled=False)
 
 
 def resume_schedule(name: str, cluster: str | os.PathLike[str]) -> Schedule:
-    """Start runs again, without a backlog of those that were missed."""
+    """Start runs again, from the next time on. None is made up for."""
     profile = load_cluster(cluster)
     with connected(profile) as client:
-        *older, newest = _named(client, name)
-        _enable_only(client, newest, older)
-    return _schedule(profile, newest, enabled=True)
+        existing = _named(client, name)
+        wanted = next(filter(_is_enabled, existing), None) or client.copy_recurring_run(existing[-1].recurring_run_id)
+    return _replace(profile, existing, wanted)
 
 
 def delete_schedule(name: str, cluster: str | os.PathLike[str]) -> None:
-    """Remove the schedule. Its past runs and models stay."""
+    """Remove the schedule. Its past runs and models stay, and a run in progress goes on."""
     with connected(load_cluster(cluster)) as client:
-        for run in _named(client, name):
+        runs = _named(client, name)
+        _disable(client, runs)
+        if in_progress := _delete_unless_busy(client, runs):
+            raise UserError(
+                f"The schedule is paused, but not deleted: this KFP would end its run {in_progress[0]} with it. "
+                "Repeat this when the run has ended, or after `textmill cancel`."
+            )
+
+
+def _create(client: Any, cluster: Cluster, create: Callable[..., Any], pipeline: str, stored_name: str) -> Any:
+    with pipeline_file(pipeline) as file, without_links():
+        created = create(pipeline_package_path=file)
+        if cluster.service_account in (None, created.service_account):
+            return created
+        # Before 2.17, KFP puts its own account in, unless the schedule names a stored pipeline and no version of it.
+        client.delete_recurring_run(created.recurring_run_id)
+        namespace = cluster.namespace if KfpVersion.of(client).is_multi_user else None
+        stored = client.get_pipeline_id(stored_name, namespace)
+        return create(pipeline_id=stored or client.upload_pipeline(file, stored_name, namespace=namespace).pipeline_id)
+
+
+def _replace(cluster: Cluster, existing: list[Any], wanted: Any) -> Schedule:
+    others = [run for run in existing if run is not wanted]
+    try:
+        with connected(cluster) as client:
+            _disable(client, others)
+            if not _is_enabled(wanted):
+                client.enable_recurring_run(wanted.recurring_run_id)
+            _delete_unless_busy(client, others)
+    except TextmillError as error:
+        raise type(error)(f"{error}\nThe schedule is half changed and may be paused. Repeat this command.") from None
+    return _schedule(cluster, wanted, enabled=True)
+
+
+def _disable(client: Any, runs: list[Any]) -> None:
+    for run in filter(_is_enabled, runs):
+        client.disable_recurring_run(run.recurring_run_id)
+
+
+def _delete_unless_busy(client: Any, runs: list[Any]) -> list[str]:
+    """Before 2.16, KFP ends a recurring run's runs with it. Spare those in progress, and return their ids."""
+    in_progress = {}
+    if runs and KfpVersion.of(client).is_before(2, 16):
+        fired = _fired_runs(client, runs[-1])
+        in_progress = {run.recurring_run_id: run.run_id for run in fired if run.state not in ENDED_STATES}
+    for run in runs:
+        if run.recurring_run_id not in in_progress:
             client.delete_recurring_run(run.recurring_run_id)
+    return [in_progress[run.recurring_run_id] for run in runs if run.recurring_run_id in in_progress]
 
 
-def _recurring_runs(client: Any) -> list[Any]:
-    """textmill's, oldest first."""
-    runs, token = [], ""
-    while True:
-        page = client.list_recurring_runs(
-            page_token=token, page_size=50, sort_by="created_at", namespace=client.get_user_namespace() or None
-        )
-        runs += [run for run in page.recurring_runs or [] if _DESCRIPTION.fullmatch(run.description or "")]
-        if not (token := page.next_page_token):
-            return runs
+def _fired_runs(client: Any, schedule: Any) -> list[Any]:
+    """Return the latest runs of a schedule and of those that it has replaced, newest first."""
+    page = client.list_runs(
+        page_size=50, sort_by="created_at desc", experiment_id=schedule.experiment_id, filter=_SCHEDULED
+    )
+    return list(page.runs or [])
+
+
+def _with_runs(cluster: Cluster, store: Store | None, recurring: Any, fired: list[Any]) -> Schedule:
+    schedule = _schedule(cluster, recurring, enabled=_is_enabled(recurring))
+    if fired:
+        schedule.last_run = KfpRun.read(cluster, fired[0].run_id).status(store)
+    going = [run for run in fired if run.recurring_run_id == schedule.kfp_id and run.state not in ENDED_STATES]
+    if going and schedule.enabled:
+        oldest = KfpRun.read(cluster, going[-1].run_id).status(store)
+        next_due = next_firings(recurring.trigger.cron_schedule.cron, oldest.started)[0]
+        if oldest.state == "stuck" or (not oldest.has_ended and next_due < datetime.now(UTC)):
+            schedule.blocked_by = oldest
+    return schedule
 
 
 def _named(client: Any, name: str) -> list[Any]:
-    """More than one only after an interrupted `apply`."""
-    runs = _recurring_runs(client)
+    """More than one after an interrupted `apply`, or while a replaced one still has a run in progress."""
+    runs = client.schedules()
     if found := [run for run in runs if run.display_name == name]:
         return found
     names = sorted({run.display_name for run in runs})
@@ -130,19 +193,12 @@ def _named(client: Any, name: str) -> list[Any]:
     raise UserError(f"There is no schedule {name!r} in the profile's namespace. {cure}")
 
 
-def _enable_only(client: Any, wanted: Any, others: list[Any]) -> None:
-    for run in filter(_is_enabled, others):
-        client.disable_recurring_run(run.recurring_run_id)
-    if not _is_enabled(wanted):
-        client.enable_recurring_run(wanted.recurring_run_id)
-
-
 def _is_enabled(run: Any) -> bool:
     return bool(run.status == "ENABLED")
 
 
 def _schedule(cluster: Cluster, run: Any, *, enabled: bool) -> Schedule:
-    described = _DESCRIPTION.fullmatch(run.description)
+    described = SCHEDULE_DESCRIPTION.fullmatch(run.description)
     assert described
     return Schedule(
         name=run.display_name,

@@ -1,6 +1,7 @@
-"""Starts one run on the cluster, and follows it."""
+"""Starts one run on the cluster."""
 
 import os
+import shlex
 import time
 from collections.abc import Callable
 
@@ -8,19 +9,17 @@ from pydantic import BaseModel
 
 from textmill.config.cluster import Cluster, load_cluster
 from textmill.config.loading import Overrides, load_config
-from textmill.errors import TextmillError
+from textmill.config.schema import Config
 from textmill.pipelines.cluster.addresses import mlflow_link, open_store
 from textmill.pipelines.cluster.compiling import local_inputs, pipeline_file, pipeline_yaml
-from textmill.pipelines.cluster.connection import UnavailableError, connected, experiment_id, without_links
+from textmill.pipelines.cluster.connection import connected, experiment_id, without_links
+from textmill.pipelines.cluster.following import Follower, StuckError
+from textmill.pipelines.cluster.kfp_version import KfpVersion
 from textmill.pipelines.display import PlainDisplay
-from textmill.pipelines.outcome import outcome
 from textmill.progress import Event
-from textmill.records import Failure, Result, Start
+from textmill.records import Result
+from textmill.runtime.pod import kfp_run_url
 from textmill.store.jobs import Job
-
-POLL_SECONDS = 5.0
-_MOST_SILENT_POLLS = 60
-_ENDED = ("SUCCEEDED", "SKIPPED", "FAILED", "CANCELED")
 
 
 class Submission(BaseModel):
@@ -58,63 +57,44 @@ def submit_and_show(
     show: Callable[[Event], None],
 ) -> Submission:
     config, profile = load_config(target, overrides), load_cluster(cluster)
+    store = open_store(profile) if wait else None  # it may be refused, and then no run should exist
+    submission = start_run(config, profile, force, show)
+    if store:
+
+        def command(verb: str) -> str:
+            return run_command(verb, submission.kfp_run_id, cluster)
+
+        show(Event("line", f"KFP run: {submission.kfp_url}"))
+        try:
+            submission.result = Follower(profile, Job(store, submission.kfp_run_id), show, command).result()
+        except StuckError as error:
+            raise StuckError(f"{error}\nThe run waits until that is mended. To end it: {command('cancel')}") from None
+    return submission
+
+
+def start_run(config: Config, cluster: Cluster, force: bool, show: Callable[[Event], None]) -> Submission:
     show(Event("activity", "Submitting the pipeline"))
     # Whatever may be refused is tried before the upload, and before a run exists.
-    store = open_store(profile) if wait or local_inputs(config) else None
-    with connected(profile) as client:
+    store = open_store(cluster) if local_inputs(config) else None
+    with connected(cluster) as client:
+        KfpVersion.of(client).require_support(cluster)
         experiment = experiment_id(client, config.name)
-    if store and local_inputs(config):
+    if store:
         from textmill.pipelines.cluster.uploads import with_inputs_uploaded
 
         config = with_inputs_uploaded(config, store, show)
-    with pipeline_file(pipeline_yaml(config, profile)) as file, connected(profile) as client, without_links():
+    with pipeline_file(pipeline_yaml(config, cluster)) as file, connected(cluster) as client, without_links():
         run = client.run_pipeline(
             experiment_id=experiment,
             job_name=f"{config.name} {time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime())}",
             pipeline_package_path=file,
             params={"force": force},
-            service_account=profile.service_account,
+            service_account=cluster.service_account,
         )
-    url = f"{profile.host}/#/runs/details/{run.run_id}"
-    submission = Submission(kfp_run_id=run.run_id, kfp_url=url, mlflow_url=mlflow_link(profile))
-    if store and wait:
-        show(Event("line", f"KFP run: {url}"))
-        submission.result = _follow(profile, Job(store, run.run_id), url, show)
-    return submission
+    url = kfp_run_url(cluster.host, run.run_id)
+    return Submission(kfp_run_id=run.run_id, kfp_url=url, mlflow_url=mlflow_link(cluster))
 
 
-def _follow(cluster: Cluster, job: Job, url: str, show: Callable[[Event], None]) -> Result:
-    state, linked, silent_polls = None, False, 0
-    while True:
-        try:
-            with connected(cluster) as client:
-                run = client.get_run(job.id)
-        except TextmillError as error:
-            silent_polls += 1
-            if silent_polls > _MOST_SILENT_POLLS or not isinstance(error, UnavailableError):
-                raise type(error)(f"{error}\nThe run was not stopped: {url}") from None
-            if silent_polls == 1:
-                show(Event("warning", f"{str(error).splitlines()[0]} Trying again."))
-        else:
-            silent_polls = 0
-            if not linked and (start := job.find(Start)) and start.run_id:
-                linked = True
-                show(Event("line", f"MLflow run: {mlflow_link(cluster)}/#/runs/{start.run_id}"))
-            if run.state in _ENDED:
-                break
-            if run.state and run.state != state:
-                state = run.state
-                show(Event("line", f"The run is {state.lower()}"))
-            show(Event("activity", "Waiting. Ctrl-C leaves the run going"))
-        time.sleep(POLL_SECONDS)
-
-    if job.find(Result) is None:
-        if run.state == "CANCELED":
-            raise TextmillError(f"The run was cancelled: {url}")
-        if job.find(Start) is None and job.find(Failure) is None:
-            raise TextmillError(
-                f"The run ended before any step wrote to {cluster.store}. Its pods may lack their image, a Secret "
-                f"or access to the bucket.\nRun `textmill doctor`, and see the logs at {url}"
-            )
-    result = outcome(job, f"The logs are at {url}")
-    return result.model_copy(update={"tracking_uri": mlflow_link(cluster)})
+def run_command(verb: str, run_id: str, cluster: str | os.PathLike[str]) -> str:
+    """Spell a command on one run of a cluster, ready to be pasted."""
+    return shlex.join(["textmill", verb, run_id, "--cluster", os.fspath(cluster)])

@@ -34,6 +34,11 @@ def test_only_dev_holds_credentials(folder):
     assert "postgresql://" not in yaml.safe_dump_all(objects)
 
 
+@pytest.mark.parametrize("folder", ["base", *OVERLAYS])
+def test_none_would_relabel_or_delete_the_namespace_that_it_goes_into(folder):
+    assert "Namespace" not in {item["kind"] for item in render(folder)}
+
+
 def test_dev_needs_nothing_from_outside():
     objects = render("overlays/dev")
     _, mlflow = launch_of(objects, "Deployment", "mlflow")

@@ -8,7 +8,7 @@ from support.pods import node_pod, step_pods
 from support.servers import wait_until
 from textmill.config.train_job import VARIABLE, TrainJobSettings
 from textmill.pipelines import compile_pipeline
-from textmill.train_job import manifest
+from textmill.train_job_manifest import manifests
 
 pytestmark = pytest.mark.cluster
 
@@ -98,7 +98,7 @@ def test_evaluate_joins_the_pool_if_asked(kubernetes, tmp_path):
 def test_a_train_jobs_nodes_get_the_pool_and_the_step_that_follows_them_does_not(kubernetes, tmp_path):
     train = compiled_pods(tmp_path, "gke", nodes=2)["train"]
     variables = {entry["name"]: entry["value"] for entry in train["spec"]["containers"][0]["env"]}
-    job = manifest(TrainJobSettings(**json.loads(variables[VARIABLE])), "trial", ["job", "0"])
+    job, *_ = manifests(TrainJobSettings(**json.loads(variables[VARIABLE])), "trial", ["job", "0"], [])
     kubernetes.add_node("cpu")
     for name in ("gpu-a", "gpu-b"):
         add_pool_node(kubernetes, "gke", name)

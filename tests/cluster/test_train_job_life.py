@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,21 +15,31 @@ from kubernetes.client import rest
 from urllib3.exceptions import ProtocolError
 
 from support.manifests import find, render
+from support.pods import node_pod
 from support.servers import wait_until
-from support.train_jobs import SETTINGS, definition, enter_pod, install
+from support.train_jobs import SETTINGS, definition, enter_pod, install, new_job
+from support.workflows import workflow
 from textmill import train_job
-from textmill.errors import TextmillError
+from textmill.components import finish
+from textmill.errors import TextmillError, UserError
+from textmill.records import Failure, StartedTrainJob
+from textmill.runtime.kubernetes_api import Namespace
+from textmill.runtime.workflow import Workflow
+from textmill.train_job_manifest import manifests
 
 pytestmark = pytest.mark.cluster
 
-NAME = "textmill-0123456789ab-0"
-MANIFEST = train_job.manifest(SETTINGS, NAME, ["job", "0"])
+EARLIER = "textmill-0123456789ab-0-abcde"
+MANIFEST, *_ = manifests(SETTINGS, EARLIER, ["job", "0"], [])
 STEP = """
 import pathlib, signal, sys
 from textmill import train_job
+from textmill.runtime import kubernetes_api
+from textmill.store.entries import Store
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-train_job._ACCOUNT = pathlib.Path(sys.argv[1])
-train_job.run_train_job(train_job.TrainJobSettings.model_validate_json(sys.argv[2]), sys.argv[3], [])
+kubernetes_api.ACCOUNT = pathlib.Path(sys.argv[1])
+job = train_job.Job(Store.open(f"{sys.argv[1]}/store"), "job")
+train_job.run_train_job(train_job.TrainJobSettings.model_validate_json(sys.argv[2]), job, 0)
 """
 
 
@@ -50,24 +61,45 @@ def account(kubernetes, tmp_path, monkeypatch):
 def said(monkeypatch):
     lines = []
     monkeypatch.setattr(train_job, "say", lines.append)
+    monkeypatch.setattr(train_job, "warn", lines.append)
     return lambda start: wait_until(lambda: [line for line in lines if line.startswith(start)], start, 60)
 
 
+@pytest.fixture
+def job(tmp_path):
+    return new_job(tmp_path)
+
+
 @pytest.fixture(autouse=True)
-def start(kubernetes, account):
+def start(kubernetes, account, job):
     """Starts the step in a thread, and returns its future."""
     with ThreadPoolExecutor() as threads:
-        yield lambda: threads.submit(train_job.run_train_job, SETTINGS, NAME, ["job", "0"])
-        kubernetes.kubectl("delete", "-nml", "trainjobs", "--all")  # which ends a step that still waits
+        yield lambda: threads.submit(train_job.run_train_job, SETTINGS, job, 0)
+        kubernetes.kubectl("delete", "-nml", "trainjobs,pods", "--all")  # which ends a step that still waits
 
 
 def current(kubernetes):
-    return kubernetes.get("-nml", "trainjob", NAME)
+    (found,) = (kubernetes.get("-nml", "trainjobs") or {}).get("items") or [None]
+    return found
 
 
-def create_earlier(kubernetes, **metadata):
-    kubernetes.apply(MANIFEST | {"metadata": {"name": NAME, "namespace": "ml", **metadata}})
-    return current(kubernetes)["metadata"]["uid"]
+def name_of(kubernetes):
+    return current(kubernetes)["metadata"]["name"]
+
+
+def create_earlier(kubernetes, job):
+    kubernetes.apply(MANIFEST | {"metadata": {"name": EARLIER, "namespace": "ml"}})
+    job.save(StartedTrainJob(name=EARLIER), 0)
+
+
+def add_pod(kubernetes, **status):
+    """A pod of the TrainJob, with this status of its container."""
+    pod = node_pod(MANIFEST, "node-0")
+    pod["metadata"]["labels"] = {"jobset.sigs.k8s.io/jobset-name": name_of(kubernetes)}
+    kubernetes.apply(pod)
+    container = {"name": "node", "image": "textmill", "imageID": "", "ready": False, "restartCount": 0} | status
+    patch = json.dumps({"status": {"containerStatuses": [container]}})
+    kubernetes.kubectl("patch", "-nml", "pod", "node-0", "--subresource=status", "--type=merge", "-p", patch)
 
 
 def report(kubernetes, condition=None, ready=0, reason="Because", message="it is so"):
@@ -75,7 +107,9 @@ def report(kubernetes, condition=None, ready=0, reason="Because", message="it is
     entry = {"type": condition, "status": "True", "reason": reason, "message": message, "lastTransitionTime": when}
     jobs = {"name": "node", "active": 1, "ready": ready, "succeeded": 0, "failed": 0, "suspended": 0}
     patch = json.dumps({"status": {"conditions": [entry] if condition else [], "jobsStatus": [jobs]}})
-    kubernetes.kubectl("patch", "-nml", "trainjob", NAME, "--subresource=status", "--type=merge", "-p", patch)
+    kubernetes.kubectl(
+        "patch", "-nml", "trainjob", name_of(kubernetes), "--subresource=status", "--type=merge", "-p", patch
+    )
 
 
 def test_it_is_created_whole_followed_and_removed(kubernetes, start, said):
@@ -86,7 +120,7 @@ def test_it_is_created_whole_followed_and_removed(kubernetes, start, said):
         MANIFEST["spec"][key] for key in ("trainer", "runtimePatches")
     )
     report(kubernetes, "Suspended")
-    said(f"The TrainJob {NAME} is suspended")
+    said(f"The TrainJob {name_of(kubernetes)} is suspended")
     report(kubernetes, ready=1)
     said("Training on 2 nodes")
     assert not step.done()
@@ -96,52 +130,87 @@ def test_it_is_created_whole_followed_and_removed(kubernetes, start, said):
     wait_until(lambda: current(kubernetes) is None, "the TrainJob to go", 60)
 
 
-def test_a_failure_gives_its_reason_and_leaves_the_logs(kubernetes, start, said):
+def test_a_failure_names_the_pod_that_crashed_although_it_is_gone_by_then(kubernetes, start, said):
     step = start()
     said("Created")
-    report(kubernetes, "Failed", reason="FailedJobs", message="node-0 ran out of retries")
-    with pytest.raises(TextmillError, match=r"FailedJobs: node-0 ran out of retries\nIts logs: kubectl -n ml logs"):
+    add_pod(kubernetes, lastState={"terminated": {"exitCode": 137, "reason": "OOMKilled"}})
+    said("Its pod")
+    kubernetes.kubectl("delete", "-nml", "pod", "node-0")
+    report(kubernetes, "Failed", reason="FailedJobs", message="out of retries")
+    with pytest.raises(
+        TextmillError, match=r"FailedJobs: out of retries\nIts pod node-0 was killed for lack of memory"
+    ):
         step.result(60)
-    assert "deletionTimestamp" not in current(kubernetes)["metadata"]
+    assert current(kubernetes) is None
 
 
-def test_a_retry_follows_the_running_one(kubernetes, start, said):
-    earlier = create_earlier(kubernetes)
+def test_a_mistyped_image_ends_it_with_the_cause(kubernetes, start, said, monkeypatch):
+    monkeypatch.setattr(train_job, "MENDING_SECONDS", 0.2)
+    step = start()
+    said("Created")
+    add_pod(kubernetes, state={"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}})
+    with pytest.raises(UserError, match=r"node-0 doesn't start: ImagePullBackOff: no such image\.\nCheck images"):
+        step.result(60)
+    assert current(kubernetes) is None
+
+
+def test_a_mistake_that_a_rank_finds_is_not_left_to_restarts(kubernetes, start, said, job):
     step = start()
     said("Waiting")
-    assert said("Following") and current(kubernetes)["metadata"]["uid"] == earlier
+    job.save(Failure(step="train", trial=0, message="No labels.", users_mistake=True, lasting=True), 0)
+    with pytest.raises(UserError, match="No labels"):
+        step.result(60)
+    assert current(kubernetes) is None
+
+
+def test_a_retry_follows_the_running_one(kubernetes, start, said, job):
+    create_earlier(kubernetes, job)
+    step = start()
+    said("Waiting")
+    assert said("Following") and name_of(kubernetes) == EARLIER
     report(kubernetes, "Complete")
     step.result(60)
 
 
-def test_a_retry_does_not_repeat_a_complete_one(kubernetes, start, said):
-    create_earlier(kubernetes)
+def test_a_retry_does_not_repeat_a_complete_one(kubernetes, start, said, job):
+    create_earlier(kubernetes, job)
     report(kubernetes, "Complete")
     start().result(60)
-    assert said(f"The TrainJob {NAME} is complete")
+    assert said(f"The TrainJob {EARLIER} is complete")
 
 
 @pytest.mark.parametrize("end", ["failed", "deleted"])
-def test_a_retry_replaces_one_that_has_ended_once_its_pods_are_gone(kubernetes, start, said, end):
-    earlier = create_earlier(kubernetes, finalizers=["example.com/pods"])
+def test_a_retry_replaces_one_that_has_ended_once_its_pods_are_gone(kubernetes, start, said, job, end, monkeypatch):
+    monkeypatch.setattr(train_job, "_POLLS_FOR_DELETION", 1000)
+    create_earlier(kubernetes, job)
+    add_pod(kubernetes)
     if end == "failed":
         report(kubernetes, "Failed")
     else:
-        kubernetes.kubectl("delete", "-nml", "trainjob", NAME, "--wait=false")
+        kubernetes.kubectl("delete", "-nml", "trainjob", EARLIER)
     step = start()
     said("Replacing")
-    wait_until(lambda: "deletionTimestamp" in current(kubernetes)["metadata"], "the deletion", 60)
-    kubernetes.kubectl("patch", "-nml", "trainjob", NAME, "--type=merge", "-p", '{"metadata": {"finalizers": []}}')
+    wait_until(lambda: current(kubernetes) is None, "the deletion", 60)
+    assert job.load(StartedTrainJob, 0).name == EARLIER
+    kubernetes.kubectl("delete", "-nml", "pod", "node-0")
     said("Waiting")
-    assert current(kubernetes)["metadata"]["uid"] != earlier
+    assert name_of(kubernetes) != EARLIER
     report(kubernetes, "Complete")
     step.result(60)
+
+
+def test_the_exit_handler_deletes_what_a_cancelled_step_has_left(kubernetes, mill, monkeypatch):
+    monkeypatch.setenv("KFP_POD_NAME", "finish")
+    mill.snapshot()
+    create_earlier(kubernetes, mill.job)
+    finish.run(mill.job.id, cancelled=True, interface=2)
+    assert current(kubernetes) is None
 
 
 def test_one_that_someone_deletes_is_a_failure(kubernetes, start, said):
     step = start()
     said("Waiting")
-    kubernetes.kubectl("delete", "-nml", "trainjob", NAME)
+    kubernetes.kubectl("delete", "-nml", "trainjobs", "--all")
     with pytest.raises(TextmillError, match="was deleted before it ended"):
         step.result(60)
 
@@ -166,7 +235,7 @@ def test_lost_answers_make_no_second_one_and_no_failure(kubernetes, start, said,
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, -signal.SIGINT)])
 def test_a_cancelled_step_deletes_it(kubernetes, account, number, status):
-    with subprocess.Popen([sys.executable, "-c", STEP, account, SETTINGS.model_dump_json(), NAME]) as step:
+    with subprocess.Popen([sys.executable, "-c", STEP, account, SETTINGS.model_dump_json()]) as step:
         try:
             wait_until(lambda: current(kubernetes), "the TrainJob", 120)
             step.send_signal(number)
@@ -180,20 +249,28 @@ def test_the_account_may_do_what_the_code_and_kfp_call_and_nothing_more(kubernet
     real, called = rest.RESTClientObject.request, set()
 
     def noting(self, method, url, *arguments, **options):
-        _, group, _, _, _, resource, *name = url.split("/")[3:]
-        verb = {("GET", 1): "get", ("POST", 0): "create", ("DELETE", 1): "delete"}[method, len(name)]
-        called.add((group, resource, "", verb))
+        group, resource, name, part = re.search(
+            r"/apis?/?([^/]*)/v\w+/namespaces/ml/(\w+)(/[\w-]+)?(/\w+)?", url
+        ).groups("")
+        verb = {"GET": "get" if name else "list", "POST": "create", "DELETE": "delete"}[method]
+        called.add((group, resource + part, "", verb))
         return real(self, method, url, *arguments, **options)
 
     monkeypatch.setattr(rest.RESTClientObject, "request", noting)
     step = start()
     said("Waiting")
+    add_pod(kubernetes, state={"terminated": {"exitCode": 1}})
+    said("Its pod")
     report(kubernetes, "Complete")
     step.result(60)
+    kubernetes.kubectl("label", "-nml", "pod", "node-0", "workflows.argoproj.io/workflow=run")
+    monkeypatch.setenv("KFP_POD_NAME", "node-0")
+    Namespace.of_this_pod().own_workflow()
+    Namespace.of_this_pod().earlier_run_of_schedule(Workflow(workflow(schedule="weekly")))
 
     everyones = rights(kubernetes, "default")
     kfps = spelled_out(find(render("base"), "Role", "textmill-kfp-runtime")["rules"])
-    assert rights(kubernetes, "textmill") - everyones - kfps == called
+    assert rights(kubernetes, "textmill") - everyones - kfps == called - kfps
     assert rights(kubernetes, "mlflow") == everyones
     # KFP's part reads no Secret but its own, and changes nothing but its record of the run.
     assert {name for _, resource, name, _ in kfps if resource == "secrets"} == {"mlpipeline-minio-artifact"}

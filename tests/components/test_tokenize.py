@@ -1,11 +1,14 @@
+import json
 import shutil
 
 import pytest
 
+from support.mill import QUICK
 from support.rows import WORDS, make_rows
 from support.tiny import save_tiny_model
+from textmill.components import tokenize
 from textmill.errors import UserError
-from textmill.records import Tokens
+from textmill.records import Tokens, Trial
 from textmill.training.encoding import load_rows, load_tokenizer
 
 
@@ -44,3 +47,11 @@ def test_a_model_without_a_tokenizer_is_refused(mill, tiny_model, tmp_path):
     folder = shutil.copytree(tiny_model, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*", "vocab*"))
     with pytest.raises(UserError, match="tokenizer"):
         tokens(mill, {"model.name": folder})
+
+
+def test_a_trial_that_the_store_has_is_not_handed_out_again(mill):
+    mill.select(QUICK | {"sweep.train.seed": [1]})
+    job = mill.snapshot(QUICK | {"sweep.train.seed": [1, 2]})
+    assert [json.loads(trial)["trial"] for trial in tokenize.tokenize(job)] == [0, 1]
+    assert [json.loads(trial)["trial"] for trial in tokenize.tokenize(job, skip_finished=True)] == [1]
+    assert mill.job.load(Trial, 0).best_step == 2

@@ -30,6 +30,7 @@ class TestFirstRun:
     def mill(cls, new_mill):
         with pytest.MonkeyPatch.context() as patch:
             mill = new_mill(patch)
+            mill.copy_files = True
             mill.result = mill.run({"model.max_length": 10, "select.threshold": 0.8})
             yield mill
 
@@ -63,6 +64,14 @@ class TestFirstRun:
         rows = mill.kfp_plots.metadata["confusionMatrix"]["rows"]
         assert sum(sum(row["row"]) for row in rows) == mill.result.rows["test"]
         assert mill.kfp_plots.metadata["confidenceMetrics"][-1]["recall"] == 1
+
+    def test_kfp_gets_the_dataset_and_the_model_as_artifacts(self, mill):
+        dataset, model = mill.kfp_dataset, mill.kfp_model
+        rows = pd.read_parquet(f"{dataset.path}/test.parquet")
+        answers = mlflow.pyfunc.load_model(model.path).predict(rows[["text"]])
+        assert (answers["label"] == rows["label"]).mean() == mill.result.metrics["accuracy"]
+        assert (model.metadata["uri"], model.metadata["decision"]) == ("models:/reviews/1", "promoted")
+        assert dataset.metadata["fingerprint"] == mill.job.load(Plan).snapshot.fingerprint
 
     def test_the_registered_model_gives_evaluations_probabilities(self, mill):
         plan = mill.job.load(Plan)

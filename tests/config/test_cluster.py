@@ -28,6 +28,10 @@ def test_resources_keep_the_defaults_that_are_not_replaced(load):
     assert (resources.train.cpu, resources.train.memory, resources.finish.cpu) == ("7.5", "12Gi", "500m")
 
 
+def test_a_pool_of_cpus_needs_no_cuda_image(load):
+    assert load(gpu={"count": 0, "nodes": 2}, images={"cpu": "textmill:1"}).gpu.nodes == 2
+
+
 def test_paths_are_relative_to_the_profile_and_addresses_lose_their_last_slash(load, tmp_path):
     cluster = load(client={"ca_file": "ca.pem", "token_file": "/run/token"}, store="s3://acme/mill/", gpu=None)
     assert (cluster.client.ca_file, cluster.client.token_file) == (tmp_path / "ca.pem", Path("/run/token"))
@@ -46,7 +50,13 @@ def test_paths_are_relative_to_the_profile_and_addresses_lose_their_last_slash(l
         ({"namespace": "My_Team"}, "namespace should be a Kubernetes name"),
         ({"images": {"cpu": "registry.example.com/textmill:1"}}, "gpu needs images.gpu"),
         ({"images": {"cpu": "registry.example.com/textmill:"}}, "images.cpu should be an image"),
-        ({"gpu": {"count": 0}}, "gpu.count should be greater than 0"),
+        ({"gpu": {"count": -1}}, "gpu.count should be greater than or equal to 0"),
+        ({"pipeline_root": "/mnt/kfp"}, "pipeline_root should be a URI"),
+        ({"pods": {"env": {"MY PROXY": "a"}}}, "no variable's name"),
+        ({"pods": {"env": {"AWS_ENDPOINT_URL": "a"}}}, "sets from the profile's other keys"),
+        ({"pods": {"env": {"NOTE": "{{workflow.name}}"}}}, "take for a placeholder"),
+        ({"pods": {"labels": {"cost centre": "a"}}}, "has the key 'cost centre'"),
+        ({"pods": {"labels": {"team": "NLP & search"}}}, "other text fits in pods.annotations"),
         ({"gpu": {"shared_memory": "2GB"}}, "gpu.shared_memory should be a whole number with a unit"),
         ({"gpu": {"tolerations": [{"effect": "NoSchedule"}]}}, "gpu.tolerations has no key"),
         ({"gpu": {"tolerations": [{"key": "a", "operator": "Exists", "value": "b"}]}}, "Remove one"),
@@ -72,6 +82,9 @@ def test_a_mistake_names_the_file_the_key_and_the_cure(load, keys, words):
         {"secret": {"AWS_SECRET_ACCESS_KEY": "Hunter2"}},
         {"hub_secret": "hf_Hunter2"},
         {"client": {"token": "Hunter2"}},
+        {"pods": {"env": {"HF_TOKEN": "Hunter2"}}},
+        {"pods": {"env": {"HTTPS_PROXY": "http://me:Hunter2@proxy:3128"}}},
+        {"pods": {"secret_env": {"HF_TOKEN": "hf_Hunter2"}}},
     ],
 )
 def test_a_credential_is_refused_and_not_repeated(load, keys):

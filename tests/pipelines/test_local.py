@@ -14,6 +14,7 @@ import pytest
 from support.mill import textmill
 from support.rows import make_rows
 from support.servers import free_port, serving, wait_until
+from textmill import pipelines
 
 pytestmark = pytest.mark.dag
 COMMAND = Path(sys.executable).with_name("textmill")
@@ -51,7 +52,9 @@ def test_a_mistake_that_a_step_finds_exits_with_2(mill):
     assert len(finished.stderr.splitlines()) <= 4
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.cluster)])
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, *(pytest.param(one, marks=pytest.mark.cluster) for one in (signal.SIGKILL, "cancel"))]
+)
 def test_a_stopped_run_saves_and_leaves_no_step_running(mill, number):
     keys = ["train.max_steps=1000000", "train.eval_steps=1000000", "train.checkpoint_minutes=0.01"]
     arguments = [COMMAND, "run", mill.config_file, *(f"--set={key}" for key in keys)]
@@ -66,15 +69,18 @@ def test_a_stopped_run_saves_and_leaves_no_step_running(mill, number):
             next(line for line in process.stderr if "steps on" in line)
             wait_until(saved, "a checkpoint", 60)
             children = psutil.Process(process.pid).children(recursive=True)
+            if number == "cancel":
+                assert pipelines.cancel("reviews").state == "cancelled"
+                process.wait(30)
         finally:
-            process.send_signal(number)
+            process.send_signal(signal.SIGTERM if number == "cancel" else number)
         said = process.stderr.read()
     assert len(children) >= 2
     wait_until(lambda: not any(child.is_running() for child in children), "the steps to end", 30)
-    if number == signal.SIGTERM:
+    if number != signal.SIGKILL:
         assert process.returncode == 1
         assert f"step {saved():,} is saved" in said
-        assert "Interrupted. Repeat the same command" in said
+        assert ("The run was cancelled" if number == "cancel" else "Interrupted. Repeat the same command") in said
         assert [run.info.status for run in mill.runs()[1:]] == ["KILLED", "KILLED"]
 
 

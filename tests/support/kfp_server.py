@@ -1,10 +1,12 @@
 """The part of the KFP API that textmill calls, on 127.0.0.1, with its state in memory.
 
-It refuses what the real server refuses, and checks bodies against the SDK's own models and protos.
+It refuses what the real server of its `version` refuses, has that one's known faults, and checks bodies against the
+SDK's own models and protos. `make test-live` runs against a real one.
 It runs nothing by itself: `execute` gives a pipeline that it received to kfp.local.
 """
 
 import contextlib
+import email
 import json
 import os
 import re
@@ -12,6 +14,7 @@ import subprocess
 import sys
 import threading
 import uuid
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -41,7 +44,11 @@ class Refusal(Exception):
 class Kfp:
     def __init__(self):
         self.url = None
-        self.experiments, self.runs, self.recurring = {}, {}, {}
+        self.version = (2, 17)
+        self.experiments, self.runs, self.recurring, self.pipelines = {}, {}, {}, {}
+        self.workflows, self.logs = {}, {}
+        """A Workflow for each run that Argo has taken up, by the run's id, and a log for each pod, by its name."""
+        self._missed = set()
         self.requests = []
         """(method, path, query, body) of each request."""
         self.multi_user, self.token, self.namespaces, self.service_accounts = True, None, {"ml"}, set()
@@ -57,10 +64,15 @@ class Kfp:
     def enabled(self):
         return [run for run in self.recurring.values() if run["status"] == "ENABLED"]
 
+    def come_due(self):
+        """Lets a time of every schedule pass. Returns the runs that this starts."""
+        self._missed |= {key for key, schedule in self.recurring.items() if schedule["status"] != "ENABLED"}
+        return [self._fire(schedule) for schedule in self.enabled]
+
     def answer(self, method, path, query, body, authorization):
         self.requests.append((method, path, query, body))
         if path == "healthz":
-            return {"multi_user": self.multi_user}
+            return {"multi_user": self.multi_user, "tag_name": "{}.{}.0".format(*self.version)}
         if self.token and authorization != f"Bearer {self.token}":
             raise Refusal(401, "Unauthenticated: the token is not valid")
         self.before(method, path)
@@ -71,32 +83,72 @@ class Kfp:
     def _route(self, method, path, query, body):
         match method, *path:
             case "GET", "experiments":
-                names = [test["stringValue"] for test in json.loads(query.get("filter", "{}")).get("predicates", [])]
-                found = [one for one in self.experiments.values() if not names or one["display_name"] in names]
-                return self._page("experiments", found, query)
+                return self._page("experiments", _filtered(self.experiments.values(), query), query)
+            case "GET", "experiments", experiment_id:
+                return _find(self.experiments, experiment_id)
             case "POST", "experiments":
                 _require_model("V2beta1Experiment", body)
                 return _add(self.experiments, "experiment_id", body, namespace=self._namespace(body))
+            case "GET", "pipelines":
+                return self._page("pipelines", _filtered(self.pipelines.values(), query), query)
+            case "POST", "pipelines", "upload":
+                named = dict.fromkeys(["name", "display_name"], query["name"])
+                return _add(self.pipelines, "pipeline_id", body | named, namespace=self._namespace(query))
             case "POST", "runs":
                 self._require_runnable("V2beta1Run", body)
                 return _add(self.runs, "run_id", body, state="PENDING")
+            case "GET", "runs":
+                runs = [run for run in self.runs.values() if query.get("experiment_id") in (None, run["experiment_id"])]
+                return {"runs": _filtered(runs, query)[::-1][: int(query["page_size"])]}
             case "GET", "runs", run_id:
                 return _find(self.runs, run_id)
+            case "POST", "runs", run_id, "terminate":
+                _find(self.runs, run_id)["state"] = "CANCELING"  # and then FAILED, never CANCELED
+                self.workflows.get(run_id, {}).get("spec", {})["activeDeadlineSeconds"] = 0
+                return {}
+            case "GET", "v1beta1", "runs", run_id:
+                workflow = self.workflows.get(run_id)
+                return {"pipeline_runtime": {"workflow_manifest": json.dumps(workflow)} if workflow else {}}
+            case "GET", "v1alpha1", "runs", _, "nodes", pod, "log":
+                return self.logs.get(pod, '{"error_message": "Failed to read logs"}')
             case "GET", "recurringruns":
                 return self._page("recurringRuns", self.recurring.values(), query)
+            case "GET", "recurringruns", schedule_id:
+                return _find(self.recurring, schedule_id)
             case "POST", "recurringruns":
-                namespace = self._require_runnable("V2beta1RecurringRun", body)["namespace"]
-                if not 1 <= int(body["max_concurrency"]) <= 10:
-                    raise Refusal(400, "max_concurrency must be from 1 to 10")
-                return _add(self.recurring, "recurring_run_id", body, status=f"{body['mode']}D", namespace=namespace)
-            case "POST", "recurringruns", run_id, "enable" | "disable" as verb:
-                _find(self.recurring, run_id)["status"] = f"{verb.upper()}D"
+                return self._add_schedule(body)
+            case "POST", "recurringruns", schedule_id, "enable" | "disable" as verb:
+                schedule = _find(self.recurring, schedule_id)
+                schedule["status"] = f"{verb.upper()}D"
+                if verb == "enable" and schedule_id in self._missed:
+                    self._missed.remove(schedule_id)
+                    self._fire(schedule)
                 return {}
-            case "DELETE", "recurringruns", run_id:
-                _find(self.recurring, run_id)
-                del self.recurring[run_id]
-                return {}
+            case "DELETE", "recurringruns", schedule_id:
+                return self._delete_schedule(schedule_id, query)
         raise Refusal(404, "Not Found")
+
+    def _add_schedule(self, body):
+        namespace = self._require_runnable("V2beta1RecurringRun", body)["namespace"]
+        if not 1 <= int(body["max_concurrency"]) <= 10:
+            raise Refusal(400, "max_concurrency must be from 1 to 10")
+        if self.version < (2, 17) and set(body.get("pipeline_version_reference", {})) != {"pipeline_id"}:
+            self.service_accounts.add("pipeline-runner")
+            body = body | {"service_account": "pipeline-runner"}
+        return _add(self.recurring, "recurring_run_id", body, status=f"{body['mode']}D", namespace=namespace)
+
+    def _delete_schedule(self, schedule_id, query):
+        _find(self.recurring, schedule_id)
+        del self.recurring[schedule_id]
+        if self.version < (2, 16) or query.get("propagation_policy") != "ORPHAN":
+            for run in self.runs.values():
+                if run.get("recurring_run_id") == schedule_id and run["state"] in ("PENDING", "RUNNING"):
+                    run["state"] = "FAILED"
+        return {}
+
+    def _fire(self, schedule):
+        inherited = {key: schedule.get(key) for key in ("experiment_id", "recurring_run_id", "service_account")}
+        return _add(self.runs, "run_id", inherited, state="RUNNING")
 
     def _namespace(self, request):
         if not self.multi_user:
@@ -115,9 +167,13 @@ class Kfp:
 
     def _require_runnable(self, model, body):
         _require_model(model, body)
+        given = body.get("pipeline_spec") or _find(self.pipelines, body["pipeline_version_reference"]["pipeline_id"])
+        unknown = {'"policy":': (2, 18), '"optional":': (2, 15)}
+        if any(field in json.dumps(given) and self.version < since for field, since in unknown.items()):
+            raise Refusal(500, "unknown template format: pipeline spec is invalid")
         try:
-            spec = json_format.ParseDict(body["pipeline_spec"]["pipeline_spec"], PipelineSpec())
-            platform = json_format.ParseDict(body["pipeline_spec"]["platform_spec"], PlatformSpec())
+            spec = json_format.ParseDict(given["pipeline_spec"], PipelineSpec())
+            platform = json_format.ParseDict(given["platform_spec"], PlatformSpec())
             for executor in platform.platforms["kubernetes"].deployment_spec.executors.values():
                 json_format.ParseDict(json_format.MessageToDict(executor), KubernetesExecutorConfig())
         except json_format.ParseError as error:
@@ -141,9 +197,17 @@ def _require_model(name, body):
 
 
 def _add(records, key, body, **fields):
-    record = body | fields | {key: str(uuid.uuid4())}
+    created = datetime.now(UTC) + timedelta(microseconds=len(records))
+    record = {"created_at": created.isoformat()} | body | fields | {key: str(uuid.uuid4())}
     records[record[key]] = record
     return record
+
+
+def _filtered(records, query):
+    for test in json.loads(query.get("filter", "{}")).get("predicates", []):
+        wants_equal = test["operation"] != "NOT_EQUALS"
+        records = [one for one in records if (one.get(test["key"], "") == test["stringValue"]) == wants_equal]
+    return records
 
 
 def _find(records, key):
@@ -160,10 +224,11 @@ def kfp_server(tls=None):
     class Handler(BaseHTTPRequestHandler):
         def respond(self):
             url, raw = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length") or 0))
-            path, query = url.path.removeprefix("/pipeline/apis/v2beta1/"), dict(parse_qsl(url.query))
+            path, query = re.sub("^/pipeline/apis/(v2beta1/)?", "", url.path), dict(parse_qsl(url.query))
+            body = self.uploaded(raw) if path == "pipelines/upload" else json.loads(raw or "{}")
             try:
-                answer = kfp.answer(self.command, path, query, json.loads(raw or "{}"), self.headers["Authorization"])
-                status, text = 200, json.dumps(answer)
+                answer = kfp.answer(self.command, path, query, body, self.headers["Authorization"])
+                status, text = 200, answer if isinstance(answer, str) else json.dumps(answer)
             except Refusal as refusal:
                 status, text = refusal.status, json.dumps({"message": refusal.message})
             if kfp.login_page:
@@ -172,6 +237,11 @@ def kfp_server(tls=None):
             self.send_header("Content-Length", str(len(text)))
             self.end_headers()
             self.wfile.write(text.encode())
+
+        def uploaded(self, raw):
+            form = email.message_from_bytes(f"Content-Type: {self.headers['Content-Type']}\n\n".encode() + raw)
+            spec, platform = yaml.load_all(form.get_payload(0).get_payload(), yaml.CSafeLoader)
+            return {"pipeline_spec": spec, "platform_spec": platform}
 
         do_GET = do_POST = do_DELETE = respond
 
@@ -196,6 +266,7 @@ def execute(spec, parameters, run_id, folder):
     """
     folder.mkdir()
     text = json.dumps(spec).replace(dsl.PIPELINE_JOB_ID_PLACEHOLDER, run_id)
+    text = text.replace("$$", "$")  # as Kubernetes does in arguments and variables
     (folder / "pipeline.yaml").write_text(yaml.safe_dump(json.loads(text)))
     placed = ("TEXTMILL_", "MLFLOW_TRACKING_", "AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(placed)}

@@ -25,10 +25,10 @@ QUICK = {"train.max_steps": 2}
 """For tests that don't need the model to have learnt anything."""
 
 
-def textmill(*arguments, **options):
+def textmill(*arguments, timeout=900, **options):
     """The installed command, in a process of its own."""
     command = [Path(sys.executable).with_name("textmill"), *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
 
 
 class Mill:
@@ -44,6 +44,8 @@ class Mill:
         }
         self.config_file.write_text(yaml.safe_dump(keys))
         self.report_file = folder / "kfp" / "report"
+        self.copy_files = False
+        """Whether the Dataset and the Model artifact get their files, as on a cluster."""
         self.job = None
         """The latest job."""
 
@@ -73,15 +75,23 @@ class Mill:
     def select(self, overrides=(), **options):
         return self._select(self.snapshot(overrides, **options))
 
+    def evaluate(self, job):
+        self.kfp_metrics, self.kfp_plots = dsl.Metrics(), dsl.ClassificationMetrics()
+        self.kfp_dataset = dsl.Dataset(uri=str(self.folder / "kfp" / "dataset"))
+        return evaluate.evaluate(job, self.kfp_metrics, self.kfp_plots, self.kfp_dataset, self.copy_files)
+
+    def promote(self, job):
+        report, self.kfp_model = dsl.HTML(uri=str(self.report_file)), dsl.Model(uri=str(self.folder / "kfp" / "model"))
+        return json.loads(promote.promote(job, report, self.kfp_model, copy_files=self.copy_files))
+
     def run(self, overrides=(), before_promote=lambda: None, **options):
         """All steps, the exit handler too. Returns the result."""
         try:
             job = self.snapshot(overrides, **options)
             if job != "unchanged":
-                self.kfp_metrics, self.kfp_plots = dsl.Metrics(), dsl.ClassificationMetrics()
-                job = evaluate.evaluate(self._select(job), self.kfp_metrics, self.kfp_plots)
+                job = self.evaluate(self._select(job))
                 before_promote()
-                assert json.loads(promote.promote(job, dsl.HTML(uri=str(self.report_file))))["status"] == "trained"
+                assert self.promote(job)["status"] == "trained"
         except Exception:
             if self.job:
                 with contextlib.suppress(TextmillError):
@@ -99,4 +109,6 @@ class Mill:
         return {alias: int(version) for alias, version in self.mlflow.get_registered_model(name).aliases.items()}
 
     def _select(self, job):
-        return select.select([train.train(trial) for trial in tokenize.tokenize(job)])
+        for trial in tokenize.tokenize(job, skip_finished=True):
+            train.train(trial)
+        return select.select(job=job)

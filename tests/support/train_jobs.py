@@ -4,6 +4,9 @@ import shutil
 
 from textmill import train_job
 from textmill.config.train_job import TrainJobSettings
+from textmill.runtime import kubernetes_api
+from textmill.store.entries import Store
+from textmill.store.jobs import Job
 
 SETTINGS = TrainJobSettings(
     runtime="torch-distributed",
@@ -29,9 +32,13 @@ def enter_pod(patch, folder, port, token, certificate):
     shutil.copy(certificate, folder / "ca.crt")
     patch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     patch.setenv("KUBERNETES_SERVICE_PORT", str(port))
-    patch.setattr(train_job, "_ACCOUNT", folder)
+    patch.setattr(kubernetes_api, "ACCOUNT", folder)
     patch.setattr(train_job, "_POLL_SECONDS", 0.1)
     return folder
+
+
+def new_job(folder):
+    return Job(Store.open(str(folder / "store")), "job")
 
 
 def definition(spec=None):
@@ -54,5 +61,6 @@ def definition(spec=None):
 
 def install(kubernetes, crd):
     kubernetes.apply(crd)
-    kubernetes.kubectl("wait", "--for=jsonpath={.status.acceptedNames.kind}=TrainJob", f"crd/{crd['metadata']['name']}")
-    kubernetes.kubectl("wait", "--for=condition=Established", f"crd/{crd['metadata']['name']}")
+    name, kind = f"crd/{crd['metadata']['name']}", crd["spec"]["names"]["kind"]
+    kubernetes.kubectl("wait", f"--for=jsonpath={{.status.acceptedNames.kind}}={kind}", name)
+    kubernetes.kubectl("wait", "--for=condition=Established", name)

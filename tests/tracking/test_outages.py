@@ -4,12 +4,11 @@ import traceback
 import uuid
 
 import pytest
-from kfp import dsl
 
 from support.mill import QUICK
 from support.mlflow_proxy import Proxy, mlflow_server
 from textmill import pipelines
-from textmill.components import evaluate, select, train
+from textmill.components import select, train
 from textmill.errors import TextmillError
 from textmill.pipelines.outcome import outcome
 from textmill.records import Trial
@@ -69,7 +68,7 @@ def test_what_a_hanging_server_missed_is_delivered_by_evaluate(mill, proxy, name
         job = select.select([train.train(trial)])
     assert "takes no metrics: it doesn't answer" in capsys.readouterr().err
     proxy.switch("up")
-    evaluate.evaluate(job, dsl.Metrics(), dsl.ClassificationMetrics())
+    mill.evaluate(job)
     _, tracked = runs_of(mill, named)
     assert tracked.data.params["train.max_steps"] == "2"
     assert_every_point_arrived_once(mill, tracked)

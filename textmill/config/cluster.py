@@ -13,6 +13,8 @@ from textmill.config.validation import validate
 from textmill.config.yaml_text import read_yaml
 
 _NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
+_LABEL = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_SET_BY_PROFILE = ("MLFLOW_TRACKING_URI", "AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION")
 _CPU = r"[1-9][0-9]*m|(?=.*[1-9])([0-9]*\.)?[0-9]+"
 _MEMORY = r"[1-9][0-9]*[MGT]i?"
 
@@ -43,6 +45,7 @@ Image = Annotated[
     str, _matching(r"[a-z0-9][\w./:@-]*(?<![:/])", "an image such as registry.example.com/textmill:0.1.0")
 ]
 Memory = Annotated[Text, _matching(_MEMORY, "a whole number with a unit, such as 512Mi or 2Gi")]
+Root = Annotated[str, _matching(r"(s3|minio|gs)://[\w.-]+(/\S*)?", "a URI such as s3://acme/kfp")]
 Prefix = Annotated[
     str,
     _matching(r"s3://[\w.-]+(/[^/\s]+)*/?", "an s3:// prefix such as s3://acme/textmill, since pods share no disk"),
@@ -116,8 +119,8 @@ class StepResources(Section):
 
 
 class Gpu(Section):
-    count: Count = 1
-    """GPUs per pod. More than one trains with DDP."""
+    count: Annotated[Whole, Field(ge=0)] = 1
+    """GPUs per pod. More than one trains with DDP. 0 makes it a pool of CPUs, which uses `images.cpu`."""
     nodes: Count = 1
     """Pods per trial. More than one needs Kubeflow Trainer."""
     resource: Annotated[str, _matching(r"[\w.-]+/[\w.-]+", "a resource name such as nvidia.com/gpu")] = "nvidia.com/gpu"
@@ -134,17 +137,79 @@ class Gpu(Section):
     """The ClusterTrainingRuntime of a TrainJob."""
 
 
+def _plain_values(values: dict[str, str]) -> dict[str, str]:
+    for name, value in values.items():
+        if "{{" in value:
+            raise ValueError(f"has {{{{ in {name}, which KFP and Argo take for a placeholder. Remove it.")
+    return values
+
+
+def _variables(values: dict[str, str]) -> dict[str, str]:
+    for name in values:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise ValueError(f"has {name!r}, which is no variable's name. Use letters, digits and underscores.")
+        if name.startswith("TEXTMILL_") or name in _SET_BY_PROFILE:
+            raise ValueError(f"has {name}, which textmill sets from the profile's other keys. Remove it.")
+    return values
+
+
+def _free_of_credentials(values: dict[str, str]) -> dict[str, str]:
+    for name, value in values.items():
+        if re.search(r"(?i)(TOKEN|PASSWORD|SECRET|SECRET_ACCESS_KEY|API_KEY)$", name) or re.search(r"://[^/]*@", value):
+            raise ValueError(f"has a credential in {name}. Put it in a Secret, and name that in pods.secret_env.")
+    return values
+
+
+def _secret_names(values: dict[str, str]) -> dict[str, str]:
+    for name, secret in values.items():
+        if not re.fullmatch(_NAME, secret):
+            raise ValueError(f"should name a Kubernetes Secret for {name}, and never hold the credential itself.")
+    return values
+
+
+def _keys(values: dict[str, str]) -> dict[str, str]:
+    for key in values:
+        if not re.fullmatch(rf"({_NAME}/)?{_LABEL}", key):
+            raise ValueError(f"has the key {key!r}. Kubernetes wants one such as team or example.com/cost-centre.")
+    return values
+
+
+def _label_values(values: dict[str, str]) -> dict[str, str]:
+    for key, value in values.items():
+        if not re.fullmatch(f"({_LABEL})?", value):
+            raise ValueError(
+                f"has {value!r} as {key}. A label is up to 63 letters, digits, dashes, dots and underscores: "
+                "other text fits in pods.annotations."
+            )
+    return values
+
+
+class Pods(Section):
+    env: Annotated[
+        dict[str, Text], AfterValidator(_variables), AfterValidator(_free_of_credentials), AfterValidator(_plain_values)
+    ] = {}
+    """Variables for every step, such as HTTPS_PROXY or HF_ENDPOINT."""
+    secret_env: Annotated[dict[str, Text], AfterValidator(_variables), AfterValidator(_secret_names)] = {}
+    """Variables that hold a credential, each with the Secret that has a key of its name."""
+    labels: Annotated[dict[str, Text], AfterValidator(_keys), AfterValidator(_label_values)] = {}
+    """For every step's pod and every TrainJob, such as a queue or a cost centre."""
+    annotations: Annotated[dict[str, Text], AfterValidator(_keys), AfterValidator(_plain_values)] = {}
+    """For the same."""
+
+
 class Client(Section):
     token_file: Path | None = None
     """A file with a bearer token for `host`. Default: `$TEXTMILL_KFP_TOKEN`, else a pod's projected KFP token."""
+    token_account: Name | None = None
+    """A service account in `namespace`, such as `default-editor`. Your kubeconfig makes its tokens, and renews them."""
     ca_file: Path | None = None
     """The certificates, as PEM, of the authority that signed `host`."""
     mlflow: Address | None = None
-    """MLflow as your machine reaches it, for links and `doctor`. Default: `mlflow`."""
+    """MLflow as your machine reaches it, for links and commands. Default: `mlflow`."""
     s3_endpoint: Address | None = None
     """The S3 service as your machine reaches it. Default: `s3_endpoint`."""
     kube_context: str | None = None
-    """The kubeconfig context that `doctor` looks at. Default: the current one."""
+    """The kubeconfig context for `doctor`, `cancel`, `logs` and `token_account`. Default: the current one."""
 
 
 class Cluster(Section):
@@ -178,7 +243,12 @@ class Cluster(Section):
     retries: Annotated[Whole, Field(ge=0)] = 2
     """How often a failed step is started again."""
     retry_policy: Literal["Always", "OnFailure", "OnError", "OnTransientError"] | None = None
-    """Which failures count. Default: the cluster's choice. Set `Always` if your KFP knows this field."""
+    """Which failures count, on KFP 2.18 or newer. Default: the cluster's choice."""
+    pipeline_root: Root | None = None
+    """Where KFP keeps the run's artifacts. Default: KFP's own place. An `s3://` URI is on the store's service."""
+    copy_artifacts: bool = True
+    """Whether KFP's `Dataset` and `Model` artifacts get a copy of the files, or only name where they are."""
+    pods: Pods = Pods()
     resources: StepResources = StepResources()
     gpu: Gpu | None = None
     """The GPU pool. Without it, training runs on CPUs."""
@@ -191,7 +261,7 @@ class Cluster(Section):
         if not isinstance(values, dict):
             return values
         client = values["client"] if isinstance(values.get("client"), dict) else {}
-        addresses = {key: values.get(key) for key in ("host", "store", "s3_endpoint", "mlflow")}
+        addresses = {key: values.get(key) for key in ("host", "store", "pipeline_root", "s3_endpoint", "mlflow")}
         for key, value in (addresses | {f"client.{key}": client.get(key) for key in ("mlflow", "s3_endpoint")}).items():
             if re.search(r"[@?]", str(value)):
                 raise ValueError(
@@ -208,7 +278,7 @@ class Cluster(Section):
 
     @model_validator(mode="after")
     def _gpu_has_an_image(self) -> Self:
-        if self.gpu and not self.images.gpu:
+        if self.gpu and self.gpu.count and not self.images.gpu:
             raise ValueError("gpu needs images.gpu, the CUDA image. Add it, or remove gpu to train on CPUs.")
         return self
 

@@ -5,9 +5,11 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from textmill.config.macros import with_times
 from textmill.config.metric_names import check_metric_names
 from textmill.config.schema import UNFIT_FOR_NAME, Config
 from textmill.config.sweep import check_sweep
@@ -22,8 +24,11 @@ Overrides = Mapping[str, Any] | Sequence[str]
 _EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
-def load_config(target: str | os.PathLike[str], overrides: Overrides = ()) -> Config:
-    """Paths in a file are relative to that file, and paths in overrides to the working folder."""
+def load_config(target: str | os.PathLike[str], overrides: Overrides = (), *, keep_macros: bool = False) -> Config:
+    """Paths in a file are relative to that file, and paths in overrides to the working folder.
+
+    Time macros in them are filled in, unless they are to be kept for runs that start later.
+    """
     target = os.fspath(target)
     if target.lower().endswith((".yaml", ".yml")) and not is_remote(target):
         path = _expanded(target)
@@ -35,7 +40,8 @@ def load_config(target: str | os.PathLike[str], overrides: Overrides = ()) -> Co
     if values.get("name") is None:
         values["name"] = _default_name(target)
     values = _anchored(overridden(values, overrides), keys, Path.cwd())
-    return checked_config(values, f"{target} with its overrides" if overrides else target)
+    filled = with_macros_filled(values)  # which also checks them
+    return checked_config(values if keep_macros else filled, f"{target} with its overrides" if overrides else target)
 
 
 def checked_config(values: Mapping[str, Any], place: str) -> Config:
@@ -46,6 +52,10 @@ def checked_config(values: Mapping[str, Any], place: str) -> Config:
     check_sweep(config)
     check_metric_names(config, get_task(config.task).possible_metrics())
     return config
+
+
+def with_macros_filled(values: Mapping[str, Any], scheduled: datetime | None = None) -> dict[str, Any]:
+    return with_times(values, path_keys(_schema(values)), scheduled)
 
 
 def path_keys(schema: type[Config]) -> list[str]:

@@ -7,10 +7,12 @@ VARIABLE = "TEXTMILL_TRAIN_JOB"
 
 
 class SecretVariable(Section):
-    """An environment variable that is filled from a Secret's key of the same name."""
+    """An environment variable that is filled from a Secret's key."""
 
     name: str
     secret: str
+    key: str | None = None
+    """Default: the variable's name."""
     optional: bool = False
 
 
@@ -19,7 +21,7 @@ class TrainJobSettings(Section):
     image: str
     nodes: int
     gpus: int
-    """Per node."""
+    """Per node. With 0, each node runs one process on its CPUs."""
     gpu_resource: str
     resources: Resources
     shared_memory: str
@@ -29,3 +31,5 @@ class TrainJobSettings(Section):
     image_pull_secrets: list[str]
     environment: dict[str, str]
     secrets: list[SecretVariable]
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}

@@ -8,7 +8,7 @@ from textmill.review.summary import champion_notes, scoreboard, title
 _MOST_CHARACTERS = 5000  # of a tag, on older MLflow servers
 
 
-def describe(result: Result, evaluation: Evaluation) -> str:
+def describe(result: Result, evaluation: Evaluation, kfp_url: str | None = None) -> str:
     table = scoreboard(result, evaluation)
     rule = [":--"] + ["--:"] * (len(table.head) - 1)
     # MLflow draws tables without padding.
@@ -24,6 +24,8 @@ def describe(result: Result, evaluation: Evaluation) -> str:
         "\n".join(f"| {' | '.join(cells)} |" for cells in lines),
         f"{escaped(' '.join(facts)[:600])} The full review is report.html, under Artifacts.".strip(),
     ]
+    if kfp_url:
+        parts.append(f"[The run in KFP](<{kfp_url}>)")
     for warning in map(escaped, result.warnings):
         if len("\n\n".join([*parts, f"- {warning}"])) <= _MOST_CHARACTERS:
             parts.append(f"- {warning}")

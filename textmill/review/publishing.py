@@ -16,6 +16,7 @@ from textmill.review import plots, summary, tables
 from textmill.review.description import describe
 from textmill.step import Step
 from textmill.tasks import get_task
+from textmill.tracking.runs import DESCRIPTION, KFP_URL
 from textmill.trials import TrialPlan
 
 
@@ -56,7 +57,7 @@ def publish(step: Step, case: Case, result: Result) -> str:
         (folder / "plots" / f"{name}.png").write_bytes(image)
     run.log_folder(folder)
     tags = {"decision": result.decision, "model.version": result.model.version}
-    run.set_tags({"mlflow.note.content": describe(result, evaluation), **tags})
+    run.set_tags({DESCRIPTION: describe(result, evaluation, run.tags.get(KFP_URL)), **tags})
     run.client.update_run(run.id, name=f"v{result.model.version} {result.decision}")
     if found := result.comparison:
         run.log_figures({"gate/gain": found.gain, "gate/lower": found.lower, "gate/upper": found.upper})

@@ -15,7 +15,7 @@ _THING = re.compile(
     r"|(?:bases|lineages|outputs|snapshots|tokens|trials|uploads)/[0-9a-f]{32}(?=/|\.used$)"
     r"|jobs/\w[\w.-]{0,127}(?=/)"
 )
-_OF_A_JOB = re.compile(r"jobs/[^/]+/(start|pulse|runner|failure)\.json")
+_OF_A_JOB = re.compile(r"jobs/[^/]+/(start|pulse|runner|failure|ending)\.json")
 _WRITTEN = re.compile(
     r"(?:(?:bases|lineages|outputs|snapshots|tokens)/\w+|trials/\w+/(?:resume/)?\w+/step-\d+|jobs/[^/]+/contest-\w+)"
     r"/[0-9a-f]{12}(?=/)"

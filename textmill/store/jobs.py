@@ -11,6 +11,7 @@ from textmill.records import Record
 from textmill.store.entries import Store, require_known_format
 
 R = TypeVar("R", bound=Record)
+JOB_ID = re.compile(r"\w[\w.-]{0,127}")
 
 
 def read_record(store: Store, key: str, kind: type[R]) -> R | None:
@@ -34,7 +35,7 @@ class Job:
     """A job holds one record of each kind, or one per trial."""
 
     def __init__(self, store: Store, job_id: str) -> None:
-        if not re.fullmatch(r"\w[\w.-]{0,127}", job_id):
+        if not JOB_ID.fullmatch(job_id):
             raise UserError(
                 f"The job id {job_id!r} should be letters, digits and dashes. "
                 "Pass dsl.PIPELINE_JOB_ID_PLACEHOLDER, and nothing else, as job_id."

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import Literal
 
-from textmill.records import Record
+from textmill.records import Ending, Record
 from textmill.store import heartbeat
 from textmill.store.heartbeat import Process
 from textmill.store.jobs import Job
@@ -39,15 +39,22 @@ def working_on(job: Job, *, is_last_step: bool) -> contextlib.AbstractContextMan
     return _pulsing(job, StepPulse, "ended" if is_last_step else "waiting")
 
 
-def is_live(job: Job) -> bool:
-    """In doubt, it is. A runner on another machine is watched until its next beat, for under a minute."""
+def has_runner(job: Job) -> bool:
+    """Whether `textmill run` drives the job, and not KFP."""
+    return job.find(RunnerPulse) is not None
+
+
+def is_live(job: Job, *, watch: bool = True) -> bool:
+    """In doubt, it is. With `watch`, a runner on another machine is watched until its next beat, for under a minute."""
+    if job.find(Ending):
+        return False
     runner, step = job.find(RunnerPulse), job.find(StepPulse)
     pulse = runner or step
     if pulse is None or "ended" in (pulse.state, step and step.state) or time.time() - pulse.at > _QUIET_SECONDS:
         return False
     if pulse.state == "working" and pulse.process.is_gone():
         return False
-    if runner is None or runner.process.host == Process.this().host:
+    if not watch or runner is None or runner.process.host == Process.this().host:
         return True
     deadline = time.monotonic() + heartbeat.SILENCE_SECONDS
     while (now := job.find(RunnerPulse)) == runner and time.monotonic() < deadline:

@@ -1,5 +1,6 @@
 """Logs what a run was made from: its resolved config, its data and the versions of its libraries."""
 
+import os
 import platform
 from importlib import metadata
 
@@ -10,12 +11,20 @@ from textmill.config.loading import overridden
 from textmill.config.schema import flattened
 from textmill.records import Plan
 from textmill.redaction import without_credentials
-from textmill.tracking.runs import Run
+from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, kfp_run_url
+from textmill.tracking.runs import DESCRIPTION, KFP_URL, Run
 
 
 def library_versions(*names: str) -> dict[str, str]:
     """Without a local suffix such as +cpu, which no package index would resolve."""
     return {name: metadata.version(name).partition("+")[0] for name in names}
+
+
+def link_to_kfp(run: Run, job_id: str) -> None:
+    """On a cluster, link the run to its KFP run: in a tag, and in the description that it has until the verdict."""
+    if address := os.environ.get(KFP_ADDRESS_VARIABLE):
+        url = kfp_run_url(address, job_id)
+        run.set_tags({KFP_URL: url, DESCRIPTION: f"[The run in KFP](<{url}>)"})
 
 
 def log_provenance(run: Run, plan: Plan) -> None:

@@ -30,7 +30,10 @@ class Registry:
     def existing(cls, site: Site) -> "Registry":
         """For commands that only look at models: they create no database by being run in the wrong folder."""
         if not site.has_state:
-            raise UserError(f"There are no models in {site.home}. Train one with `textmill run`, or set TEXTMILL_HOME.")
+            raise UserError(
+                f"There are no models in {site.home}. Train one with `textmill run`, or set TEXTMILL_HOME. "
+                "For a cluster's models, add --cluster."
+            )
         return cls(site)
 
     def claimed(self, name: str) -> AbstractContextManager[Claim]:
@@ -121,6 +124,12 @@ class Registry:
         path = f"{uri.rstrip('/')}/artifacts/model/{file}".rstrip("/")
         with transferring():
             return Path(mlflow.artifacts.download_artifacts(path, dst_path=str(scratch)))
+
+    def download_model(self, name: str, version: int, folder: Path) -> None:
+        """Copy a whole version into `folder`, from where `mlflow.pyfunc.load_model` loads it."""
+        folder.mkdir(parents=True, exist_ok=True)
+        with transferring():
+            mlflow.artifacts.download_artifacts(f"models:/{name}/{version}", dst_path=str(folder))
 
     def download_uri(self, uri: str, scratch: Path) -> Path:
         name, version = self.resolve(uri)

@@ -19,7 +19,7 @@ from textmill.site import Site
 from textmill.tracking.client import connect, experiment_id
 from textmill.tracking.outages import created_once
 
-JOB = "textmill.job"
+JOB, KFP_URL, DESCRIPTION = "textmill.job", "textmill.kfp_url", "mlflow.note.content"
 _PARENT, _TRIAL = "mlflow.parentRunId", "textmill.trial"
 _RUNNING = "attributes.status = 'RUNNING'"
 _opening = threading.Lock()  # a thread that hung on the server may wake while another opens the same run

@@ -95,6 +95,14 @@ class TrialLog:
             futures.wait([self._sending], 0.1)
 
 
+def record_trial(site: Site, trial: TrialPlan, result: Trial) -> None:
+    """Add a finished trial to its job's records and to MLflow, whichever job has trained it."""
+    if result.failure:
+        warn(f"{trial.title} diverged: {result.failure}.")
+    trial.job.save(result, trial.number)
+    TrialLog(site, trial).finish(result)
+
+
 def deliver_trials(parent: Run, job: Job) -> None:
     """Make up for whatever the job's finished trials could not send."""
     plan, tokens = job.find(Plan), job.find(Tokens)

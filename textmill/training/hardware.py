@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from textmill.errors import UserError
+from textmill.errors import HardwareError
 from textmill.gpus import promised_gpus
 from textmill.wording import counted
 
@@ -28,12 +28,12 @@ def require_gpus() -> None:
     wanted, found = promised_gpus(), torch.cuda.device_count()
     if wanted and not (torch.cuda.is_available() and found >= wanted):
         cause = "its torch has no CUDA support" if torch.version.cuda is None else "the node's driver may be too old"
-        raise UserError(
+        raise HardwareError(
             f"This step asked for {counted(wanted, 'GPU')} and can use {found}: {cause}.\n"
             "Check that images.gpu is the CUDA image, and the pool's driver and device plugin."
         )
     if 0 < found < (processes := int(os.environ.get("LOCAL_WORLD_SIZE", "1"))):
-        raise UserError(f"{processes} processes need a GPU each, and there are {found}. Lower --processes.")
+        raise HardwareError(f"{processes} processes need a GPU each, and there are {found}. Lower --processes.")
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -47,7 +47,7 @@ def has_bf16(device: torch.device) -> bool:
 
 def choose_precision(wanted: str, device: torch.device) -> str:
     if wanted == "bf16" and not has_bf16(device):
-        raise UserError(f"train.precision is bf16, which this {device.type} device lacks. Set it to auto or fp32.")
+        raise HardwareError(f"train.precision is bf16, which this {device.type} device lacks. Set it to auto or fp32.")
     return "bf16" if wanted != "fp32" and has_bf16(device) else "fp32"
 
 

@@ -1,8 +1,6 @@
 import os
 import shutil
-import signal
 import sys
-import types
 
 import kfp.client
 import pytest
@@ -10,8 +8,7 @@ import yaml
 
 from support.kfp_server import kfp_server
 from support.servers import free_port, serving
-from textmill.pipelines import cli
-from textmill.pipelines.cluster import compiling, schedules, submitting
+from textmill.pipelines.cluster import compiling, following, schedules, submitting
 
 _COMPILED = {}
 
@@ -21,7 +18,7 @@ def no_ambient_settings(tmp_path, monkeypatch):
     monkeypatch.setattr(kfp.client.Client, "_LOCAL_KFP_CONTEXT", str(tmp_path / "kfp-context.json"))
     monkeypatch.setattr(kfp.client.Client, "_NAMESPACE_PATH", str(tmp_path / "no-namespace"))
     monkeypatch.setenv("KF_PIPELINES_SA_TOKEN_PATH", str(tmp_path / "projected-token"))
-    monkeypatch.setattr(submitting, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(following, "POLL_SECONDS", 0.01)
 
 
 @pytest.fixture
@@ -65,23 +62,6 @@ def profile(tmp_path, server):
 def on_s3(bucket, s3_server):
     """Profile keys for a store in the test's bucket."""
     return {"store": f"s3://{bucket}/mill", "s3_endpoint": s3_server, "region": "us-east-1"}
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Runs `textmill` in this process, which has KFP imported already."""
-
-    def run(*arguments):
-        capsys.readouterr()
-        with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
-            patch.setattr(sys, "argv", ["textmill", *map(str, arguments)])
-            patch.setattr(signal, "signal", lambda *_: None)
-            patch.setattr(os, "environ", os.environ.copy())
-            cli.main()
-        out, err = capsys.readouterr()
-        return types.SimpleNamespace(code=ended.value.code, out=out, err=err)
-
-    return run
 
 
 @pytest.fixture(scope="session")

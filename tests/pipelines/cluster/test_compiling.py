@@ -64,7 +64,13 @@ def test_with_several_nodes_train_is_a_launcher_and_evaluate_may_have_one_gpu(pr
     assert [secret.name for secret in job.secrets] == ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
 
 
-def test_every_step_gets_resources_settings_and_secrets_and_no_cache(profile):
+def test_a_pool_of_cpus_gets_no_gpu_and_the_cpu_image(profile):
+    train = pods(profile(gpu=POOL | {"count": 0, "evaluate": True}))["train"]
+    assert (train["nodeSelector"], train["image"]) == ({"labels": {"pool": "a100"}}, "registry.example.com/textmill:1")
+    assert "accelerator" not in train["resources"]
+
+
+def test_every_step_gets_resources_settings_and_secrets_and_no_cache(profile, server):
     keys = {"s3_endpoint": "http://s3.ml.svc:9000", "region": "eu-west-1", "mlflow_secret": "ml", "hub_secret": "hub"}
     found = pods(profile(**keys, image_pull_secrets=["pull"], resources={"train": {"memory": "40Gi"}}))
     for step, pod in found.items():
@@ -75,16 +81,58 @@ def test_every_step_gets_resources_settings_and_secrets_and_no_cache(profile):
         assert pod["env"] == {
             "TEXTMILL_STORE": "s3://acme/textmill",
             "MLFLOW_TRACKING_URI": "http://mlflow.ml.svc:5000",
-            "AWS_ENDPOINT_URL": "http://s3.ml.svc:9000",
-            "AWS_DEFAULT_REGION": "eu-west-1",
+            "TEXTMILL_KFP_ADDRESS": server.url,
+            "TEXTMILL_AWS_ENDPOINT_URL": "http://s3.ml.svc:9000",
+            "TEXTMILL_AWS_DEFAULT_REGION": "eu-west-1",
         }
-        secrets = {one["keyToEnv"][0]["envVar"]: (one["secretName"], one["optional"]) for one in pod["secretAsEnv"]}
-        assert secrets["AWS_SECRET_ACCESS_KEY"] == ("textmill-s3", False)
-        assert (secrets["MLFLOW_TRACKING_TOKEN"], secrets["HF_TOKEN"]) == (("ml", True), ("hub", False))
+        secrets = {one["keyToEnv"][0]["envVar"]: (one["secretName"], one.get("optional")) for one in pod["secretAsEnv"]}
+        assert secrets["TEXTMILL_AWS_SECRET_ACCESS_KEY"] == ("textmill-s3", None)
+        assert (secrets["MLFLOW_TRACKING_TOKEN"], secrets["HF_TOKEN"]) == (("ml", True), ("hub", None))
         assert pod["imagePullSecret"][0]["secretName"] == "pull"
         assert pod.get("retryPolicy", {}).get("maxRetryCount") == (None if step == "finish" else 2)
         assert "policy" not in pod.get("retryPolicy", {})
     assert found["train"]["resources"]["resourceMemoryLimit"] == "40Gi"
+
+
+def test_kfps_launcher_is_sent_to_the_stores_service_only_if_its_root_is_there(profile):
+    path = profile(s3_endpoint="http://s3.ml.svc:9000", pipeline_root="s3://acme/kfp")
+    assert documents(path)[0]["defaultPipelineRoot"] == "s3://acme/kfp"
+    promote = pods(path)["promote"]
+    assert promote["env"]["AWS_ENDPOINT_URL"] == "http://s3.ml.svc:9000"
+    assert promote["secretAsEnv"][0]["keyToEnv"][0]["envVar"] == "AWS_ACCESS_KEY_ID"
+
+
+def test_pods_get_the_profiles_variables_labels_and_annotations_as_written(profile):
+    given = {"labels": {"team": "nlp"}, "annotations": {"example.com/note": "$$"}}
+    variables = {"env": {"NOTE": "$$ $(HOME)"}, "secret_env": {"HTTPS_PROXY": "proxy"}}
+    found = pods(profile(secret=None, pods=given | variables, gpu={"count": 0, "nodes": 2}))
+    for pod in found.values():
+        assert (pod["podMetadata"], pod["env"]["NOTE"]) == (given, "$$$$ $$(HOME)")
+        assert [(one["secretName"], one["keyToEnv"][0]["envVar"]) for one in pod["secretAsEnv"]] == [
+            ("proxy", "HTTPS_PROXY")
+        ]
+    job = TrainJobSettings.model_validate_json(found["train"]["env"]["TEXTMILL_TRAIN_JOB"].replace("$$", "$"))
+    assert (job.labels, job.annotations, job.environment["NOTE"]) == (*given.values(), "$$ $(HOME)")
+
+
+def test_a_configs_text_has_nothing_left_that_kubernetes_or_argo_would_expand(profile):
+    name = "a$$b $(HOME) {{workflow.name}}"
+    config = documents(profile(), {"name": name})[0]["root"]["inputDefinitions"]["parameters"]["config"]["defaultValue"]
+    assert json.loads(config)["name"] == name
+    assert "$" not in config and "{{" not in config
+
+
+def test_a_long_training_keeps_its_retries_and_the_exit_handler_cannot_wait_for_ever(profile):
+    found = pods(profile())
+    retries = found["train"]["retryPolicy"]
+    assert (retries["backoffMaxDuration"], retries["backoffFactor"]) == (f"{365 * 24 * 3600}s", 1)
+    assert found["finish"]["activeDeadlineSeconds"] == "600"
+
+
+def test_no_loop_has_a_name_since_kfp_2_15_would_not_find_it(profile):
+    groups = [group["dag"] for group in documents(profile())[0]["components"].values() if "dag" in group]
+    loops = {key: task for group in groups for key, task in group["tasks"].items() if "parameterIterator" in task}
+    assert [task["taskInfo"]["name"] for task in loops.values()] == list(loops) != []
 
 
 def test_only_the_exit_handler_gets_the_webhook(profile):

@@ -14,7 +14,7 @@ from support.kfp_server import execute
 from support.rows import make_rows, write_csv
 from support.servers import wait_until
 from textmill.pipelines import apply_schedule, submit
-from textmill.pipelines.cluster import submitting
+from textmill.pipelines.cluster import following
 from textmill.records import Plan, Result
 from textmill.store.entries import Store
 from textmill.store.jobs import Job
@@ -36,7 +36,7 @@ def execute_received(received, run_id, folder):
 
 
 def test_a_submitted_run_and_a_scheduled_one(server, cluster, on_s3, mlflow_server, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(submitting, "POLL_SECONDS", 1)
+    monkeypatch.setattr(following, "POLL_SECONDS", 1)
     rows = write_csv(tmp_path / "reviews.csv", make_rows(400))
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(submit, rows, cluster, QUICK | {"model.name": tiny_model}, force=True, wait=True)

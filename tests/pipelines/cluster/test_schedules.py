@@ -34,13 +34,47 @@ def test_apply_makes_one_recurring_run_and_repeating_it_changes_nothing(server, 
     assert server.changes == changes
 
 
-def test_a_changed_config_replaces_the_schedule_and_spares_its_run_in_progress(server, profile):
+@pytest.mark.parametrize("version", [(2, 15), (2, 17)])
+def test_a_changed_config_replaces_the_schedule_and_spares_its_run_in_progress(server, profile, version):
+    server.version = version
     old = apply_schedule(DATA, profile(), cron="@daily")
+    (run,) = server.come_due()
     new = apply_schedule(DATA, profile(), {"train.epochs": 1}, cron="@daily")
-    assert list(server.recurring) == [new.kfp_id] != [old.kfp_id]
-    assert [query for method, _, query, _ in server.requests if method == "DELETE"] == [
-        {"propagation_policy": "ORPHAN"}
-    ]
+    assert [schedule["recurring_run_id"] for schedule in server.enabled] == [new.kfp_id] != [old.kfp_id]
+    assert (run["state"], old.kfp_id in server.recurring) == ("RUNNING", version == (2, 15))
+    run["state"] = "SUCCEEDED"
+    apply_schedule(DATA, profile(), {"train.epochs": 1}, cron="@daily")
+    assert list(server.recurring) == [new.kfp_id]
+
+
+def test_a_kfp_that_would_end_a_run_with_its_schedule_only_pauses_it(server, profile):
+    server.version = (2, 15)
+    apply_schedule(DATA, profile(), cron="@daily")
+    (run,) = server.come_due()
+    with pytest.raises(UserError, match=f"paused, but not deleted.*{run['run_id']}"):
+        delete_schedule("reviews", profile())
+    assert (run["state"], server.enabled) == ("RUNNING", [])
+
+
+@pytest.mark.parametrize("version", [(2, 15), (2, 17)])
+def test_it_runs_as_the_profiles_account_and_resuming_makes_up_for_no_missed_time(server, profile, version):
+    server.version = version
+    server.service_accounts.add("textmill")
+    path = profile(service_account="textmill")
+    apply_schedule(DATA, path, cron="@weekly")
+    pause_schedule("reviews", path)
+    assert server.come_due() == []
+    resume_schedule("reviews", path)
+    assert (server.runs, len(server.recurring)) == ({}, 1)
+    assert [run["service_account"] for run in server.come_due()] == ["textmill"]
+
+
+def test_time_macros_are_left_for_each_run_to_fill_in(server, profile):
+    path = f"{DATA}day=[[ScheduledTime.2006-01-02]]/"
+    apply_schedule(DATA, profile(), {"data.train": path}, cron="@daily")
+    (schedule,) = server.enabled
+    config = schedule["pipeline_spec"]["pipeline_spec"]["root"]["inputDefinitions"]["parameters"]["config"]
+    assert json.loads(config["defaultValue"])["data"]["train"] == path
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])

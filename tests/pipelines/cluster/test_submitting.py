@@ -89,6 +89,27 @@ def test_a_run_without_a_result_has_failed_whatever_kfp_says(server, profile, on
     assert isinstance(failed.value, UserError) == (kind is UserError)
 
 
+@pytest.mark.parametrize(
+    ("version", "keys", "words"),
+    [
+        ((2, 5), {}, "is KFP 2.5.0, which can't run textmill's DAG. Upgrade"),
+        ((2, 14), {"mlflow_secret": "login"}, "pods.secret_env instead"),
+        ((2, 17), {"retry_policy": "Always"}, r"(?s)Remove retry_policy.*workflow-defaults\.yaml"),
+    ],
+)
+def test_what_this_kfp_cannot_run_is_refused_with_what_to_do(server, profile, version, keys, words):
+    server.version = version
+    with pytest.raises(UserError, match=words):
+        submit(DATA, profile(**keys))
+    assert server.changes == []
+
+
+@pytest.mark.parametrize(("version", "keys"), [((2, 14), {"hub_secret": "hub"}), ((2, 18), {"retry_policy": "Always"})])
+def test_what_it_can_run_is_not_refused(server, profile, version, keys):
+    server.version = version
+    assert submit(DATA, profile(**keys)).kfp_run_id in server.runs
+
+
 def test_no_run_is_made_if_the_store_or_the_data_is_not_there(server, profile, on_s3, tmp_path):
     with pytest.raises(UserError, match="no bucket 'missing'"):
         submit(DATA, profile(**on_s3 | {"store": "s3://missing/mill"}), wait=True)

@@ -1,3 +1,5 @@
+# For a namespace of textmill's own: kubectl create -f namespace.yaml
+# It is in no kustomization, so that none relabels or deletes the namespace of a Kubeflow Profile, or KFP's own.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -1,0 +1,107 @@
+"""The doctor's checks of how KFP is installed: where its runs go, and what it does with a pod that is lost."""
+
+from typing import Any
+
+import urllib3
+import yaml
+from kubernetes import client
+from kubernetes.client import ApiClient, ApiException
+
+from textmill.config.cluster import Cluster
+from textmill.pipelines.cluster.finding import Finding
+from textmill.pipelines.cluster.kfp_version import RETRY_SET_UP, KfpVersion
+from textmill.pipelines.cluster.kubeconfig import TIMEOUT, profile_namespace
+
+_UNSEEN = (ApiException, urllib3.exceptions.HTTPError)
+_PART_OF = "app.kubernetes.io/part-of"
+
+
+def kfp_namespace(api: ApiClient, cluster: Cluster) -> str | None:
+    """Find where KFP's API server is installed. Return None if that can't be seen, or there are several."""
+    core = client.CoreV1Api(api)
+    for name in dict.fromkeys([profile_namespace(cluster), "kubeflow"]):
+        try:
+            core.read_namespaced_service("ml-pipeline", name, _request_timeout=TIMEOUT)
+        except _UNSEEN:
+            continue
+        return name
+    try:
+        named = "metadata.name=ml-pipeline"
+        services = core.list_service_for_all_namespaces(field_selector=named, _request_timeout=TIMEOUT).items
+    except _UNSEEN:
+        return None
+    return str(services[0].metadata.namespace) if len(services) == 1 else None
+
+
+def check_namespace(api: ApiClient | None, cluster: Cluster, kfp: KfpVersion, home: str | None) -> Finding:
+    """Say where runs will really go. `home` is KFP's own namespace."""
+    wanted = profile_namespace(cluster)
+    if kfp.is_multi_user:
+        return _check_profile_label(api, wanted)
+    standalone = "This KFP is standalone, and runs all pipelines in its own namespace"
+    if home is None:
+        message = f"{standalone}, whatever the profile says. Check that {wanted} is that one."
+        return Finding(check="Namespace", status="unknown", message=message)
+    if home != wanted:
+        cure = f"Set namespace to {home}, and put textmill's manifests and Secrets there."
+        return Finding(check="Namespace", status="failed", message=f"{standalone}: {home}, not {wanted}. {cure}")
+    return Finding(check="Namespace", status="ok", message=f"Runs go to {home}.")
+
+
+def check_workflow_defaults(api: ApiClient, cluster: Cluster, home: str | None) -> list[Finding]:
+    """Check what only Argo's controller can be told: which pods it retries, and the hook that lets a trial save."""
+    defaults = _workflow_defaults(api, home) if home else None
+    if defaults is None:
+        message = f"You can't read Argo's ConfigMap. Ask whether the cluster has {RETRY_SET_UP}."
+        return [Finding(check="Retries", status="unknown", message=message)]
+    return [_check_retries(cluster, defaults), _check_hook(defaults)]
+
+
+def _check_profile_label(api: ApiClient | None, name: str) -> Finding:
+    try:
+        found = api and client.CoreV1Api(api).read_namespace(name, _request_timeout=TIMEOUT)
+    except _UNSEEN:
+        found = None
+    if found and (found.metadata.labels or {}).get(_PART_OF) == "textmill":
+        message = (
+            f"{name} is labelled as part of textmill, and KFP's storage admits only a Profile's namespace. "
+            f"Run: kubectl label namespace {name} --overwrite {_PART_OF}=kubeflow-profile"
+        )
+        return Finding(check="Namespace", status="failed", message=message)
+    return Finding(check="Namespace", status="ok", message=f"Runs go to {name}.")
+
+
+def _workflow_defaults(api: ApiClient, namespace: str) -> dict[str, Any] | None:
+    try:
+        name = "workflow-controller-configmap"
+        data = client.CoreV1Api(api).read_namespaced_config_map(name, namespace, _request_timeout=TIMEOUT).data or {}
+        # Argo takes its settings either as one document or as one key each.
+        if "config" in data:
+            defaults = (yaml.safe_load(data["config"]) or {}).get("workflowDefaults")
+        else:
+            defaults = yaml.safe_load(data.get("workflowDefaults", ""))
+    except (*_UNSEEN, yaml.YAMLError):
+        return None
+    return dict((defaults or {}).get("spec") or {})
+
+
+def _check_retries(cluster: Cluster, defaults: dict[str, Any]) -> Finding:
+    strategy = defaults.get("templateDefaults", {}).get("retryStrategy", {})
+    policy = cluster.retry_policy or strategy.get("retryPolicy", "OnFailure")
+    if not cluster.retries:
+        lack = "retries is 0, so a crash or an eviction ends the run. Raise it in the profile."
+    elif policy != "Always":
+        spared = "a crash" if policy == "OnError" else "an eviction or a lost node"
+        lack = f"The retry policy is {policy}, so {spared} may end the run. Install {RETRY_SET_UP}."
+    elif strategy.get("retryPolicy") == "Always" and str(strategy.get("limit")) != "0":
+        lack = f"Argo also retries every group of steps, so a failure is repeated many times. Install {RETRY_SET_UP}."
+    else:
+        return Finding(check="Retries", status="ok", message="A crash, an eviction and a lost node are all retried.")
+    return Finding(check="Retries", status="warning", message=lack)
+
+
+def _check_hook(defaults: dict[str, Any]) -> Finding:
+    if "textmill.pid" in defaults.get("podSpecPatch", ""):
+        return Finding(check="Evictions", status="ok", message="An evicted trial gets time to save.")
+    message = f"An evicted trial loses up to train.checkpoint_minutes of training. Install {RETRY_SET_UP}."
+    return Finding(check="Evictions", status="warning", message=message)

@@ -1,0 +1,40 @@
+import os
+
+import pytest
+
+from textmill import pipelines
+from textmill.config.cluster import load_cluster
+from textmill.pipelines.cluster.connection import connected
+from textmill.pipelines.cluster.kfp_version import KfpVersion
+
+pytestmark = pytest.mark.live
+
+
+def version_of(live):
+    with connected(live.cluster) as client:
+        return KfpVersion.of(client)
+
+
+def test_the_profile_as_given_passes_with_a_real_run(live):
+    gpu = load_cluster(os.environ["LIVE_CLUSTER"]).gpu
+    live.names.append("textmill-doctor")
+    findings = pipelines.doctor(live.profile(gpu=gpu and gpu.model_dump(mode="json")), run=True)
+    assert [finding for finding in findings if finding.status != "ok"] == []
+    assert {"Namespace", "Retries", "Evictions", "Run"} <= {finding.check for finding in findings}
+
+
+def test_a_standalone_kfp_is_not_believed_to_use_another_namespace(live):
+    if version_of(live).is_multi_user:
+        pytest.skip("a multi-user KFP refuses a namespace that is not the user's")
+    (finding,) = [found for found in pipelines.doctor(live.profile(namespace="other")) if found.status != "ok"]
+    assert (finding.check, finding.status) == ("Namespace", "failed")
+    assert f"{live.cluster.namespace or 'kubeflow'}, not other" in finding.message
+
+
+def test_a_retry_policy_is_taken_or_refused_with_what_to_do(live):
+    profile = live.profile(retry_policy="Always")
+    if version_of(live).is_before(2, 18):
+        with pytest.raises(pipelines.UserError, match=r"(?s)Remove retry_policy.*workflow-defaults\.yaml"):
+            live.submit(profile=profile)
+    else:
+        live.hears(live.submit(profile=profile), "Starting snapshot")

@@ -1,0 +1,83 @@
+"""Where a job stands, by its records in the store."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from textmill.jobs.logs import LogReader
+from textmill.records import Ending, Failure, Result, Start
+from textmill.store.entries import Store
+from textmill.store.jobs import JOB_ID, Job
+from textmill.store.liveness import is_live
+
+
+class RunStatus(BaseModel):
+    """As `textmill runs --json` prints it."""
+
+    id: str
+    """The job id. On a cluster it is also KFP's run id."""
+    name: str | None = None
+    state: Literal["running", "stuck", "finished", "failed", "cancelled", "skipped"] = "running"
+    """`stuck`: a pod doesn't start. `skipped`: the schedule's run before it was still going."""
+    step: str | None = None
+    """The step that it is in, while it has not ended."""
+    started: datetime
+    ended: datetime | None = None
+    decision: str | None = None
+    """The gate's, or `unchanged` if there was nothing to train."""
+    version: int | None = None
+    message: str | None = None
+    """Why it failed or is stuck, or what it is doing."""
+    run_id: str | None = None
+    """MLflow's."""
+    kfp_url: str | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("running", "stuck")
+
+
+def jobs_in(store: Store, prefix: str = "jobs") -> dict[str, tuple[datetime, datetime]]:
+    """Return each job's id with the times of its first and last write, newest first."""
+    times: dict[str, list[datetime]] = defaultdict(list)
+    for listed in store.backend.listing(prefix):
+        _, job_id, *inside = listed.key.split("/")
+        if inside and JOB_ID.fullmatch(job_id):
+            times[job_id].append(datetime.fromtimestamp(int(listed.modified), UTC))
+    spans = {job_id: (min(written), max(written)) for job_id, written in times.items()}
+    return dict(sorted(spans.items(), key=lambda item: (item[1], item[0]), reverse=True))
+
+
+def job_status(job: Job) -> RunStatus | None:
+    """Return None if the store knows nothing of the job."""
+    span = jobs_in(job.store, f"jobs/{job.id}").get(job.id)
+    if span is None:
+        return None
+    start, result, ending = job.find(Start) or Start(settings={}), job.find(Result), job.find(Ending)
+    status = RunStatus(id=job.id, name=start.settings.get("name"), started=span[0], run_id=start.run_id)
+    if result:
+        status.decision = "unchanged" if result.status == "unchanged" else result.decision
+        status.version = result.model.version
+    if ending is None and is_live(job, watch=False):
+        return _with_activity(status, job)
+
+    status.ended = span[1]
+    if failure := job.find(Failure):
+        status.state, status.message = "failed", str(failure)
+    elif result:
+        status.state = "finished"
+    else:
+        status.state, status.message = "failed", "The run was killed."
+    if ending and not result:
+        status.state, status.message = ending.state, ending.reason
+    return status
+
+
+def _with_activity(status: RunStatus, job: Job) -> RunStatus:
+    reader = LogReader(job)
+    if logs := reader.read():
+        status.step = logs[-1].step
+        status.message = "; ".join(str(log.doing) for log in reader.at_work() if log.doing) or None
+    return status

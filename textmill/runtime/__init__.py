@@ -1,0 +1,1 @@
+"""What surrounds a step: its pod, and the Argo Workflow that KFP runs it in."""

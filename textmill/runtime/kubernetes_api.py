@@ -1,0 +1,97 @@
+"""What steps and commands ask of Kubernetes about a run's pods and Workflow."""
+
+import itertools
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+from kubernetes import client
+from kubernetes.config import ConfigException
+from kubernetes.config.incluster_config import InClusterConfigLoader
+from urllib3.exceptions import HTTPError
+
+from textmill.runtime.workflow import Json, Workflow
+
+ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_TIMEOUT = (5, 20)
+_WORKFLOWS = ("argoproj.io", "v1alpha1")
+
+
+class Namespace:
+    """One namespace. Its answers only add detail, so a request that fails or is forbidden gives None."""
+
+    def __init__(self, api: client.ApiClient, name: str) -> None:
+        self.api, self.name = api, name
+        self._core, self._custom = client.CoreV1Api(api), client.CustomObjectsApi(api)
+
+    @classmethod
+    def of_this_pod(cls) -> Self | None:
+        """Return None outside a pod, and in one without a service account token."""
+        settings = client.Configuration()
+        settings.retries = False  # a pod that is being stopped has no time for them
+        try:
+            InClusterConfigLoader(str(ACCOUNT / "token"), str(ACCOUNT / "ca.crt")).load_and_set(settings)
+            name = (ACCOUNT / "namespace").read_text().strip()
+        except (ConfigException, OSError):
+            return None
+        settings.proxy = None  # a profile's proxy is for the world outside
+        return cls(client.ApiClient(settings), name)
+
+    def own_pod(self) -> Json | None:
+        name = os.environ.get("KFP_POD_NAME")
+        return _json(self._core.read_namespaced_pod, name, self.name) if name else None
+
+    def own_workflow(self) -> Workflow | None:
+        pod = self.own_pod()
+        name = pod and pod["metadata"].get("labels", {}).get("workflows.argoproj.io/workflow")
+        found = name and _json(self._custom.get_namespaced_custom_object, *_WORKFLOWS, self.name, "workflows", name)
+        return Workflow(found) if found else None
+
+    def own_parameters(self) -> dict[str, Any]:
+        """Return the step's inputs as KFP gave them. In its arguments, Kubernetes has expanded `$$` and `$(NAME)`."""
+        pod = self.own_pod()
+        for container in pod["spec"]["containers"] if pod else []:
+            for option, value in itertools.pairwise(container.get("command", [])):
+                if option == "--executor_input":
+                    return dict(json.loads(value).get("inputs", {}).get("parameterValues", {}))
+        return {}
+
+    def earlier_run_of_schedule(self, workflow: Workflow) -> Workflow | None:
+        """Find an older run of the same schedule that still goes on, if KFP doesn't hold this one back itself."""
+        if workflow.schedule_id is None or workflow.is_counted_by_schedule:
+            return None
+        request, running = self._custom.list_namespaced_custom_object, "workflows.argoproj.io/phase=Running"
+        found = _json(request, *_WORKFLOWS, self.name, "workflows", label_selector=running)
+        for other in map(Workflow, found["items"] if found else []):
+            if other.schedule_id == workflow.schedule_id and other.created < workflow.created:
+                return other
+        return None
+
+    def shut_down(self, workflow: str) -> bool:
+        """End a Workflow at once, exit handler included. Return whether Kubernetes took the request."""
+        request, patch = self._custom.patch_namespaced_custom_object, {"spec": {"shutdown": "Terminate"}}
+        return _json(request, *_WORKFLOWS, self.name, "workflows", workflow, patch) is not None
+
+    def pods(self, selector: str) -> list[Json]:
+        found = _json(self._core.list_namespaced_pod, self.name, label_selector=selector)
+        return list(found["items"]) if found else []
+
+    def log(self, pod: str, container: str = "main", *, previous: bool = False) -> str | None:
+        """Return the end of a container's log, or with `previous` that of its last attempt."""
+        request = self._core.read_namespaced_pod_log
+        return _text(request, pod, self.name, container=container, previous=previous, tail_lines=5000)
+
+
+def _text(request: Callable[..., Any], *arguments: object, **options: object) -> str | None:
+    try:
+        response = request(*arguments, **options, _preload_content=False, _request_timeout=_TIMEOUT)
+        return str(response.data.decode(errors="replace"))
+    except (client.ApiException, HTTPError):
+        return None
+
+
+def _json(request: Callable[..., Any], *arguments: object, **options: object) -> Json | None:
+    text = _text(request, *arguments, **options)
+    return dict(json.loads(text)) if text else None

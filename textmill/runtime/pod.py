@@ -1,0 +1,46 @@
+"""A step's own pod: the variables that only textmill reads, and its way to Kubernetes."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from textmill.runtime.kubernetes_api import Namespace
+
+KFP_ADDRESS_VARIABLE = "TEXTMILL_KFP_ADDRESS"
+PRIVATE_PREFIX = "TEXTMILL_"
+"""Hides an AWS_* variable from KFP's launcher, which shares the container and would use it for its own bucket."""
+
+
+def adopt_private_variables() -> None:
+    """Give each TEXTMILL_AWS_* variable the name that boto3 reads, in this process and its children."""
+    for name, value in list(os.environ.items()):
+        if name.startswith(f"{PRIVATE_PREFIX}AWS_"):
+            os.environ[name.removeprefix(PRIVATE_PREFIX)] = value
+
+
+def own_namespace() -> Namespace | None:
+    """Return None unless this process runs in a pod of KFP's."""
+    if "KFP_POD_NAME" not in os.environ:
+        return None
+    from textmill.runtime.kubernetes_api import Namespace
+
+    return Namespace.of_this_pod()
+
+
+def literal(text: str) -> str:
+    """Escape an argument or a variable, in which Kubernetes expands `$(NAME)` and reads `$$` as `$`."""
+    return text.replace("$", "$$")
+
+
+def literal_json(document: str) -> str:
+    """Spell JSON so that it reaches a step as it is. It means the same, since only its strings change.
+
+    Kubernetes expands `$`, Argo and KFP expand `{{`, and kfp.local replaces `python3` by the interpreter's path.
+    """
+    return document.replace("$", "\\u0024").replace("{{", "\\u007b\\u007b").replace("python3", "python\\u0033")
+
+
+def kfp_run_url(address: str, run_id: str) -> str:
+    return f"{address}/#/runs/details/{run_id}"

@@ -1,0 +1,208 @@
+"""Reads the Argo Workflow behind a KFP run. KFP says only that a run goes on or has failed; the Workflow says why."""
+
+import base64
+import gzip
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+Json = dict[str, Any]
+
+MENDING_SECONDS = 60
+"""How long an image or a Secret may be missing before that counts as a mistake, and not as a registry's hiccup."""
+
+_SCHEDULED_TIME = "scheduledworkflows.kubeflow.org/workflowEpoch"
+_IMAGE_CURE = "Check images and image_pull_secrets in the profile."
+_CURES = {
+    "ErrImagePull": _IMAGE_CURE,
+    "ErrImageNeverPull": _IMAGE_CURE,
+    "ImagePullBackOff": _IMAGE_CURE,
+    "InvalidImageName": _IMAGE_CURE,
+    "CreateContainerConfigError": "Check the Secrets that the profile names: `textmill doctor` looks at them.",
+    "CreateContainerError": _IMAGE_CURE,
+}
+_STARTING = ("", "PodInitializing", "ContainerCreating")
+_KFP_LINE = re.compile(r"([IWEF])\d{4} [\d:.]+ +\d+ \S+\] (.*)")
+_ARGO_LINE = re.compile(r"time=.* argo=true.*|Error: exit status \d+")
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a pod doesn't start, in the words of Kubernetes."""
+
+    message: str
+
+    @classmethod
+    def of(cls, message: str) -> Self | None:
+        """Return None for a pod that is simply starting."""
+        return None if message in _STARTING else cls(message)
+
+    @classmethod
+    def of_pod(cls, pod: Json) -> Self | None:
+        """For a pod that is not Argo's, and so has no message in a Workflow."""
+        status = pod["status"]
+        if status.get("phase") != "Pending":
+            return None
+        states = [container.get("state", {}).get("waiting", {}) for container in status.get("containerStatuses", [])]
+        states += [state for state in status.get("conditions", []) if state.get("reason") == "Unschedulable"]
+        state = next((state for state in states if state.get("reason", "") not in _STARTING), None)
+        return cls(f"{state['reason']}: {state.get('message', '')}") if state else None
+
+    @property
+    def needs_mending(self) -> bool:
+        """False if waiting may help, as when a pool scales up or a quota comes free."""
+        return self._reason in _CURES
+
+    def __str__(self) -> str:
+        cure = _CURES.get(self._reason, "It starts once there is room, as when its pool has scaled up.")
+        return f"{self.message.rstrip('.')}.\n{cure}"
+
+    @property
+    def _reason(self) -> str:
+        return self.message.partition(":")[0]
+
+
+@dataclass(frozen=True)
+class Pod:
+    """One attempt at a step, or at the driver that KFP runs before each step."""
+
+    name: str
+    task: str
+    """Its place in the DAG, which all attempts share."""
+    phase: str
+    message: str
+    started: datetime
+
+    @property
+    def is_driver(self) -> bool:
+        return not self.task.endswith(".executor")
+
+    @property
+    def is_exit_handler(self) -> bool:
+        return ".onExit" in self.task
+
+    @property
+    def step(self) -> str:
+        return self.task.removesuffix(".executor").rpartition(".")[2].removesuffix("-driver")
+
+    @property
+    def title(self) -> str:
+        return f"KFP's driver of {self.step}" if self.is_driver else f"The {self.step} step"
+
+    @property
+    def has_failed(self) -> bool:
+        return self.phase in ("Failed", "Error")
+
+    @property
+    def obstacle(self) -> Obstacle | None:
+        return Obstacle.of(self.message) if self.phase == "Pending" else None
+
+
+@dataclass(frozen=True)
+class Workflow:
+    manifest: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest["metadata"]["name"])
+
+    @property
+    def run_id(self) -> str:
+        return str(self._labels["pipeline/runid"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.manifest["metadata"]["namespace"])
+
+    @property
+    def created(self) -> datetime:
+        return datetime.fromisoformat(self.manifest["metadata"]["creationTimestamp"])
+
+    @property
+    def scheduled(self) -> datetime:
+        """When its schedule was due, or else when it was created."""
+        epoch = self._labels.get(_SCHEDULED_TIME)
+        return datetime.fromtimestamp(int(epoch), self.created.tzinfo) if epoch else self.created
+
+    @property
+    def schedule_id(self) -> str | None:
+        owners = self.manifest["metadata"].get("ownerReferences", [])
+        return next((owner["uid"] for owner in owners if owner["kind"] == "ScheduledWorkflow"), None)
+
+    @property
+    def is_counted_by_schedule(self) -> bool:
+        """Before 2.17, KFP leaves its labels off a run of a stored pipeline, and then starts others beside it."""
+        return _SCHEDULED_TIME in self._labels
+
+    @property
+    def is_cancelled(self) -> bool:
+        """KFP cancels a run by setting its deadline to zero, and Argo's own tools by `shutdown`."""
+        spec = self.manifest.get("spec", {})
+        return spec.get("activeDeadlineSeconds") == 0 or bool(spec.get("shutdown"))
+
+    @property
+    def pods(self) -> list[Pod]:
+        """Oldest first."""
+        status = self.manifest.get("status", {})
+        nodes = status.get("nodes") or {}
+        if compressed := status.get("compressedNodes"):
+            nodes = json.loads(gzip.decompress(base64.b64decode(compressed)))
+        pods = [self._pod(node) for node in nodes.values() if node["type"] == "Pod"]
+        return sorted(pods, key=lambda pod: pod.started)
+
+    @property
+    def active_pods(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.phase in ("Pending", "Running")]
+
+    @property
+    def failed_pods(self) -> list[Pod]:
+        """The last attempts that failed, oldest first. The exit handler's come last, since they follow a failure."""
+        last_attempts = {pod.task: pod for pod in self.pods}.values()
+        return [pod for pod in last_attempts if pod.has_failed]
+
+    def explain_failure(self, read_log: Callable[[str], str | None]) -> str | None:
+        """Say which pod failed first, and why. `read_log` gets a pod's name."""
+        if not self.failed_pods:
+            return self.manifest.get("status", {}).get("message") or None
+        pod = self.failed_pods[0]
+        if "OOMKilled" in pod.message:
+            cure = "" if pod.is_driver else f" Raise resources.{pod.step}.memory in the profile."
+            return f"{pod.title} was killed for lack of memory.{cure}"
+        if pod.message == "pod deleted" or "exit code 143" in pod.message:
+            return f"{pod.title} lost its pod, as in an eviction or with a lost node, and had no retry left."
+        cause = last_words(read_log(pod.name) or "") if "exit code" in pod.message else None
+        return f"{pod.title} failed: {cause or pod.message}"
+
+    @property
+    def _labels(self) -> dict[str, str]:
+        return dict(self.manifest["metadata"].get("labels", {}))
+
+    def _pod(self, node: Json) -> Pod:
+        number = node["id"].rpartition("-")[2]
+        return Pod(
+            name=f"{self.name}-{node['templateName']}-{number}",
+            task=re.sub(r"\(\d+\)", "", node["name"]),
+            phase=node["phase"],
+            message=node.get("message", ""),
+            started=datetime.fromisoformat(node["startedAt"]),
+        )
+
+
+def last_words(log: str) -> str | None:
+    """Find the cause of a failure in a pod's log, among the lines of KFP's launcher and Argo's executor."""
+    own: list[str] = []
+    fatal = None
+    for line in log.splitlines():
+        if from_kfp := _KFP_LINE.fullmatch(line):
+            fatal = from_kfp[2] if from_kfp[1] == "F" else fatal
+        elif line.strip() and not _ARGO_LINE.fullmatch(line):
+            own.append(line)
+    if fatal and "exit status" not in fatal:  # KFP's own program failed, or saw the step die of a signal
+        return re.sub(r"^KFP driver: driver\.\w+\(.*?\) failed: |^failed to execute component: ", "", fatal)
+    _, marker, message = "\n".join(["", *own]).rpartition("\nerror: ")
+    if marker:
+        return message
+    return own[-1] if own else fatal
