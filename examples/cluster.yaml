@@ -15,5 +15,5 @@ gpu:  # null: train on CPUs
   node_selector: {pool: a100}
   tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
 client:  # how your own machine gets in
-  token_file: null  # a file with a bearer token for host
+  token_account: default-editor  # your kubeconfig makes its tokens
   mlflow: http://127.0.0.1:5000  # kubectl -n ml port-forward service/mlflow 5000

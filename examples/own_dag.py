@@ -23,12 +23,14 @@ def choose_data(exports: str, day: str) -> str:
 
 
 @dsl.component(base_image=YOUR_IMAGE, install_kfp_package=False)
-def announce(result: str) -> None:
+def announce(result: str, model: dsl.Input[dsl.Model]) -> None:
     """Stands for your own deployment. `result` is what `textmill run --json` prints."""
     import json
+    import os
 
     found = json.loads(result)
     print(f"{found['model']['name']} version {found['model']['version']} is {found['decision']}")
+    print(f"{model.metadata['uri']} has {sorted(os.listdir(model.path))}")
 
 
 def build(profile: str):
@@ -48,7 +50,7 @@ def build(profile: str):
                 select = place("select", steps.select(trials=dsl.Collected(train.output)))
                 evaluate = place("evaluate", steps.evaluate(job=select.output))
                 promote = place("promote", steps.promote(job=evaluate.outputs["Output"]))
-                announce(result=promote.outputs["Output"]).set_caching_options(False)
+                announce(result=promote.outputs["Output"], model=promote.outputs["model"]).set_caching_options(False)
 
     return export_and_retrain
 

@@ -71,4 +71,5 @@ def test_the_example_of_a_users_own_dag(cluster, on_s3, tiny_model, tmp_path):
     Store.open(on_s3["store"]).backend.upload({"exports/monday/rows.csv": rows})
     config = {"name": "own", "model": {"name": str(tiny_model), "max_length": 16}, "train": TRAIN}
     parameters = {"config": json.dumps(config), "exports": f"{on_s3['store']}/exports", "day": "monday"}
-    assert "own version 1 is promoted" in execute(spec, parameters, "own-run", tmp_path / "run")
+    log = execute(spec, parameters, "own-run", tmp_path / "run")
+    assert "own version 1 is promoted" in log and "models:/own/1 has ['MLmodel'" in log
