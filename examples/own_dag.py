@@ -26,11 +26,11 @@ def choose_data(exports: str, day: str) -> str:
 def announce(result: str, model: dsl.Input[dsl.Model]) -> None:
     """Stands for your own deployment. `result` is what `textmill run --json` prints."""
     import json
-    import os
+    from pathlib import Path
 
     found = json.loads(result)
     print(f"{found['model']['name']} version {found['model']['version']} is {found['decision']}")
-    print(f"{model.metadata['uri']} has {sorted(os.listdir(model.path))}")
+    print(f"{model.metadata['uri']} has {sorted(file.name for file in Path(model.path).iterdir())}")
 
 
 def build(profile: str):

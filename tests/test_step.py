@@ -8,6 +8,7 @@ import pytest
 
 from textmill.components import finish
 from textmill.errors import HardwareError, TextmillError, UserError
+from textmill.records import Failure
 from textmill.step import running
 
 
@@ -31,6 +32,18 @@ def attempts_that_work(error, times=3):
 )
 def test_only_an_error_that_may_heal_is_worked_through_again(mill, error, worked):
     assert attempts_that_work(error) == worked
+
+
+def test_trials_that_fail_in_turns_are_each_worked_through_once_and_an_eviction_covers_up_neither(mill):
+    worked = []
+    for trial in [0, 1, 0, 1]:
+        with pytest.raises(UserError), running("train", "job", 2, trial):
+            worked.append(trial)
+            raise UserError("No such layer")
+    with pytest.raises(TextmillError), running("train", "job", 2, trial=2):
+        raise TextmillError("Stopped by SIGTERM")
+    with running("train", "job", 2, trial=2) as step:
+        assert (worked, step.job.load(Failure).message) == ([0, 1], "No such layer")
 
 
 def test_a_person_who_retries_the_whole_run_gets_the_work_done_again(mill):

@@ -5,6 +5,10 @@ class TextmillError(Exception):
     """Something went wrong that is not the user's input. The CLI exits with 1."""
 
 
+class UnavailableError(TextmillError):
+    """A cluster's server didn't answer, or failed. Asking again may help."""
+
+
 class UserError(TextmillError):
     """A mistake in the config, data or arguments. The CLI exits with 2.
 

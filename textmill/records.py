@@ -298,6 +298,10 @@ class StartedTrainJob(Record):
 
     file_stem = "train-job"
     name: str
+    obstacle: str | None = None
+    """Why one of its pods doesn't start."""
+    obstacle_since: float = 0
+    """Seconds since 1970."""
 
 
 class Best(BaseModel):

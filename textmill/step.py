@@ -48,7 +48,7 @@ class Step:
 def running(
     name: str, job_id: str, interface: int, trial: int | None = None, *, is_rank: bool = False
 ) -> Iterator[Step]:
-    """A rank's failure is recorded under its trial, for the step that started it to raise."""
+    """A failure is recorded under its trial and for the job. A rank leaves the latter to the step that started it."""
     redact_logs()
     adopt_private_variables()
     site = Site.from_environment()
@@ -77,12 +77,15 @@ def _take_up(job: Job, name: str, trial: int | None) -> Failure | None:
     """Clear what an earlier attempt left, and return the job's last failure. Raise one that would only come again."""
     earlier = job.find(Failure)
     if name != "finish" and job.find(Ending):  # a person retries the run, and may have mended the cause
+        for failed_trial in [*job.trials_with(Failure), None]:
+            job.forget(Failure, failed_trial)
         job.forget(Ending)
-        job.forget(Failure)
-    elif earlier and (earlier.step, earlier.trial) == (name, trial):
-        if earlier.lasting:
-            say("This retry does no work, since the first attempt's error would only come again")
-            raise earlier.as_error()
+        return earlier
+    own = earlier if trial is None else job.find(Failure, trial)
+    if own and own.step == name and own.lasting:
+        say("This retry does no work, since the first attempt's error would only come again")
+        raise own.as_error()
+    if earlier and (earlier.step, earlier.trial) == (name, trial):
         job.forget(Failure)
     return earlier
 
@@ -104,10 +107,17 @@ def _recording_failure(job: Job, log: LogWriter, name: str, trial: int | None, i
         )
         log.add("error", (failure.traceback or failure.message).rstrip())
         with contextlib.suppress(TextmillError):  # the store itself may be what failed
-            # A rank that fails takes the others with it, and they must not cover up a mistake that it has found.
-            first = job.find(Failure, trial) if is_rank else None
-            if not (first and first.users_mistake):
-                job.save(failure, trial if is_rank else None)
+            if trial is not None:
+                _save_failure(job, failure, trial)
+            if not is_rank:
+                _save_failure(job, failure, None)
         if without_credentials(trace) != trace:  # it would go to the pod's log
             raise failure.as_error() from None
         raise
+
+
+def _save_failure(job: Job, failure: Failure, trial: int | None) -> None:
+    """Keep a mistake that another rank or trial has found: what fails after it must not cover it up."""
+    first = job.find(Failure, trial)
+    if not (first and first.users_mistake and first.step == failure.step and not failure.lasting):
+        job.save(failure, trial)

@@ -64,9 +64,9 @@ def when_input_closes(act: Callable[[], None]) -> None:
 
 
 def out_of_memory_kills() -> int:
-    """Count the processes that Linux has killed for lack of memory since it started. Elsewhere it is 0."""
-    try:
-        found = re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
-    except OSError:
-        return 0
-    return int(found[1]) if found else 0
+    """Count the processes that Linux has killed for lack of memory, in this container or else on this machine."""
+    for counters in ("/sys/fs/cgroup/memory.events", "/proc/vmstat"):
+        with contextlib.suppress(OSError):
+            if found := re.search(r"^oom_kill (\d+)", Path(counters).read_text(), re.MULTILINE):
+                return int(found[1])
+    return 0

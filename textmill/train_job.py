@@ -9,11 +9,10 @@ from typing import Any
 from kubernetes import client
 from urllib3.exceptions import HTTPError
 
-from textmill.config.sweep import trial_overrides
 from textmill.config.train_job import TrainJobSettings
 from textmill.errors import TextmillError, UserError
 from textmill.progress import say, warn
-from textmill.records import Failure, Plan, StartedTrainJob
+from textmill.records import Failure, StartedTrainJob
 from textmill.runtime.kubernetes_api import Namespace
 from textmill.runtime.workflow import MENDING_SECONDS, Json, Obstacle
 from textmill.store.jobs import Job
@@ -54,9 +53,14 @@ def run_train_job(settings: TrainJobSettings, job: Job, trial: int) -> None:
 
 def discard_train_jobs(namespace: Namespace, job: Job) -> None:
     """Delete the TrainJobs that a job has left. KFP stops a cancelled step before it can do that itself."""
-    if plan := job.find(Plan):
-        for trial in range(len(trial_overrides(plan.config))):
-            _discard(namespace, job, trial)
+    for trial in job.trials_with(StartedTrainJob):
+        _discard(namespace, job, trial)
+
+
+def waiting_train_job(job: Job) -> StartedTrainJob | None:
+    """Return a TrainJob of the job whose pods don't all start."""
+    started = (job.load(StartedTrainJob, trial) for trial in job.trials_with(StartedTrainJob))
+    return next((train_job for train_job in started if train_job.obstacle), None)
 
 
 class _ApiDownError(TextmillError):
@@ -182,7 +186,9 @@ class _Follower:
     def __init__(self, train_job: _TrainJob, settings: TrainJobSettings, job: Job, trial: int) -> None:
         self._train_job, self._settings, self._job, self._trial = train_job, settings, job, trial
         self._state: str | None = None
-        self._obstacles_since: dict[str, float] = {}
+        self._needs_mending: bool | None = None
+        """Of what keeps a pod from starting. None if nothing does."""
+        self._waiting_since = 0.0
         self._crashes: set[str] = set()
         self._last_crash = ""
 
@@ -225,17 +231,19 @@ class _Follower:
             self._state = state
 
     def _report_obstacles(self, pods: list[Json]) -> None:
-        before, self._obstacles_since = self._obstacles_since, {}
-        for pod in pods:
-            if obstacle := Obstacle.of_pod(pod):
-                name = pod["metadata"]["name"]
-                message = f"The TrainJob's pod {name} doesn't start: {obstacle}"
-                key = f"{name} {obstacle.needs_mending}"
-                if key not in before:
-                    warn(message)
-                self._obstacles_since[key] = before.get(key, time.monotonic())
-                if obstacle.needs_mending and time.monotonic() - self._obstacles_since[key] > MENDING_SECONDS:
-                    raise UserError(message)
+        obstacles = {pod["metadata"]["name"]: obstacle for pod in pods if (obstacle := Obstacle.of_pod(pod))}
+        # One that needs mending goes first.
+        name = max(obstacles, key=lambda name: obstacles[name].needs_mending, default=None)
+        needs_mending = obstacles[name].needs_mending if name else None
+        message = f"The TrainJob's pod {name} doesn't start: {obstacles[name]}" if name else None
+        if needs_mending != self._needs_mending:
+            self._needs_mending, self._waiting_since = needs_mending, time.time()
+            record = StartedTrainJob(name=self._train_job.name, obstacle=message, obstacle_since=self._waiting_since)
+            self._job.save(record, self._trial)
+            if message:
+                warn(message)
+        if needs_mending and time.time() - self._waiting_since > MENDING_SECONDS:
+            raise TextmillError(message)  # no UserError, which is never retried: a registry may only have been down
 
     def _report_crash(self, pod: Json) -> None:
         name = pod["metadata"]["name"]

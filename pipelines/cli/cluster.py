@@ -176,7 +176,7 @@ def _print_schedule(found: "Schedule") -> None:
     if last := found.last_run:
         lines.append(f"  Last:  {last.started:%a %Y-%m-%d %H:%M %Z}, {summary(last).splitlines()[0]}")
     if blocking := found.blocked_by:
-        lines.append(f"  Held:  No run starts until {blocking.id} ends, which is {summary(blocking).splitlines()[0]}")
+        lines.append(f"  Held:  Nothing trains until {blocking.id} ends, which is {summary(blocking).splitlines()[0]}")
         lines.append("         `textmill cancel` ends it.")
     lines.append(f"  KFP:   {found.kfp_url}")
     print(printable("\n".join(lines)))

@@ -36,9 +36,12 @@ def cancel_run(cluster: Cluster, store: Store | None, run_id: str) -> None:
     else:
         raise TextmillError(f"KFP is cancelling the run, but it has not ended yet: {run.url}")
 
+    namespace = run.workflow and open_namespace(cluster, run.workflow.namespace)
+    if namespace:  # Argo leaves the pod of an exit handler that it has given up on
+        namespace.delete_pending_pods(f"pipeline/runid={run_id}")
     job = Job(store, run_id) if store else None
     if job and job.find(Ending) is None:
-        if run.workflow and (namespace := open_namespace(cluster, run.workflow.namespace)):
+        if namespace:
             discard_train_jobs(namespace, job)
         run.close(job)
 

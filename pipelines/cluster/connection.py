@@ -16,7 +16,7 @@ import urllib3
 from kfp_server_api import ApiException, V2beta1RecurringRun
 
 from textmill.config.cluster import Cluster
-from textmill.errors import TextmillError, UserError
+from textmill.errors import TextmillError, UnavailableError, UserError
 from textmill.pipelines.cluster.kubeconfig import account_token
 from textmill.runtime.workflow import Json, Workflow
 
@@ -29,10 +29,6 @@ _LOG_IN = (
     f"Set client.token_account, or put a valid bearer token in {TOKEN_VARIABLE} or in the file that "
     "client.token_file names: see Logging in, in docs/cluster.md."
 )
-
-
-class UnavailableError(TextmillError):
-    """KFP didn't answer, or failed. Asking again may help."""
 
 
 class NotFoundError(UserError):
@@ -124,9 +120,7 @@ class _Client(kfp.client.Client):  # type: ignore[misc]
         """Only the first version of KFP's API hands out a run's Workflow, with the state of each pod."""
         try:
             runtime = json.loads(self._get(f"/apis/v1beta1/runs/{run_id}")).get("pipeline_runtime", {})
-        except ApiException as error:
-            if error.status not in (404, 405, 410, 501):
-                raise
+        except (ApiException, UserError):  # a KFP without that API, or a gateway that doesn't pass it on
             return None
         return Workflow(json.loads(manifest)) if (manifest := runtime.get("workflow_manifest")) else None
 

@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 from textmill.closing import CANCELLED
 from textmill.config.cluster import Cluster
-from textmill.errors import TextmillError, UserError
+from textmill.errors import TextmillError, UnavailableError, UserError
 from textmill.jobs.logs import LogReader
 from textmill.pipelines.cluster.addresses import mlflow_link
-from textmill.pipelines.cluster.connection import UnavailableError
 from textmill.pipelines.cluster.kfp_runs import KfpRun
 from textmill.pipelines.outcome import outcome
 from textmill.progress import Event
 from textmill.records import Failure, Result, Start
 from textmill.runtime.workflow import MENDING_SECONDS
 from textmill.store.jobs import Job
+from textmill.train_job import waiting_train_job
 
 POLL_SECONDS = 5.0
 _MOST_SILENT_POLLS = 60
@@ -40,12 +40,12 @@ class Follower:
         self._room_seconds = room_seconds
         self._logs = LogReader(job)
         self._waiting_since: dict[tuple[str, bool], float] = {}
-        self._is_linked = False
+        self._is_linked = self._is_store_silent = False
 
     def result(self) -> Result:
         """Wait for the run's end. Return its result, or raise what `textmill run` would raise."""
         while not (run := self._read_run()).has_ended:
-            self._relay_logs()
+            self._watch_store()
             self._show_activity(run)
             self._watch_pods(run)
             time.sleep(POLL_SECONDS)
@@ -72,6 +72,19 @@ class Follower:
                 if silent_polls == 1:
                     self._show(Event("warning", f"{str(error).splitlines()[0]} Trying again."))
             time.sleep(POLL_SECONDS)
+
+    def _watch_store(self) -> None:
+        try:
+            self._relay_logs()
+            waiting = waiting_train_job(self._job) if self._cluster.spans_nodes else None
+        except TextmillError as error:
+            if not self._is_store_silent:
+                self._show(Event("warning", f"{str(error).splitlines()[0]} The run goes on. Trying again."))
+            self._is_store_silent = True
+            return
+        self._is_store_silent = False
+        if waiting and time.time() - waiting.obstacle_since >= self._room_seconds:
+            raise StuckError(waiting.obstacle)
 
     def _relay_logs(self) -> None:
         for line in self._logs.new_lines():

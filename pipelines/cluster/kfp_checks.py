@@ -14,6 +14,7 @@ from textmill.pipelines.cluster.kubeconfig import TIMEOUT, profile_namespace
 
 _UNSEEN = (ApiException, urllib3.exceptions.HTTPError)
 _PART_OF = "app.kubernetes.io/part-of"
+_STEP_TEMPLATE = "retry-system-container-impl"
 
 
 def kfp_namespace(api: ApiClient, cluster: Cluster) -> str | None:
@@ -86,18 +87,28 @@ def _workflow_defaults(api: ApiClient, namespace: str) -> dict[str, Any] | None:
 
 
 def _check_retries(cluster: Cluster, defaults: dict[str, Any]) -> Finding:
-    strategy = defaults.get("templateDefaults", {}).get("retryStrategy", {})
-    policy = cluster.retry_policy or strategy.get("retryPolicy", "OnFailure")
+    template = _step_template(cluster)
+    strategies = {entry.get("name"): entry.get("retryStrategy", {}) for entry in defaults.get("templates", [])}
+    for_all = defaults.get("templateDefaults", {}).get("retryStrategy", {})
+    policy = cluster.retry_policy or (for_all | strategies.get(template, {})).get("retryPolicy", "OnFailure")
     if not cluster.retries:
         lack = "retries is 0, so a crash or an eviction ends the run. Raise it in the profile."
     elif policy != "Always":
         spared = "a crash" if policy == "OnError" else "an eviction or a lost node"
         lack = f"The retry policy is {policy}, so {spared} may end the run. Install {RETRY_SET_UP}."
-    elif strategy.get("retryPolicy") == "Always" and str(strategy.get("limit")) != "0":
-        lack = f"Argo also retries every group of steps, so a failure is repeated many times. Install {RETRY_SET_UP}."
+        if template != _STEP_TEMPLATE:
+            lack += f" For this profile's labels and annotations, repeat its first template as {template}."
+    elif for_all:
+        lack = f"With retries in templateDefaults, a cancelled run may lose its exit handler. Install {RETRY_SET_UP}."
     else:
         return Finding(check="Retries", status="ok", message="A crash, an eviction and a lost node are all retried.")
     return Finding(check="Retries", status="warning", message=lack)
+
+
+def _step_template(cluster: Cluster) -> str:
+    """Return the name of the Argo template that KFP makes for this profile's steps."""
+    annotations, labels = len(cluster.pods.annotations), len(cluster.pods.labels)
+    return f"metadata-{annotations}-{labels}-{_STEP_TEMPLATE}" if annotations or labels else _STEP_TEMPLATE
 
 
 def _check_hook(defaults: dict[str, Any]) -> Finding:

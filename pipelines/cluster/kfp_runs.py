@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -19,6 +20,7 @@ from textmill.runtime.pod import kfp_run_url
 from textmill.runtime.workflow import MENDING_SECONDS, Pod, Workflow
 from textmill.store.entries import Store
 from textmill.store.jobs import Job
+from textmill.train_job import waiting_train_job
 
 ENDED_STATES = ("SUCCEEDED", "SKIPPED", "FAILED", "CANCELED")
 
@@ -89,7 +91,7 @@ class KfpRun:
         status.name = status.name or self._experiment_name()
         status.started, status.kfp_url = self.record.created_at, self.url
         if not self.has_ended:
-            return self._while_running(status)
+            return self._while_running(status, job)
         status.ended, status.step = self.record.finished_at, None
         if status.state == "finished" or (job and job.find(Ending)):
             return status
@@ -101,7 +103,7 @@ class KfpRun:
             status.state, status.message = "failed", self.explain_failure() or status.message
         return status
 
-    def _while_running(self, status: RunStatus) -> RunStatus:
+    def _while_running(self, status: RunStatus, job: Job | None) -> RunStatus:
         status.state, status.ended = "running", None
         if steps := [pod.step for pod in self._active_pods if not pod.is_driver]:
             status.step = steps[-1]
@@ -110,6 +112,9 @@ class KfpRun:
             status.message = f"{pod.title} doesn't start: {pod.obstacle}"
             if pod.obstacle.needs_mending or (datetime.now(UTC) - pod.started).total_seconds() > MENDING_SECONDS:
                 status.state = "stuck"
+        waiting = job and status.step == "train" and waiting_train_job(job)
+        if waiting and time.time() - waiting.obstacle_since > MENDING_SECONDS:
+            status.state, status.message = "stuck", waiting.obstacle
         return status
 
     @property

@@ -8,7 +8,7 @@ import yaml
 from kubernetes import client, config
 
 from textmill.config.cluster import Cluster
-from textmill.errors import UserError
+from textmill.errors import UnavailableError, UserError
 from textmill.runtime.kubernetes_api import Namespace
 
 TIMEOUT = (5, 20)
@@ -65,5 +65,5 @@ def _new_token(cluster: Cluster) -> str:
             "The account must exist, and you need the verb create on serviceaccounts/token."
         ) from None
     except urllib3.exceptions.HTTPError:
-        raise UserError(f"{failed}: Kubernetes doesn't answer. Check that `kubectl version` works.") from None
+        raise UnavailableError(f"{failed}: Kubernetes doesn't answer. Check that `kubectl version` works.") from None
     return str(answer.status.token)

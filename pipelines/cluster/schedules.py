@@ -1,6 +1,6 @@
 """Recurring runs, one for each model name. KFP can't change a recurring run, so `apply` replaces it.
 
-So does `resume`: a recurring run that is enabled again fires at once if it has missed a time.
+So does `resume`, since a recurring run that is enabled again fires at once if it has missed a time.
 """
 
 import functools
@@ -23,10 +23,10 @@ from textmill.pipelines.cluster.connection import SCHEDULE_DESCRIPTION, connecte
 from textmill.pipelines.cluster.cron import next_firings, to_kfp
 from textmill.pipelines.cluster.kfp_runs import ENDED_STATES, KfpRun
 from textmill.pipelines.cluster.kfp_version import KfpVersion
+from textmill.records import Ending
 from textmill.store.entries import Store
+from textmill.store.jobs import Job
 from textmill.wording import listed
-
-_SCHEDULED = json.dumps({"predicates": [{"key": "recurring_run_id", "operation": "NOT_EQUALS", "stringValue": ""}]})
 
 
 class Schedule(BaseModel):
@@ -72,6 +72,7 @@ def apply_schedule(
                 cron_expression=kfp_cron,
                 max_concurrency=1,
                 no_catchup=True,
+                pipeline_root=profile.pipeline_root,
                 service_account=profile.service_account,
                 enabled=False,
             )
@@ -85,9 +86,8 @@ def list_schedules(cluster: str | os.PathLike[str]) -> list[Schedule]:
     with connected(profile) as client:
         for run in sorted(client.schedules(), key=_is_enabled):
             by_name[run.display_name] = run  # the enabled one, or else the newest
-        fired = {name: _fired_runs(client, run) for name, run in by_name.items()}
-    store = store_if_reachable(profile) if any(fired.values()) else None
-    return [_with_runs(profile, store, run, fired[name]) for name, run in sorted(by_name.items())]
+    store = store_if_reachable(profile) if by_name else None
+    return [_with_runs(profile, store, run) for _, run in sorted(by_name.items())]
 
 
 def pause_schedule(name: str, cluster: str | os.PathLike[str]) -> Schedule:
@@ -104,7 +104,10 @@ def resume_schedule(name: str, cluster: str | os.PathLike[str]) -> Schedule:
     profile = load_cluster(cluster)
     with connected(profile) as client:
         existing = _named(client, name)
-        wanted = next(filter(_is_enabled, existing), None) or client.copy_recurring_run(existing[-1].recurring_run_id)
+        wanted = next(filter(_is_enabled, existing), existing[-1])
+        # One with a run in progress is kept: it holds back its next run, which a twin would start beside it.
+        if not (_is_enabled(wanted) or _runs_in_progress(client, wanted)):
+            wanted = client.copy_recurring_run(wanted.recurring_run_id)
     return _replace(profile, existing, wanted)
 
 
@@ -150,37 +153,54 @@ def _disable(client: Any, runs: list[Any]) -> None:
         client.disable_recurring_run(run.recurring_run_id)
 
 
-def _delete_unless_busy(client: Any, runs: list[Any]) -> list[str]:
+def _delete_unless_busy(client: Any, schedules: list[Any]) -> list[str]:
     """Before 2.16, KFP ends a recurring run's runs with it. Spare those in progress, and return their ids."""
-    in_progress = {}
-    if runs and KfpVersion.of(client).is_before(2, 16):
-        fired = _fired_runs(client, runs[-1])
-        in_progress = {run.recurring_run_id: run.run_id for run in fired if run.state not in ENDED_STATES}
-    for run in runs:
-        if run.recurring_run_id not in in_progress:
-            client.delete_recurring_run(run.recurring_run_id)
-    return [in_progress[run.recurring_run_id] for run in runs if run.recurring_run_id in in_progress]
+    spared = []
+    for schedule in schedules:
+        if KfpVersion.of(client).is_before(2, 16) and (in_progress := _runs_in_progress(client, schedule)):
+            spared += in_progress
+        else:
+            client.delete_recurring_run(schedule.recurring_run_id)
+    return spared
 
 
-def _fired_runs(client: Any, schedule: Any) -> list[Any]:
-    """Return the latest runs of a schedule and of those that it has replaced, newest first."""
+def _runs_in_progress(client: Any, schedule: Any) -> list[str]:
+    """Return the ids of a recurring run's unfinished runs, newest first."""
+    unfinished = [("state", "NOT_EQUALS", state) for state in ENDED_STATES]
+    return _run_ids(client, schedule, ("recurring_run_id", "EQUALS", schedule.recurring_run_id), *unfinished)
+
+
+def _run_ids(client: Any, schedule: Any, *conditions: tuple[str, str, str]) -> list[str]:
+    """Return the ids of the latest runs in a schedule's experiment that meet all conditions, newest first."""
+    predicates = [{"key": key, "operation": operation, "stringValue": value} for key, operation, value in conditions]
     page = client.list_runs(
-        page_size=50, sort_by="created_at desc", experiment_id=schedule.experiment_id, filter=_SCHEDULED
+        page_size=100,
+        sort_by="created_at desc",
+        experiment_id=schedule.experiment_id,
+        filter=json.dumps({"predicates": predicates}),
     )
-    return list(page.runs or [])
+    return [run.run_id for run in page.runs or []]
 
 
-def _with_runs(cluster: Cluster, store: Store | None, recurring: Any, fired: list[Any]) -> Schedule:
+def _with_runs(cluster: Cluster, store: Store | None, recurring: Any) -> Schedule:
     schedule = _schedule(cluster, recurring, enabled=_is_enabled(recurring))
-    if fired:
-        schedule.last_run = KfpRun.read(cluster, fired[0].run_id).status(store)
-    going = [run for run in fired if run.recurring_run_id == schedule.kfp_id and run.state not in ENDED_STATES]
-    if going and schedule.enabled:
-        oldest = KfpRun.read(cluster, going[-1].run_id).status(store)
+    with connected(cluster) as client:
+        # Those of the recurring runs that it has replaced count too.
+        fired = _run_ids(client, recurring, ("recurring_run_id", "NOT_EQUALS", ""))
+        in_progress = _runs_in_progress(client, recurring)
+    if last := next((run_id for run_id in fired if not (store and _was_skipped(Job(store, run_id)))), None):
+        schedule.last_run = KfpRun.read(cluster, last).status(store)
+    if in_progress and schedule.enabled:
+        oldest = KfpRun.read(cluster, in_progress[-1]).status(store)
         next_due = next_firings(recurring.trigger.cron_schedule.cron, oldest.started)[0]
         if oldest.state == "stuck" or (not oldest.has_ended and next_due < datetime.now(UTC)):
             schedule.blocked_by = oldest
     return schedule
+
+
+def _was_skipped(job: Job) -> bool:
+    ending = job.find(Ending)
+    return ending is not None and ending.state == "skipped"
 
 
 def _named(client: Any, name: str) -> list[Any]:

@@ -89,6 +89,7 @@ def start_run(config: Config, cluster: Cluster, force: bool, show: Callable[[Eve
             job_name=f"{config.name} {time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime())}",
             pipeline_package_path=file,
             params={"force": force},
+            pipeline_root=cluster.pipeline_root,  # KFP's backend ignores the one in the compiled file
             service_account=cluster.service_account,
         )
     url = kfp_run_url(cluster.host, run.run_id)

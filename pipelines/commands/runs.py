@@ -30,6 +30,7 @@ from textmill.wording import listed
 ProfilePath = str | os.PathLike[str] | None
 
 POLL_SECONDS = 2.0
+_MOST_SKIPPED = 200
 STEPS = ("snapshot", "tokenize", "train", "select", "evaluate", "promote", "finish")
 
 
@@ -37,7 +38,7 @@ def runs(name: str | None = None, *, limit: int = 20, cluster: ProfilePath = Non
     """List the newest runs, of one model or of all, newest first. `cluster` is a profile's path."""
     if limit < 1:
         raise UserError(f"The limit should be 1 or more, and is {limit}.")
-    return _Runs(cluster).newest(name, limit)
+    return list(_Runs(cluster).newest(name, limit))
 
 
 def logs(
@@ -79,7 +80,7 @@ class _Runs:
         self._cluster: Cluster | None = None if cluster is None else load_cluster(cluster)
         self._store = store_if_reachable(self._cluster) if self._cluster else self._local_store()
 
-    def newest(self, name: str | None, limit: int) -> list[RunStatus]:
+    def newest(self, name: str | None, limit: int) -> Iterator[RunStatus]:
         started: dict[str, datetime] = {}
         for job_id, (first_write, _) in jobs_in(self._store).items() if self._store else ():
             if len(started) < limit and name in (None, self._name_of(job_id)):
@@ -87,13 +88,14 @@ class _Runs:
         if self._cluster:  # the store has nothing of a run whose first pod hasn't started
             started = newest_runs(self._cluster, name, limit) | started
         found = filter(None, map(self._status, sorted(started, key=started.__getitem__, reverse=True)[:limit]))
-        return [status for status in found if name in (None, status.name)]
+        return (status for status in found if name in (None, status.name))
 
     def find(self, run: str) -> RunStatus:
         if JOB_ID.fullmatch(run) and (status := self._status(run)):
             return status
-        if of_model := self.newest(run, 1):
-            return of_model[0]
+        for limit in (1, _MOST_SKIPPED):
+            if of_model := next((status for status in self.newest(run, limit) if status.state != "skipped"), None):
+                return of_model
         where = self._cluster.host if self._cluster else self._site.store
         cure = "`textmill runs` lists them." if self._cluster else "For a run on a cluster, add --cluster."
         raise UserError(f"There is no run {run!r} in {where}, and no model of that name has one. {cure}")
@@ -128,19 +130,19 @@ class _Runs:
         yield from _as_lines(file.read_text(errors="replace"), "all", status.started)
 
     def cancel(self, status: RunStatus) -> RunStatus:
+        if status.has_ended:
+            return status
         job = Job(self._store, status.id) if self._store else None
         if self._cluster and status.kfp_url:
             cancel_run(self._cluster, self._store, status.id)
         elif job and has_runner(job):
             self._cancel_runner(job)
-        elif not status.has_ended:
+        else:
             raise UserError(f"The run {status.id} is KFP's. Name the profile of its cluster with --cluster.")
         return self.find(status.id)
 
     def _cancel_runner(self, job: Job) -> None:
         """Ask through the store, which reaches any machine, and spares a program that has called `run`."""
-        if job.find(Ending):
-            return
         job.save(CancelRequest())
         deadline = time.monotonic() + GRACE_SECONDS + 60
         while is_live(job):

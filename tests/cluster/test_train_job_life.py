@@ -144,13 +144,15 @@ def test_a_failure_names_the_pod_that_crashed_although_it_is_gone_by_then(kubern
     assert current(kubernetes) is None
 
 
-def test_a_mistyped_image_ends_it_with_the_cause(kubernetes, start, said, monkeypatch):
+def test_a_mistyped_image_ends_it_with_the_cause(kubernetes, start, said, job, monkeypatch):
     monkeypatch.setattr(train_job, "MENDING_SECONDS", 0.2)
     step = start()
     said("Created")
     add_pod(kubernetes, state={"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}})
-    with pytest.raises(UserError, match=r"node-0 doesn't start: ImagePullBackOff: no such image\.\nCheck images"):
+    with pytest.raises(TextmillError, match=r"ImagePullBackOff: no such image\.\nCheck images") as failed:
         step.result(60)
+    assert not isinstance(failed.value, UserError)
+    assert train_job.waiting_train_job(job).obstacle == str(failed.value)
     assert current(kubernetes) is None
 
 

@@ -23,6 +23,10 @@ def test_a_path_gets_the_time_at_which_its_schedule_was_due(path, filled):
     assert values["data"] == {"train": f"s3://a/{filled}", "text": path}
 
 
+def test_the_default_name_comes_from_the_folder_before_the_first_macro():
+    assert load_config("s3://acme/reviews/[[ScheduledTime.2006/01/02]]/").name == "reviews"
+
+
 def test_outside_a_schedule_both_times_mean_now():
     before = datetime.now(UTC).replace(microsecond=0)
     train = load_config("s3://a/[[ScheduledTime]]/[[CurrentTime]]", {"name": "a"}).data.train

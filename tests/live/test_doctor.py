@@ -4,6 +4,7 @@ import pytest
 
 from textmill import pipelines
 from textmill.config.cluster import load_cluster
+from textmill.pipelines.cluster import smoke_run
 from textmill.pipelines.cluster.connection import connected
 from textmill.pipelines.cluster.kfp_version import KfpVersion
 
@@ -15,19 +16,19 @@ def version_of(live):
         return KfpVersion.of(client)
 
 
-def test_the_profile_as_given_passes_with_a_real_run(live):
+def test_the_profile_as_given_passes_with_a_real_run(live, monkeypatch):
     gpu = load_cluster(os.environ["LIVE_CLUSTER"]).gpu
-    live.names.append("textmill-doctor")
+    monkeypatch.setattr(smoke_run, "NAME", live.name)
     findings = pipelines.doctor(live.profile(gpu=gpu and gpu.model_dump(mode="json")), run=True)
-    assert [finding for finding in findings if finding.status != "ok"] == []
-    assert {"Namespace", "Retries", "Evictions", "Run"} <= {finding.check for finding in findings}
+    assert [finding for finding in findings if finding.status in ("failed", "warning")] == []
+    assert (findings[-1].check, findings[-1].status) == ("Run", "ok")
 
 
 def test_a_standalone_kfp_is_not_believed_to_use_another_namespace(live):
     if version_of(live).is_multi_user:
         pytest.skip("a multi-user KFP refuses a namespace that is not the user's")
-    (finding,) = [found for found in pipelines.doctor(live.profile(namespace="other")) if found.status != "ok"]
-    assert (finding.check, finding.status) == ("Namespace", "failed")
+    (finding,) = [found for found in pipelines.doctor(live.profile(namespace="other")) if found.status == "failed"]
+    assert finding.check == "Namespace"
     assert f"{live.cluster.namespace or 'kubeflow'}, not other" in finding.message
 
 

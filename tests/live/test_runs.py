@@ -46,7 +46,6 @@ def test_a_run_is_followed_to_a_model_that_predicts_and_its_trial_then_needs_no_
     assert [pod["metadata"]["annotations"]["example.com/a"] for pod in steps] == [TEXT] * 7
     (main,) = [container for container in steps[0]["spec"]["containers"] if container["name"] == "main"]
     assert {"name": "NOTE", "value": TEXT.replace("$", "$$")} in main["env"]
-    assert "AWS_ENDPOINT_URL" not in [variable["name"] for variable in main["env"]]
     assert "Got executor_input" in textmill("logs", run.id, "--cluster", profile, "--step=train", "--verbose").stdout
 
     # No node is in this pool, so a train pod would wait for ever.

@@ -41,12 +41,14 @@ def test_a_schedule_trains_skips_unchanged_data_and_retrains(live):
         assert run.started >= promised - timedelta(seconds=5)
         return Job(live.store, run.id).load(Result)
 
-    pipelines.apply_schedule(live.config, live.path, data, cron="* * * * *")
+    root = live.store.backend.uri("kfp")
+    pipelines.apply_schedule(live.config, live.profile(pipeline_root=root), data, cron="* * * * *")
     first = Job(live.store, eventually(lambda: schedule_of(live).blocked_by, "a run that outlasts a minute").id)
     pause_and_wait()
     assert {run.decision or run.state for run in runs() if run.id != first.id} <= {"skipped", "unchanged"}
     assert first.load(Result).decision == "promoted"
     assert first.load(Plan).config.data.train.rpartition("=")[2] in [f"{day}/" for day in days]
+    assert any(key.endswith("/model/MLmodel") for key in live.store.backend.keys("kfp"))
     if live.cluster.service_account:
         pods = live.pods(f"pipeline/runid={first.id}")
         assert {pod["spec"]["serviceAccountName"] for pod in pods} == {live.cluster.service_account}

@@ -37,6 +37,11 @@ def test_memory_is_named_only_after_an_out_of_memory_kill(message, log, words):
     assert ("memory" in cause) == ("OOMKilled" in message)
 
 
+def test_a_password_in_a_pods_last_words_is_left_out():
+    cause = explained(node("export", "Failed", CRASHED), log="HTTPError: https://me:hunter2@db.example.com/rows")
+    assert "db.example.com/rows" in cause and "hunter2" not in cause
+
+
 def test_an_attempt_that_a_retry_has_mended_is_no_cause():
     mended = [node("train", "Failed", "main: OOMKilled (exit code 137)"), node("train", attempt=1)]
     assert explained(*mended) is None

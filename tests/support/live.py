@@ -76,8 +76,8 @@ class Live:
         """As a user of the plain kfp client does."""
         with connected(self.cluster) as client:
             experiment = experiment_id(client, self.name)
-            account = self.cluster.service_account
-            run = client.run_pipeline(experiment, self.name, str(file), parameters, service_account=account)
+            options = {"service_account": self.cluster.service_account, "pipeline_root": self.cluster.pipeline_root}
+            run = client.run_pipeline(experiment, self.name, str(file), parameters, **options)
         return Job(self.store, run.run_id)
 
     def run_of(self, job):

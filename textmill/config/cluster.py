@@ -276,6 +276,11 @@ class Cluster(Section):
                 )
         return values
 
+    @property
+    def spans_nodes(self) -> bool:
+        """Whether a trial is a TrainJob."""
+        return self.gpu is not None and self.gpu.nodes > 1
+
     @model_validator(mode="after")
     def _gpu_has_an_image(self) -> Self:
         if self.gpu and self.gpu.count and not self.images.gpu:

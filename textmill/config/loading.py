@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from textmill.config.macros import with_times
+from textmill.config.macros import MACRO, with_times
 from textmill.config.metric_names import check_metric_names
 from textmill.config.schema import UNFIT_FOR_NAME, Config
 from textmill.config.sweep import check_sweep
@@ -148,6 +148,7 @@ def _require_readable(key: str, location: str) -> None:
 
 
 def _default_name(target: str) -> str:
+    target = MACRO.sub("*", target)
     path = PurePosixPath(target if is_remote(target) else Path(target).resolve().as_posix())
     while not Path(path).exists() and glob.has_magic(path.name):
         path = path.parent

@@ -11,7 +11,7 @@ from typing import Any
 
 from textmill.errors import UserError
 
-_MACRO = re.compile(r"\[\[(?P<name>ScheduledTime|CurrentTime)(?:\.(?P<layout>.*?))?\]\]")
+MACRO = re.compile(r"\[\[(?P<name>ScheduledTime|CurrentTime)(?:\.(?P<layout>.*?))?\]\]")
 _DEFAULT_LAYOUT = "20060102150405"
 # Go writes a layout as one fixed moment: Monday, 2 January 2006, 15:04:05. Longer parts must come first.
 _PARTS = {
@@ -54,7 +54,7 @@ def _fill(key: str, path: str, times: Mapping[str, datetime]) -> str:
             )
         return _PART.sub(lambda part: times[macro["name"]].strftime(_PARTS[part[0]]), layout)
 
-    filled = _MACRO.sub(spell, path)
+    filled = MACRO.sub(spell, path)
     if other := re.search(r"(?i)\[\[(RunUUID|Index|Schedule|Current).*?\]\]|\{\{\$\..*?\}\}", filled):
         raise UserError(
             f"{key} has {other[0]}, which nothing fills in. "

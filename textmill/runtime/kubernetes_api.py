@@ -74,6 +74,10 @@ class Namespace:
         request, patch = self._custom.patch_namespaced_custom_object, {"spec": {"shutdown": "Terminate"}}
         return _json(request, *_WORKFLOWS, self.name, "workflows", workflow, patch) is not None
 
+    def delete_pending_pods(self, selector: str) -> None:
+        request = self._core.delete_collection_namespaced_pod
+        _text(request, self.name, label_selector=selector, field_selector="status.phase=Pending")
+
     def pods(self, selector: str) -> list[Json]:
         found = _json(self._core.list_namespaced_pod, self.name, label_selector=selector)
         return list(found["items"]) if found else []

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
+from textmill.redaction import without_credentials
+
 Json = dict[str, Any]
 
 MENDING_SECONDS = 60
@@ -174,7 +176,7 @@ class Workflow:
         if pod.message == "pod deleted" or "exit code 143" in pod.message:
             return f"{pod.title} lost its pod, as in an eviction or with a lost node, and had no retry left."
         cause = last_words(read_log(pod.name) or "") if "exit code" in pod.message else None
-        return f"{pod.title} failed: {cause or pod.message}"
+        return without_credentials(f"{pod.title} failed: {cause or pod.message}")
 
     @property
     def _labels(self) -> dict[str, str]:

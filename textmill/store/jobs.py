@@ -57,6 +57,12 @@ class Job:
             )
         return record
 
+    def trials_with(self, kind: type[Record]) -> list[int]:
+        """Return the trials that have a record of this kind."""
+        keys = self.store.backend.keys(f"jobs/{self.id}")
+        found = (re.fullmatch(rf"jobs/[^/]+/{kind.file_stem}-(\d+)\.json", key) for key in keys)
+        return sorted(int(match[1]) for match in found if match)
+
     def forget(self, kind: type[Record], trial: int | None = None) -> None:
         self.store.backend.delete(self._key(kind, trial))
 

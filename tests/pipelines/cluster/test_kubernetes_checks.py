@@ -113,9 +113,9 @@ def install_kfp(kubernetes, workflow_defaults):
     [
         ("", "an eviction or a lost node may end the run"),
         ("spec: {templateDefaults: {retryStrategy: {retryPolicy: OnError, limit: 2}}}", "a crash may end the run"),
-        ("spec: {templateDefaults: {retryStrategy: {retryPolicy: Always, limit: 2}}}", "every group of steps"),
+        ("spec: {templateDefaults: {retryStrategy: {retryPolicy: Always, limit: 2}}}", "may lose its exit handler"),
     ],
-    ids=["2.15", "2.17", "too many"],
+    ids=["2.15", "2.17", "for all"],
 )
 def test_set_up_that_is_missing_is_named(check, control_plane, defaults, words):
     install_kfp(control_plane, defaults)
@@ -127,6 +127,10 @@ def test_set_up_that_is_missing_is_named(check, control_plane, defaults, words):
 def test_with_the_set_up_it_says_where_runs_really_go(check, control_plane):
     install_kfp(control_plane, (K8S / "argo/workflow-defaults.yaml").read_text())
     assert {finding.status for finding in check(kfp=KfpVersion("2.17.0", True))} == {"ok"}
+    (retries,) = [
+        found for found in check(kfp=KfpVersion("2.17.0", True), pods={"labels": {"a": "b"}}) if found.status != "ok"
+    ]
+    assert retries.message.endswith("as metadata-0-1-retry-system-container-impl.")
     namespace, secret = [found for found in check(kfp=KfpVersion("2.17.0", False)) if found.status != "ok"]
     assert "its own namespace: kubeflow, not ml" in namespace.message
     assert "It is not in the namespace kubeflow" in secret.message

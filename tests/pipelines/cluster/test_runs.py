@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import time
 
 import pytest
 
@@ -11,7 +12,7 @@ from textmill.config.cluster import load_cluster
 from textmill.jobs.logs import LogWriter
 from textmill.pipelines.cluster import following
 from textmill.progress import announce, say
-from textmill.records import Ending, Start
+from textmill.records import Ending, Start, StartedTrainJob
 from textmill.store.entries import Store
 from textmill.store.jobs import Job
 
@@ -116,6 +117,28 @@ def test_a_pod_without_a_node_is_named_once_and_waited_for(cluster, play, comman
     assert (said.count(NO_NODE), said.count("has scaled up"), CAUSE in said) == (1, 1, True)
 
 
+def test_a_train_job_without_nodes_is_stuck_too(profile, on_s3, play):
+    cluster = profile(**on_s3, gpu={"nodes": 2})
+    job = Job(Store.open(on_s3["store"]), pipelines.submit(DATA, cluster).kfp_run_id)
+    job.save(StartedTrainJob(name="trial", obstacle=NO_NODE, obstacle_since=time.time() - 901), 0)
+    play(("RUNNING", workflow(node("train", "Running"))))
+    assert [(run.state, run.message) for run in pipelines.runs(cluster=cluster)] == [("stuck", NO_NODE)]
+    with pytest.raises(following.StuckError, match="Unschedulable"):
+        following.Follower(load_cluster(cluster), job, print, str, room_seconds=900).result()
+
+
+def test_a_name_means_its_newest_run_that_was_not_skipped(server, cluster, on_s3):
+    training, skipped = (pipelines.submit(DATA, cluster).kfp_run_id for _ in range(2))
+    server.runs[training]["state"], server.workflows[training] = (
+        "FAILED",
+        workflow(node("train", "Error", "pod deleted")),
+    )
+    server.runs[skipped]["state"] = "SUCCEEDED"
+    Job(Store.open(on_s3["store"]), skipped).save(Ending(state="skipped", reason="Another was still going."))
+    assert pipelines.cancel("reviews", cluster=cluster).id == training
+    assert [path for _, path in server.changes if "terminate" in path] == []
+
+
 def test_a_cancel_whose_exit_handler_cannot_start_says_how_to_end_it(cluster, play):
     pipelines.submit(DATA, cluster)
     play(("CANCELING", workflow(node("finish", "Pending", BAD_IMAGE), cancelled=True)))
@@ -143,5 +166,5 @@ def test_schedule_list_shows_the_last_outcome_and_a_stuck_run_that_holds_the_nex
     assert pipelines.list_schedules(cluster)[0].blocked_by is None
     server.workflows[stuck["run_id"]] = workflow(node("snapshot", "Pending", BAD_IMAGE))
     listed = command("schedule", "list", "--cluster", cluster).out
-    assert f"No run starts until {stuck['run_id']} ends, which is stuck in snapshot" in listed
+    assert f"Nothing trains until {stuck['run_id']} ends, which is stuck in snapshot" in listed
     assert BAD_IMAGE in listed

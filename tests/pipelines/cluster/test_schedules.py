@@ -12,10 +12,17 @@ from textmill.pipelines import (
     list_schedules,
     pause_schedule,
     resume_schedule,
+    submit,
 )
 
 DATA = "s3://acme/reviews/"
 pytestmark = pytest.mark.usefixtures("each_pipeline_compiled_once")
+
+
+@pytest.fixture
+def profile(profile, on_s3):
+    """`list` looks into the store."""
+    return functools.partial(profile, **on_s3)
 
 
 def crons(runs):
@@ -51,6 +58,8 @@ def test_a_kfp_that_would_end_a_run_with_its_schedule_only_pauses_it(server, pro
     server.version = (2, 15)
     apply_schedule(DATA, profile(), cron="@daily")
     (run,) = server.come_due()
+    for _ in range(120):
+        server.come_due()[0]["state"] = "SUCCEEDED"  # started beside it, and skipped
     with pytest.raises(UserError, match=f"paused, but not deleted.*{run['run_id']}"):
         delete_schedule("reviews", profile())
     assert (run["state"], server.enabled) == ("RUNNING", [])
@@ -67,6 +76,21 @@ def test_it_runs_as_the_profiles_account_and_resuming_makes_up_for_no_missed_tim
     resume_schedule("reviews", path)
     assert (server.runs, len(server.recurring)) == ({}, 1)
     assert [run["service_account"] for run in server.come_due()] == ["textmill"]
+
+
+def test_resuming_during_a_run_keeps_the_recurring_run_that_counts_it(server, profile):
+    schedule = apply_schedule(DATA, profile(), cron="@daily")
+    server.come_due()
+    pause_schedule("reviews", profile())
+    assert resume_schedule("reviews", profile()).kfp_id == schedule.kfp_id
+
+
+def test_the_pipeline_root_goes_with_each_request(server, profile):
+    path = profile(pipeline_root="s3://acme/kfp")
+    apply_schedule(DATA, path, cron="@daily")
+    submit(DATA, path)
+    requests = [*server.recurring.values(), *server.runs.values()]
+    assert [request["runtime_config"]["pipeline_root"] for request in requests] == ["s3://acme/kfp"] * 2
 
 
 def test_time_macros_are_left_for_each_run_to_fill_in(server, profile):
@@ -130,4 +154,4 @@ def test_a_schedule_on_a_local_file_is_refused(server, profile, command):
     refused = command("schedule", "apply", "reviews.csv", "--cluster", profile(), "--cron", "@daily")
     assert (refused.code, server.requests) == (2, [])
     assert "never see new data" in refused.err
-    assert "--set data.train=s3://acme/" in refused.err
+    assert "--set data.train=s3://bucket-" in refused.err
