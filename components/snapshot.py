@@ -35,12 +35,10 @@ def run(config_text: str, job_id: str, overrides: str = "", force: bool = False,
             return job_id
         namespace = own_namespace()
         workflow = namespace and namespace.own_workflow()
-        as_given = namespace.own_parameters() if namespace else {}
-        config = _config(
-            as_given.get("config", config_text),
-            as_given.get("overrides", overrides),
-            workflow.scheduled if workflow else None,
-        )
+        if workflow:
+            config = _config(workflow.as_written(config_text), workflow.as_written(overrides), workflow.scheduled)
+        else:
+            config = _config(config_text, overrides, None)
         start = step.job.find(Start) or Start(settings={})
         start.settings = config.model_dump(mode="json")
         step.job.save(start)

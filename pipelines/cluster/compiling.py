@@ -16,7 +16,7 @@ from textmill.config.cluster import Cluster, load_cluster
 from textmill.config.loading import Overrides, is_remote, load_config
 from textmill.config.schema import Config
 from textmill.errors import UserError
-from textmill.pipelines.cluster.placement import Placement
+from textmill.pipelines.cluster.placement import Placement, pipeline_root
 from textmill.pipelines.dag import build_pipeline
 from textmill.pipelines.parameters import config_parameter
 
@@ -56,7 +56,7 @@ def pipeline_yaml(config: Config, cluster: Cluster, options: KubernetesManifestO
         placement.steps,
         place=placement.place,
         parallelism=cluster.parallelism,
-        pipeline_root=cluster.pipeline_root,
+        pipeline_root=pipeline_root(cluster),
         copy_artifacts=cluster.copy_artifacts,
     )
     with tempfile.TemporaryDirectory(prefix="textmill-compile-") as scratch:

@@ -50,7 +50,7 @@ class Placement:
         task.set_cpu_request(resources.cpu).set_cpu_limit(resources.cpu)
         task.set_memory_request(resources.memory).set_memory_limit(resources.memory)
         for name, value in environment.items():
-            task.set_env_variable(name, literal(value))
+            task.set_env_variable(name, literal(literal(value)))  # expanded in the driver's pod, then in the step's
         for variable in _secrets(cluster, step):
             # None leaves the field out. KFP 2.14 doesn't know it.
             optional = variable.optional or None
@@ -79,6 +79,13 @@ class Placement:
         return 1 if gpu and gpu.count and step == "evaluate" and gpu.evaluate else 0
 
 
+def pipeline_root(cluster: Cluster) -> str | None:
+    """Return the profile's pipeline root, with what KFP's launcher needs to reach an S3 service other than AWS."""
+    if cluster.s3_endpoint and _shares_service(cluster):
+        return f"{cluster.pipeline_root}?region={cluster.region or 'us-east-1'}&use_path_style=true"
+    return cluster.pipeline_root
+
+
 def _put_on_pool(task: Any, gpu: Gpu, count: int) -> None:
     if count:
         task.set_accelerator_type(gpu.resource).set_accelerator_limit(count)
@@ -103,8 +110,11 @@ def _environment(cluster: Cluster) -> dict[str, str]:
 
 def _name_in_pod(cluster: Cluster, variable: str) -> str:
     """KFP's launcher reads AWS_* too. It must not be sent to the store's own S3 service, unless its root is there."""
-    shares_service = cluster.s3_endpoint is None or (cluster.pipeline_root or "").startswith("s3://")
-    return PRIVATE_PREFIX + variable if variable.startswith("AWS_") and not shares_service else variable
+    return PRIVATE_PREFIX + variable if variable.startswith("AWS_") and not _shares_service(cluster) else variable
+
+
+def _shares_service(cluster: Cluster) -> bool:
+    return cluster.s3_endpoint is None or (cluster.pipeline_root or "").startswith("s3://")
 
 
 def _secrets(cluster: Cluster, step: str) -> list[SecretVariable]:

@@ -23,6 +23,7 @@ from textmill.pipelines.cluster.connection import SCHEDULE_DESCRIPTION, connecte
 from textmill.pipelines.cluster.cron import next_firings, to_kfp
 from textmill.pipelines.cluster.kfp_runs import ENDED_STATES, KfpRun
 from textmill.pipelines.cluster.kfp_version import KfpVersion
+from textmill.pipelines.cluster.placement import pipeline_root
 from textmill.records import Ending
 from textmill.store.entries import Store
 from textmill.store.jobs import Job
@@ -72,7 +73,7 @@ def apply_schedule(
                 cron_expression=kfp_cron,
                 max_concurrency=1,
                 no_catchup=True,
-                pipeline_root=profile.pipeline_root,
+                pipeline_root=pipeline_root(profile),
                 service_account=profile.service_account,
                 enabled=False,
             )

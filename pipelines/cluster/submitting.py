@@ -15,6 +15,7 @@ from textmill.pipelines.cluster.compiling import local_inputs, pipeline_file, pi
 from textmill.pipelines.cluster.connection import connected, experiment_id, without_links
 from textmill.pipelines.cluster.following import Follower, StuckError
 from textmill.pipelines.cluster.kfp_version import KfpVersion
+from textmill.pipelines.cluster.placement import pipeline_root
 from textmill.pipelines.display import PlainDisplay
 from textmill.progress import Event
 from textmill.records import Result
@@ -89,7 +90,7 @@ def start_run(config: Config, cluster: Cluster, force: bool, show: Callable[[Eve
             job_name=f"{config.name} {time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime())}",
             pipeline_package_path=file,
             params={"force": force},
-            pipeline_root=cluster.pipeline_root,  # KFP's backend ignores the one in the compiled file
+            pipeline_root=pipeline_root(cluster),  # KFP's backend ignores the one in the compiled file
             service_account=cluster.service_account,
         )
     url = kfp_run_url(cluster.host, run.run_id)

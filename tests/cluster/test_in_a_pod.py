@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from support.mill import QUICK
 from support.rows import make_rows
 from support.servers import wait_until
 from support.train_jobs import enter_pod
 from support.workflows import NAME, install_workflows, node, workflow
-from textmill.components import finish
+from textmill.components import finish, snapshot
 from textmill.errors import TextmillError
 from textmill.records import Ending, Plan
+from textmill.store.jobs import Job
 
 pytestmark = pytest.mark.cluster
 
@@ -24,12 +24,11 @@ def argo(kubernetes):
 
 @pytest.fixture
 def enter(kubernetes, tmp_path, monkeypatch):
-    """Makes this process a step of this Workflow, to which KFP has given these parameters."""
+    """Makes this process a step of this Workflow."""
 
-    def pod_of(manifest, account="textmill", **parameters):
-        command = ["launch", "--executor_input", json.dumps({"inputs": {"parameterValues": parameters}})]
+    def pod_of(manifest, account="textmill"):
         metadata = {"name": "step", "namespace": "ml", "labels": {"workflows.argoproj.io/workflow": NAME}}
-        spec = {"containers": [{"name": "main", "image": "textmill", "command": command}]}
+        spec = {"containers": [{"name": "main", "image": "textmill"}]}
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
         for item in (manifest, pod):
             kubernetes.kubectl("create", "-f-", stdin=json.dumps(item))
@@ -63,13 +62,14 @@ def test_it_finds_the_cause_of_a_failure_if_it_may_look(mill, enter, account, wo
 def test_snapshot_reads_its_parameters_unexpanded_and_fills_in_the_schedules_time(mill, enter, monkeypatch):
     due = int(datetime(2026, 3, 2, 23, 59, tzinfo=UTC).timestamp())
     rows = mill.write(make_rows(400), "2026-03-02.csv")
-    overrides = {"name": "a$$b", "data.train": str(mill.folder / "[[ScheduledTime.2006-01-02]].csv")}
-    enter(workflow(labels={"scheduledworkflows.kubeflow.org/workflowEpoch": str(due)}), overrides=json.dumps(overrides))
+    overrides = json.dumps({"name": "a$$$$b", "data.train": str(mill.folder / "[[ScheduledTime.2006-01-02]].csv")})
+    labels = {"scheduledworkflows.kubeflow.org/workflowEpoch": str(due)}
+    enter(workflow(labels=labels, parameters={"force": False, "overrides": overrides}))
     monkeypatch.setenv("TEXTMILL_KFP_ADDRESS", "https://kubeflow.example.com/pipeline")
-    mill.snapshot(QUICK)
-    config = mill.job.load(Plan).config
-    assert (config.name, config.data.train) == ("a$$b", str(rows))
-    link = f"https://kubeflow.example.com/pipeline/#/runs/details/{mill.job.id}"
+    snapshot.snapshot(mill.config_file.read_text(), "job", overrides.replace("$$$$", "$"))
+    config = Job(mill.store, "job").load(Plan).config
+    assert (config.name, config.data.train) == ("a$$$$b", str(rows))
+    link = "https://kubeflow.example.com/pipeline/#/runs/details/job"
     assert mill.runs()[0].data.tags["textmill.kfp_url"] == link
 
 

@@ -59,7 +59,7 @@ def test_a_plain_client_runs_the_compiled_file_with_two_trials_at_once(live):
     file = live.folder / "pipeline.yaml"
     sweep = {"sweep.train.seed": [1, 2], "train.max_steps": 1000, "train.learning_rate": 0.001}
     pipelines.compile_pipeline(live.config, live.profile(parallelism=2), file, sweep)
-    live.names.append(name := f"{live.name} $$")
+    live.names.append(name := f"{live.name} $$ $$$$")
     job = live.submit_file(file, overrides=json.dumps({"name": name}))
     status = live.ended(job)
     assert (status.state, status.decision, status.name) == ("finished", "promoted", name)

@@ -266,7 +266,7 @@ def execute(spec, parameters, run_id, folder):
     """
     folder.mkdir()
     text = json.dumps(spec).replace(dsl.PIPELINE_JOB_ID_PLACEHOLDER, run_id)
-    text = text.replace("$$", "$")  # as Kubernetes does in arguments and variables
+    text = text.replace("$$", "$").replace("$$", "$")  # as Kubernetes does, in a driver's pod and in the step's
     (folder / "pipeline.yaml").write_text(yaml.safe_dump(json.loads(text)))
     placed = ("TEXTMILL_", "MLFLOW_TRACKING_", "AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(placed)}

@@ -17,6 +17,7 @@ from textmill.pipelines.cluster.addresses import mlflow_address, open_store
 from textmill.pipelines.cluster.connection import connected, experiment_id
 from textmill.pipelines.cluster.kfp_runs import KfpRun
 from textmill.pipelines.cluster.kubeconfig import profile_namespace
+from textmill.pipelines.cluster.placement import pipeline_root
 from textmill.records import Start
 from textmill.store.jobs import Job
 
@@ -76,7 +77,7 @@ class Live:
         """As a user of the plain kfp client does."""
         with connected(self.cluster) as client:
             experiment = experiment_id(client, self.name)
-            options = {"service_account": self.cluster.service_account, "pipeline_root": self.cluster.pipeline_root}
+            options = {"service_account": self.cluster.service_account, "pipeline_root": pipeline_root(self.cluster)}
             run = client.run_pipeline(experiment, self.name, str(file), parameters, **options)
         return Job(self.store, run.run_id)
 

@@ -1,5 +1,6 @@
 """Argo Workflows and pod logs, cut down from those of KFP 2.15.0 and 2.17.0 to what textmill reads."""
 
+import json
 import zlib
 from datetime import UTC, datetime, timedelta
 
@@ -37,7 +38,7 @@ def pod_name(node):
     return node["id"].replace(NAME, f"{NAME}-{node['templateName']}")
 
 
-def workflow(*nodes, name=NAME, cancelled=False, schedule=None, labels=None):
+def workflow(*nodes, name=NAME, cancelled=False, schedule=None, labels=None, parameters=None):
     """The nodes have started in this order, a minute apart."""
     started = [one | {"startedAt": (START + timedelta(minutes=n)).isoformat()} for n, one in enumerate(nodes)]
     metadata = {
@@ -49,11 +50,13 @@ def workflow(*nodes, name=NAME, cancelled=False, schedule=None, labels=None):
     if schedule:
         owner = {"apiVersion": "kubeflow.org/v1beta1", "kind": "ScheduledWorkflow", "name": schedule, "uid": schedule}
         metadata["ownerReferences"] = [owner]
+    given = {"name": "runtime-config", "value": json.dumps({"parameterValues": parameters or {}})}
+    spec = {"templates": [{"dag": {"tasks": [{"name": "root-driver", "arguments": {"parameters": [given]}}]}}]}
     return {
         "apiVersion": "argoproj.io/v1alpha1",
         "kind": "Workflow",
         "metadata": metadata,
-        "spec": {"activeDeadlineSeconds": 0} if cancelled else {},
+        "spec": spec | {"activeDeadlineSeconds": 0} if cancelled else spec,
         "status": {"nodes": {one["id"]: one for one in reversed(started)}},
     }
 

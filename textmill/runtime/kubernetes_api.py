@@ -1,6 +1,5 @@
 """What steps and commands ask of Kubernetes about a run's pods and Workflow."""
 
-import itertools
 import json
 import os
 from collections.abc import Callable
@@ -48,15 +47,6 @@ class Namespace:
         name = pod and pod["metadata"].get("labels", {}).get("workflows.argoproj.io/workflow")
         found = name and _json(self._custom.get_namespaced_custom_object, *_WORKFLOWS, self.name, "workflows", name)
         return Workflow(found) if found else None
-
-    def own_parameters(self) -> dict[str, Any]:
-        """Return the step's inputs as KFP gave them. In its arguments, Kubernetes has expanded `$$` and `$(NAME)`."""
-        pod = self.own_pod()
-        for container in pod["spec"]["containers"] if pod else []:
-            for option, value in itertools.pairwise(container.get("command", [])):
-                if option == "--executor_input":
-                    return dict(json.loads(value).get("inputs", {}).get("parameterValues", {}))
-        return {}
 
     def earlier_run_of_schedule(self, workflow: Workflow) -> Workflow | None:
         """Find an older run of the same schedule that still goes on, if KFP doesn't hold this one back itself."""

@@ -165,6 +165,16 @@ class Workflow:
         last_attempts = {pod.task: pod for pod in self.pods}.values()
         return [pod for pod in last_attempts if pod.has_failed]
 
+    def as_written(self, argument: str) -> str:
+        """Return the run parameter that has reached a step as `argument`, or else `argument` itself.
+
+        On its way Kubernetes has read `$$` as `$`: in the pod of the run's first driver, and again in the step's.
+        """
+        for parameter in self._run_parameters():
+            if isinstance(parameter, str) and parameter.replace("$$", "$").replace("$$", "$") == argument:
+                return parameter
+        return argument
+
     def explain_failure(self, read_log: Callable[[str], str | None]) -> str | None:
         """Say which pod failed first, and why. `read_log` gets a pod's name."""
         if not self.failed_pods:
@@ -181,6 +191,14 @@ class Workflow:
     @property
     def _labels(self) -> dict[str, str]:
         return dict(self.manifest["metadata"].get("labels", {}))
+
+    def _run_parameters(self) -> list[object]:
+        templates = self.manifest.get("spec", {}).get("templates", [])
+        for task in [task for template in templates for task in template.get("dag", {}).get("tasks", [])]:
+            for argument in task.get("arguments", {}).get("parameters", []):
+                if (task["name"], argument["name"]) == ("root-driver", "runtime-config"):
+                    return list(json.loads(argument["value"]).get("parameterValues", {}).values())
+        return []
 
     def _pod(self, node: Json) -> Pod:
         number = node["id"].rpartition("-")[2]

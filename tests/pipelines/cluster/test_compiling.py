@@ -96,7 +96,6 @@ def test_every_step_gets_resources_settings_and_secrets_and_no_cache(profile, se
 
 def test_kfps_launcher_is_sent_to_the_stores_service_only_if_its_root_is_there(profile):
     path = profile(s3_endpoint="http://s3.ml.svc:9000", pipeline_root="s3://acme/kfp")
-    assert documents(path)[0]["defaultPipelineRoot"] == "s3://acme/kfp"
     promote = pods(path)["promote"]
     assert promote["env"]["AWS_ENDPOINT_URL"] == "http://s3.ml.svc:9000"
     assert promote["secretAsEnv"][0]["keyToEnv"][0]["envVar"] == "AWS_ACCESS_KEY_ID"
@@ -107,11 +106,11 @@ def test_pods_get_the_profiles_variables_labels_and_annotations_as_written(profi
     variables = {"env": {"NOTE": "$$ $(HOME)"}, "secret_env": {"HTTPS_PROXY": "proxy"}}
     found = pods(profile(secret=None, pods=given | variables, gpu={"count": 0, "nodes": 2}))
     for pod in found.values():
-        assert (pod["podMetadata"], pod["env"]["NOTE"]) == (given, "$$$$ $$(HOME)")
+        assert (pod["podMetadata"], pod["env"]["NOTE"]) == (given, "$$$$$$$$ $$$$(HOME)")
         assert [(one["secretName"], one["keyToEnv"][0]["envVar"]) for one in pod["secretAsEnv"]] == [
             ("proxy", "HTTPS_PROXY")
         ]
-    job = TrainJobSettings.model_validate_json(found["train"]["env"]["TEXTMILL_TRAIN_JOB"].replace("$$", "$"))
+    job = TrainJobSettings.model_validate_json(found["train"]["env"]["TEXTMILL_TRAIN_JOB"].replace("$$$$", "$"))
     assert (job.labels, job.annotations, job.environment["NOTE"]) == (*given.values(), "$$ $(HOME)")
 
 

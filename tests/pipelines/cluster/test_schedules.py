@@ -89,8 +89,9 @@ def test_the_pipeline_root_goes_with_each_request(server, profile):
     path = profile(pipeline_root="s3://acme/kfp")
     apply_schedule(DATA, path, cron="@daily")
     submit(DATA, path)
+    root = "s3://acme/kfp?region=us-east-1&use_path_style=true"
     requests = [*server.recurring.values(), *server.runs.values()]
-    assert [request["runtime_config"]["pipeline_root"] for request in requests] == ["s3://acme/kfp"] * 2
+    assert [request["runtime_config"]["pipeline_root"] for request in requests] == [root] * 2
 
 
 def test_time_macros_are_left_for_each_run_to_fill_in(server, profile):
