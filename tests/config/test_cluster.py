@@ -28,6 +28,12 @@ def test_resources_keep_the_defaults_that_are_not_replaced(load):
     assert (resources.train.cpu, resources.train.memory, resources.finish.cpu) == ("7.5", "12Gi", "500m")
 
 
+def test_text_that_looks_like_a_number_stays_as_written(tmp_path):
+    (tmp_path / "cluster.yaml").write_text(EXAMPLE.read_text() + "\npods: {labels: {queue: 1.10}, env: {BUILD: 12e3}}")
+    pods = load_cluster(tmp_path / "cluster.yaml").pods
+    assert (pods.labels, pods.env) == ({"queue": "1.10"}, {"BUILD": "12e3"})
+
+
 def test_a_pool_of_cpus_needs_no_cuda_image(load):
     assert load(gpu={"count": 0, "nodes": 2}, images={"cpu": "textmill:1"}).gpu.nodes == 2
 

@@ -45,7 +45,7 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
     assert (Path(config.data.train).name, config.train.learning_rate) == ("é.csv", 2e-5)
 
 
-@pytest.mark.parametrize("label", ["yes", "no", "007", "1", "true", "2024-01-01", "1:30"])
+@pytest.mark.parametrize("label", ["yes", "no", "007", "1", "true", "2024-01-01", "1:30", "1.10", "12e3456"])
 def test_labels_stay_as_written(label):
     config = load_config("a.csv", [f"data.positive={label}", f"train.label_weights={{{label} : 2}}"])
     assert (config.data.positive, config.train.label_weights) == (label, {label: 2})

@@ -6,9 +6,13 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
+from textmill.config.yaml_text import SpelledFloat
+
 
 def _spelled(value: Any) -> Any:
-    """Labels are strings, but YAML reads `1` and `true` as a number and a boolean."""
+    """Return the text that YAML read as a number or a boolean, such as the label `1` or `true`."""
+    if isinstance(value, SpelledFloat):
+        return value.spelling
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | float) else value

@@ -11,8 +11,19 @@ import yaml
 from textmill.errors import UserError
 
 
+class SpelledFloat(float):
+    """A number that remembers how it was written, since `1.10` may be a version and `12e3456` a commit."""
+
+    spelling: str
+
+
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}  # replaces YAML 1.1's guesses
+
+    def construct_spelled_float(self, node: yaml.ScalarNode) -> SpelledFloat:
+        number = SpelledFloat(self.construct_yaml_float(node))
+        number.spelling = node.value
+        return number
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -34,6 +45,7 @@ for _tag, _pattern in {
     "merge": r"<<",
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_spelled_float)
 
 
 def parse_yaml(text: str, place: str) -> Any:
