@@ -12,9 +12,9 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
+from textmill.data.spec import Targets
 from textmill.evaluation.gate import compare, decide
 from textmill.tasks.classify.metrics import metrics
-from textmill.tasks.protocol import Targets
 
 ROWS, DISAGREEMENT, BOTH_WRONG = 1000, 0.06, 0.07
 
@@ -23,7 +23,7 @@ def simulate(true_gain: float, replications: int, metric: str = "accuracy", seed
     """Counts each decision, and under `naive` how often "new ≥ old" would have promoted."""
     random, outcomes = np.random.default_rng(seed), Counter[str]()
     wins, losses = (DISAGREEMENT + true_gain) / 2, (DISAGREEMENT - true_gain) / 2
-    reducer = metrics(Targets(["no", "yes"], "yes"))[metric]
+    reducer = metrics(Targets(["no", "yes"], "yes")).all[metric]
     for _ in range(replications):
         truth = random.integers(2, size=ROWS)
         kind = random.choice(4, ROWS, p=[wins, losses, BOTH_WRONG, 1 - DISAGREEMENT - BOTH_WRONG])

@@ -30,8 +30,8 @@ MOST_BYTES = 2e9
 MOST_READING_RATIO = 3
 READING_ROUNDS = 3
 LIBRARIES = {
-    "snapshot": ["textmill.planning", "textmill.base_model", "textmill.tasks.classify.task"],
-    "tokenize": ["textmill.data.dataset", "textmill.tasks.classify.model"],
+    "snapshot": ["textmill.steps.snapshot", "textmill.tasks.classify.task"],
+    "tokenize": ["textmill.steps.tokenize", "textmill.tasks.classify.model"],
 }
 
 
@@ -68,8 +68,8 @@ def measured(work: Callable[[], object]) -> Cost:
 def run_step(step: str, path: Path, model: str) -> Cost:
     """Imports come first and are not timed: they cost the same at any size, and would flatter the ratio."""
     from textmill.components import snapshot, tokenize
-    from textmill.config.loading import load_config
-    from textmill.pipelines.parameters import config_parameter
+    from textmill.config.parameters import config_parameter
+    from textmill.tasks.loading import load_config
 
     for name in LIBRARIES[step]:
         importlib.import_module(name)
@@ -83,10 +83,10 @@ def read_both_ways(path: Path) -> tuple[Cost, Cost]:
     """The best of a few rounds, for textmill and for the baseline."""
     import pyarrow.csv
 
-    from textmill.config.loading import load_config
     from textmill.data import dataset
+    from textmill.data.spec import Targets
     from textmill.tasks import get_task
-    from textmill.tasks.protocol import Targets
+    from textmill.tasks.loading import load_config
 
     def with_textmill() -> None:
         """From the bytes to the fingerprint: dialect, columns, labels, and two hashes per row."""

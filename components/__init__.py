@@ -1,7 +1,10 @@
 """The steps as KFP components, for textmill's DAG and for your own.
 
-Each module has the step's KFP interface, a function whose source is copied into the compiled
-pipeline, and `run`, which does the work inside the image.
+Each module has a function whose source is copied into the compiled pipeline, and `run`, which that function calls
+inside the image. Pipelines that older releases compiled call `run` too, so its place and arguments must stay.
+
+`run` imports its step from `textmill.steps` only when it is called: steps load MLflow and torch, which compiling
+doesn't need.
 """
 
 from typing import Any

@@ -1,13 +1,11 @@
-"""Scores the selected model, the champion and the baselines on the same test rows."""
+"""The KFP interface of the evaluate step."""
 
 import shutil
 
 from kfp.dsl import ClassificationMetrics, Dataset, Metrics, Output
 
 from textmill.evaluation.figures import Figures
-from textmill.progress import announce
-from textmill.records import Plan, Selection
-from textmill.step import Step, running
+from textmill.steps.context import StepContext, step_context
 
 # KFP keeps an artifact's metadata in a database column, which a larger matrix overflows.
 _MOST_CLASSES_IN_KFP = 30
@@ -41,40 +39,34 @@ def run(
     *,
     interface: int,
 ) -> str:
-    with running("evaluate", job, interface) as step:
-        step.require_mlflow()
-        announce("Scoring the test rows")
-        from textmill.examination import Examination
-        from textmill.tracking.runs import Run
-        from textmill.tracking.trial_log import deliver_trials
+    with step_context("evaluate", job, interface) as context:
+        from textmill.steps.evaluate import evaluate
 
-        plan = step.job.load(Plan)
-        tracked, examination = Run.attach(step.site, plan.run_id), Examination(step, plan, step.job.load(Selection))
-        deliver_trials(tracked, step.job)
-        evaluation, contest = examination.before_promotion() or examination.run()
-        _to_kfp(evaluation.metrics, examination.record(tracked, evaluation, contest), metrics, classification)
+        evaluation, figures = evaluate(context)
+        _fill_metrics(evaluation.metrics, figures, metrics, classification)
         if dataset:
-            _fill_dataset(dataset, step, plan, copy_files)
+            _fill_dataset(dataset, context, copy_files)
         return job
 
 
-def _fill_dataset(dataset: Dataset, step: Step, plan: Plan, copy_files: bool) -> None:
-    snapshot = plan.snapshot
-    dataset.metadata |= {
-        "name": plan.config.name,
-        "source": plan.config.data.train,
-        "fingerprint": snapshot.fingerprint,
-        "uri": step.store.uri(step.store.require(snapshot.entry)),
-        **{f"{split}_rows": rows for split, rows in snapshot.rows.items()},
-    }
-    if copy_files:
-        shutil.copytree(step.store.fetch(snapshot.entry, step.scratch), dataset.path, dirs_exist_ok=True)
-
-
-def _to_kfp(scores: dict[str, float], figures: Figures, metrics: Metrics, plots: ClassificationMetrics) -> None:
+def _fill_metrics(scores: dict[str, float], figures: Figures, metrics: Metrics, plots: ClassificationMetrics) -> None:
     for name, value in scores.items():
         metrics.log_metric(name, value)
     if figures.confusion and len(figures.confusion.labels) <= _MOST_CLASSES_IN_KFP:
         plots.log_confusion_matrix(figures.confusion.labels, figures.confusion.counts)
     if roc := figures.curves.get("roc"):
         plots.log_roc_curve(roc.x, roc.y, roc.thresholds)
+
+
+def _fill_dataset(dataset: Dataset, context: StepContext, copy_files: bool) -> None:
+    config = context.spec.config
+    snapshot = context.spec.plan.snapshot
+    dataset.metadata |= {
+        "name": config.name,
+        "source": config.data.train,
+        "fingerprint": snapshot.fingerprint,
+        "uri": context.store.uri(context.store.require(snapshot.entry)),
+        **{f"{split}_rows": rows for split, rows in snapshot.rows.items()},
+    }
+    if copy_files:
+        shutil.copytree(context.fetch(snapshot.entry), dataset.path, dirs_exist_ok=True)

@@ -1,11 +1,9 @@
-"""The exit handler: closes the MLflow run with its true status, and deletes what the job has left running."""
+"""The KFP interface of the finish step, which is the exit handler."""
 
 from kfp.dsl import PipelineTaskFinalStatus
 
-from textmill.closing import close_job
-from textmill.errors import TextmillError
-from textmill.runtime.pod import own_namespace
-from textmill.step import running
+from textmill.runtime.errors import TextmillError
+from textmill.steps.context import step_context
 
 
 def finish(job_id: str, status: PipelineTaskFinalStatus) -> None:
@@ -20,17 +18,10 @@ def finish(job_id: str, status: PipelineTaskFinalStatus) -> None:
 
 
 def run(job_id: str, *, cancelled: bool, interface: int) -> None:
-    with running("finish", job_id, interface) as step:
-        cause = None
-        if namespace := own_namespace():
-            from textmill.train_job import discard_train_jobs
+    with step_context("finish", job_id, interface) as context:
+        from textmill.steps.finish import finish
 
-            discard_train_jobs(namespace, step.job)
-            # KFP tells its exit handler neither of a cancel, nor what has failed.
-            if workflow := namespace.own_workflow():
-                cancelled = cancelled or workflow.is_cancelled
-                cause = workflow.explain_failure(namespace.log)
-        ending = close_job(step.site, step.job, cancelled=cancelled, cause=cause)
+        ending = finish(context, cancelled=cancelled)
     # Some KFP backends give a run the status of its exit handler.
     if ending.state == "failed":
         raise TextmillError(ending.reason)

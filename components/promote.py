@@ -1,13 +1,12 @@
-"""Registers the selected model, applies the gate, moves the aliases and writes the report."""
+"""The KFP interface of the promote step."""
 
 from pathlib import Path
 
 from kfp.dsl import HTML, Dataset, Input, Model, Output
 
-from textmill.progress import announce
-from textmill.records import Result
+from textmill.jobs.records import Result
 from textmill.runtime.pod import literal_json
-from textmill.step import Step, running
+from textmill.steps.context import step_context
 
 
 def promote(
@@ -31,37 +30,22 @@ def promote(
 
 
 def run(job: str, report: HTML, model: Model | None = None, copy_files: bool = True, *, interface: int) -> str:
-    with running("promote", job, interface) as step:
-        step.require_mlflow()
-        announce("Registering the model")
-        from textmill.deciding import Case
-        from textmill.history import mark_completed
-        from textmill.review.publishing import publish
+    with step_context("promote", job, interface) as context:
+        from textmill.steps.promote import promote
 
-        case = Case(step)
-        result = step.job.find(Result) or case.decide()
-        step.job.save(result)  # production may have changed, and that must be told even if the report fails
-
-        announce("Writing the report")
-        Path(report.path).parent.mkdir(parents=True, exist_ok=True)
-        Path(report.path).write_text(publish(step, case, result), encoding="utf-8")
+        model_folder = Path(model.path) if model and copy_files else None
+        result = promote(context, Path(report.path), model_folder)
         if model:
-            _fill_model(model, step, result, copy_files)
-        mark_completed(step.job, case.name)
+            _describe_model(model, result)
         return literal_json(result.model_dump_json(exclude={"format"}))
 
 
-def _fill_model(model: Model, step: Step, result: Result, copy_files: bool) -> None:
-    from textmill.tracking.registry import Registry
-
-    name, version = result.model.name, result.model.version
+def _describe_model(model: Model, result: Result) -> None:
     model.framework = "mlflow"
     model.metadata |= {
-        "name": name,
-        "version": version,
+        "name": result.model.name,
+        "version": result.model.version,
         "decision": result.decision,
-        "uri": f"models:/{name}/{version}",
+        "uri": f"models:/{result.model.name}/{result.model.version}",
         "run_id": result.run_id,
     }
-    if copy_files:
-        Registry(step.site).download_model(name, version, Path(model.path))

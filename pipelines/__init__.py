@@ -6,11 +6,10 @@ Names load on first use, so that `textmill --help` imports next to nothing.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from textmill.errors import TextmillError, UserError
+from textmill.runtime.errors import TextmillError, UserError
 
 if TYPE_CHECKING:
-    from textmill.pipelines.checking import check
-    from textmill.pipelines.cluster.compiling import compile_pipeline
+    from textmill.pipelines.cluster.compile import compile_pipeline
     from textmill.pipelines.cluster.doctor import doctor
     from textmill.pipelines.cluster.placement import Placement
     from textmill.pipelines.cluster.schedules import (
@@ -20,12 +19,13 @@ if TYPE_CHECKING:
         pause_schedule,
         resume_schedule,
     )
-    from textmill.pipelines.cluster.submitting import submit
-    from textmill.pipelines.collecting import gc
+    from textmill.pipelines.cluster.submit import submit
+    from textmill.pipelines.commands.check import check
+    from textmill.pipelines.commands.gc import gc
+    from textmill.pipelines.commands.predict import predict, predict_file
     from textmill.pipelines.commands.runs import cancel, logs, runs
-    from textmill.pipelines.local import run
-    from textmill.pipelines.prediction import predict, predict_file
-    from textmill.pipelines.versions import promote, rollback, status
+    from textmill.pipelines.commands.versions import promote, rollback, status
+    from textmill.pipelines.local.runner import run
 
 __all__ = [
     "Placement",
@@ -56,23 +56,23 @@ _HOMES = {
     "Placement": "cluster.placement",
     "apply_schedule": "cluster.schedules",
     "cancel": "commands.runs",
-    "check": "checking",
-    "compile_pipeline": "cluster.compiling",
+    "check": "commands.check",
+    "compile_pipeline": "cluster.compile",
     "delete_schedule": "cluster.schedules",
     "doctor": "cluster.doctor",
-    "gc": "collecting",
+    "gc": "commands.gc",
     "list_schedules": "cluster.schedules",
     "logs": "commands.runs",
     "pause_schedule": "cluster.schedules",
-    "predict": "prediction",
-    "predict_file": "prediction",
-    "promote": "versions",
+    "predict": "commands.predict",
+    "predict_file": "commands.predict",
+    "promote": "commands.versions",
     "resume_schedule": "cluster.schedules",
-    "rollback": "versions",
-    "run": "local",
+    "rollback": "commands.versions",
+    "run": "local.runner",
     "runs": "commands.runs",
-    "status": "versions",
-    "submit": "cluster.submitting",
+    "status": "commands.versions",
+    "submit": "cluster.submit",
 }
 
 

@@ -15,7 +15,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from textmill.progress import PLAIN_LINE_SECONDS, Event
+from textmill.runtime.progress import PLAIN_LINE_SECONDS, Event
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -53,7 +53,7 @@ def new_mill(tmp_path_factory, tiny_model, empty_database):
     from support.mill import Mill
 
     def make(patch):
-        gc.freeze()  # the Trainer collects garbage as it starts, which takes a second with every library loaded
+        gc.freeze()  # or each full collection takes a second, with every library loaded
         folder = tmp_path_factory.mktemp("mill")
         (folder / "home").mkdir()
         shutil.copy(empty_database, folder / "home")

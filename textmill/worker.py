@@ -7,18 +7,18 @@ import sys
 import torch
 from torch import distributed
 
-from textmill.launching import RENDEZVOUS_VARIABLE
-from textmill.step import READABLE_INTERFACES, running
-from textmill.termination import when_input_closes
+from textmill.jobs.trials import TrialSpec
+from textmill.runtime.signals import when_input_closes
+from textmill.steps.context import READABLE_INTERFACES, step_context
+from textmill.steps.train.launcher import RENDEZVOUS_VARIABLE
+from textmill.steps.train.runner import run_trial
 from textmill.training.hardware import best_device, require_gpus
-from textmill.trial_runner import run_trial
-from textmill.trials import TrialPlan
 
 
 def main(job_id: str, number: int) -> None:
     if RENDEZVOUS_VARIABLE in os.environ:  # the train step started torchrun, and holds the other end
         when_input_closes(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    with running("train", job_id, READABLE_INTERFACES[-1], number, is_rank=True) as step:
+    with step_context("train", job_id, READABLE_INTERFACES[-1], number, is_rank=True) as context:
         require_gpus()
         device = best_device()
         if device.type == "cuda":
@@ -29,7 +29,7 @@ def main(job_id: str, number: int) -> None:
             rank=int(os.environ["RANK"]),
             world_size=int(os.environ["WORLD_SIZE"]),
         )
-        run_trial(step, TrialPlan.of(step.job, number), writes=distributed.get_rank() == 0)
+        run_trial(context, TrialSpec.of(context.job, number), writes=distributed.get_rank() == 0)
         distributed.destroy_process_group()
 
 

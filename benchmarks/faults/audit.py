@@ -12,8 +12,8 @@ import mlflow
 from mlflow import MlflowClient
 
 from benchmarks.faults.forking import Violation, require
-from textmill.records import Result
-from textmill.site import Site
+from textmill.jobs.records import Result
+from textmill.runtime.environment import Environment
 from textmill.store.entries import Store, file_hashes
 from textmill.tracking.client import connect
 
@@ -40,8 +40,8 @@ class Remains:
 
 
 def audit(name: str) -> Remains:
-    site = Site.from_environment()
-    client = connect(site)
+    environment = Environment.from_environment()
+    client = connect(environment)
     experiment = client.get_experiment_by_name(name).experiment_id
     for foreign in client.search_runs(["0"]):
         require(foreign.info.status == "FINISHED" and not foreign.data.metrics, "the run of MLFLOW_RUN_ID was used")
@@ -58,7 +58,7 @@ def audit(name: str) -> Remains:
         metric_points=[{key: _points(client, run.info.run_id, key) for key in run.data.metrics} for run in runs],
         artifacts=[sorted(file.path for file in client.list_artifacts(run.info.run_id)) for run in runs],
         logged_models=[str(logged.status) for logged in client.search_logged_models([experiment])],
-        trial_entries=sum(key.startswith("trials/") for key in _verified_manifests(Store.open(site.store))),
+        trial_entries=sum(key.startswith("trials/") for key in _verified_manifests(Store.open(environment.store))),
     )
 
 

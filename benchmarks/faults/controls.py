@@ -11,7 +11,7 @@ from benchmarks.faults.kills import AGAIN, RETRY, Kill
 from benchmarks.faults.lab import Case, Lab
 from benchmarks.faults.spying import Trap
 from benchmarks.faults.workloads import FIRST
-from textmill.checkpoints import Checkpoints
+from textmill.steps.train.checkpoints import Checkpoints
 from textmill.tracking.registry import Registry
 from textmill.tracking.runs import Run
 

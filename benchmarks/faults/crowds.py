@@ -8,7 +8,7 @@ from benchmarks.faults.forking import Child, Line, require
 from benchmarks.faults.jobs import Attempt
 from benchmarks.faults.lab import Case, Lab
 from benchmarks.faults.workloads import FIRST, RIVALS, Workload
-from textmill.records import Result
+from textmill.jobs.records import Result
 
 
 def of_four(lab: Lab, seed: int, short: bool) -> Iterator[Case]:

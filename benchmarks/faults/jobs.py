@@ -14,17 +14,17 @@ from benchmarks.faults.forking import Line
 from benchmarks.faults.spying import Spy, Trap
 from benchmarks.faults.workloads import Workload
 from textmill.components import evaluate, finish, promote, select, snapshot, tokenize, train
-from textmill.config.loading import load_config
+from textmill.config.parameters import config_parameter
 from textmill.evaluation import bootstrap, gate
-from textmill.launching import PROCESSES_VARIABLE
-from textmill.pipelines.outcome import outcome
-from textmill.pipelines.parameters import config_parameter
-from textmill.records import Result
-from textmill.review import plots
-from textmill.site import Site
+from textmill.jobs.job import Job
+from textmill.jobs.liveness import runner_heartbeat
+from textmill.jobs.outcome import outcome
+from textmill.jobs.records import Result
+from textmill.report import plots
+from textmill.runtime.environment import Environment
+from textmill.steps.train.launcher import PROCESSES_VARIABLE
 from textmill.store.entries import Store
-from textmill.store.jobs import Job
-from textmill.store.liveness import attending
+from textmill.tasks.loading import load_config
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Attempt:
         if self.workload.hasty:
             bootstrap._INTERVAL_RESAMPLES = bootstrap.RESAMPLES = gate.RESAMPLES = 40
             plots._png = lambda *_, **__: b""
-        with attending(self._job()) if self.attended else contextlib.nullcontext():
+        with runner_heartbeat(self._job()) if self.attended else contextlib.nullcontext():
             self.drive(spy.begins)
         return outcome(self._job(), "")
 
@@ -78,4 +78,4 @@ class Attempt:
         os.execve(program, arguments, os.environ | self.environment)
 
     def _job(self) -> Job:
-        return Job(Store.open(Site.from_environment().store), self.job_id)
+        return Job(Store.open(Environment.from_environment().store), self.job_id)

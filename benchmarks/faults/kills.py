@@ -18,7 +18,7 @@ from benchmarks.faults.jobs import Attempt
 from benchmarks.faults.lab import Case, Lab
 from benchmarks.faults.spying import HALF, Trap
 from benchmarks.faults.workloads import DDP, FIRST, LONG, LOSER, STEPS, TASKS, WINNER, Workload
-from textmill.records import Result
+from textmill.jobs.records import Result
 
 RETRY = "retry"
 """KFP starts the step again, under the same job id."""

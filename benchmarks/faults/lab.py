@@ -19,7 +19,7 @@ from benchmarks.faults.forking import Child, Event, Line, require
 from benchmarks.faults.jobs import Attempt
 from benchmarks.faults.workloads import FIRST, MODEL, Workload, write_inputs
 from support.services import minio, s3_client
-from textmill.records import Result
+from textmill.jobs.records import Result
 from textmill.store.entries import Store
 
 _KEYS = {"AWS_ACCESS_KEY_ID": "test-key", "AWS_SECRET_ACCESS_KEY": "test-secret", "AWS_DEFAULT_REGION": "us-east-1"}

@@ -19,10 +19,10 @@ import safetensors.torch
 from mlflow import MlflowClient
 
 from benchmarks.faults.forking import Line
-from textmill.checkpoints import Checkpoints
+from textmill.steps.train.checkpoints import Checkpoints
+from textmill.steps.train.runner import TrialRunner
 from textmill.store.folder import FolderBackend
 from textmill.store.s3 import S3Backend
-from textmill.trial_runner import TrialRunner
 
 # Whatever else a backend or MLflow's client offers counts as a write, so a new kind can't be overlooked.
 _READS = re.compile(r"_|(get|search|list|download|load|read|keys|uri|starting_with|unfinished)")
@@ -54,12 +54,12 @@ class Spy:
                 line.wait()
 
         def evaluated(runner: TrialRunner, step: int, *_: Any) -> None:
-            if step == runner._trainer.total_steps:
-                line.tell("final weights", _digest(runner._trainer.learner.model))
+            if step == runner.trainer.total_steps:
+                line.tell("final weights", _digest(runner.trainer.learner.model))
 
-        _after(TrialRunner, "stepped", stepped)
+        _after(TrialRunner, "on_step", stepped)
         _after(Checkpoints, "save_state", lambda _, step, *more: line.tell("saved", step))
-        _after(TrialRunner, "evaluated", evaluated)
+        _after(TrialRunner, "on_evaluation", evaluated)
 
     def begins(self, step: str) -> None:
         self._step = step

@@ -17,14 +17,15 @@ from torch.nn import functional
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 from benchmarks.speed.works import Work
-from textmill.tasks.causal_lm.model import RandomWindows
+from textmill.tasks.causal_lm.model import NextToken
+from textmill.tasks.causal_lm.windows import WindowSampler
 from textmill.tasks.classify.model import Classifier
 from textmill.training.batches import Rows
 from textmill.training.encoding import load_rows
 from textmill.training.hardware import best_device, choose_precision, to_device
 from textmill.training.recipe import Recipe
 from textmill.training.scoring import score_rows
-from textmill.training.trainer import MillTrainer
+from textmill.training.trainer import Trainer
 
 _ENDLESS = 100_000
 
@@ -128,15 +129,15 @@ def _recipe(work: Work) -> Recipe:
     return Recipe(batch_size=work.batch_size, **schedule, **adamw, **defaults)
 
 
-def trainer_for(setup: Setup) -> MillTrainer:
+def trainer_for(setup: Setup) -> Trainer:
     work, rows = setup.work, setup.rows
     if work.kind == "characters":
         tokens = rows["input_ids"].combine_chunks().values.to_numpy()
         model = GPT2LMHeadModel(GPT2Config.from_pretrained(setup.model))
-        learner = RandomWindows(model, None, tokens, work.batch_size, work.max_length)
+        learner = NextToken(model, None, WindowSampler(tokens, work.batch_size, work.max_length))
     else:
         learner = Classifier(setup.classifier(), AutoTokenizer.from_pretrained(setup.model))
-    return MillTrainer(learner, _recipe(work), rows, rows, lambda outputs: {}, setup.folder / "textmill")
+    return Trainer(learner, _recipe(work), rows, rows, lambda outputs: {})
 
 
 def _textmill(setup: Setup) -> None:
@@ -145,8 +146,7 @@ def _textmill(setup: Setup) -> None:
     if setup.work.kind == "score":
         for turn in setup.turns():
             score_rows(trainer.forward, rows.take(np.concatenate(turn)), trainer.precision)
-    trainer.get_train_dataloader = lambda: Loader({"rows": batch} for batch in setup.batches())
-    trainer.train()
+    trainer.train(batches=setup.batches())
 
 
 def _plain_loop(setup: Setup) -> None:

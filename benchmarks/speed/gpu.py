@@ -15,17 +15,17 @@ import numpy as np
 import torch
 
 from benchmarks.speed.__main__ import main as race
-from benchmarks.speed.contenders import Loader, Setup, trainer_for
+from benchmarks.speed.contenders import Setup, trainer_for
 from benchmarks.speed.works import WORKS, prepare
 from textmill.training.fast.attention import kernels_for, padded_view
 from textmill.training.fast.packing import Packing
-from textmill.training.trainer import MillTrainer
+from textmill.training.trainer import Trainer
 
 Finding = tuple[bool, str]
 
 
-def guard(trainer: MillTrainer) -> Iterator[Finding]:
-    first = kernels_for(trainer.args.device, trainer.precision)[0].__name__
+def guard(trainer: Trainer) -> Iterator[Finding]:
+    first = kernels_for(trainer.device, trainer.precision)[0].__name__
     yield (
         trainer.forward.name == f"packed, {first}",
         f"outputs and gradients are the stock model's: {trainer.forward.name}",
@@ -65,31 +65,29 @@ def dropout(device: torch.device) -> Iterator[Finding]:
         yield weights[0].equal(weights[1]) and not weights[0].equal(weights[2]), "its masks follow the seed"
 
 
-def training(trainer: MillTrainer, lengths: np.ndarray) -> list[Finding]:
+def training(trainer: Trainer, lengths: np.ndarray) -> list[Finding]:
     findings, order = [], np.argsort(lengths)
 
-    def batches() -> Iterator[dict[str, np.ndarray]]:
-        yield from [{"rows": order[:16]}] * 2
+    def batches() -> Iterator[np.ndarray]:
+        yield from [order[:16]] * 2
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
-            yield from ({"rows": order[start : start + 16]} for start in range(0, len(order), len(order) // 5))
+            yield from (order[start : start + 16] for start in range(0, len(order), len(order) // 5))
             torch.cuda.set_sync_debug_mode("default")
         waits = {f"{one.filename}:{one.lineno}" for one in caught if "called a synchronizing" in str(one.message)}
         findings.append((not waits, f"five steps waited for the GPU in {len(waits)} places {sorted(waits)}"))
 
         torch.cuda.empty_cache()
-        total = torch.cuda.get_device_properties(trainer.args.device).total_memory
+        total = torch.cuda.get_device_properties(trainer.device).total_memory
         torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 3e9) / total)
-        yield {"rows": order[-64:]}
+        yield order[-64:]
         torch.cuda.set_per_process_memory_fraction(1.0)
         most_rows = trainer._backpropagation.most_rows
         findings.append((most_rows is not None, f"with 3 GB to spare, 64 long rows went in passes of {most_rows}"))
-        trainer.control.should_training_stop = True
-        yield {"rows": order[:16]}
+        yield order[:16]
 
-    trainer.get_train_dataloader = lambda: Loader(batches())
-    trainer.train()
+    trainer.train(batches=batches())
     return [
         *findings,
         (all(weight.isfinite().all() for weight in trainer.model.parameters()), "the weights are numbers"),
@@ -105,8 +103,8 @@ def main() -> None:
         trainer = trainer_for(Setup(work, model, Path(folder), None))
         findings = [
             *guard(trainer),
-            *attention(trainer.args.device),
-            *dropout(trainer.args.device),
+            *attention(trainer.device),
+            *dropout(trainer.device),
             *training(trainer, rows["length"].to_numpy()),
         ]
     for holds, what in findings:

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from textmill import __version__
-from textmill.disk import naming_full_disk
-from textmill.errors import TextmillError, UserError
 from textmill.pipelines.cli import cluster, local, runs, upkeep, versions
-from textmill.redaction import redact_logs, without_credentials
+from textmill.runtime.disk import explaining_full_disk
+from textmill.runtime.errors import TextmillError, UserError
+from textmill.runtime.redaction import redact_logs, without_credentials
 
 app = typer.Typer(
     help="Retrain text models on Kubeflow Pipelines, or on this machine with the same DAG.",
@@ -36,7 +36,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     redact_logs()
     try:
-        with naming_full_disk():
+        with explaining_full_disk():
             app()
     except TextmillError as error:
         from textmill.pipelines.display import printable

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from textmill.errors import TextmillError, UserError
 from textmill.pipelines.cli.options import AsJson, Force, RequirePromotion, Sets, Target
 from textmill.pipelines.cli.quiet import quieten
 from textmill.pipelines.cli.runs import summary
+from textmill.runtime.errors import TextmillError, UserError
 
 if TYPE_CHECKING:
     from textmill.pipelines.cluster.schedules import Schedule
@@ -34,7 +34,7 @@ def compile_(
 ) -> None:
     """Write the pipeline as KFP IR YAML."""
     quieten()
-    from textmill.pipelines.cluster.compiling import compile_pipeline
+    from textmill.pipelines.cluster.compile import compile_pipeline
 
     compile_pipeline(target, cluster, output, sets or (), kubernetes=kubernetes)
     use = f"Apply it with: kubectl apply -f {output}" if kubernetes else "Upload it in the KFP UI."
@@ -56,7 +56,7 @@ def submit(
         raise UserError("--require-promotion needs the run's result. Add --wait.")
     quieten()
     from textmill.pipelines.cli.output import conclude
-    from textmill.pipelines.cluster.submitting import run_command, submit_and_show
+    from textmill.pipelines.cluster.submit import run_command, submit_and_show
     from textmill.pipelines.display import display
 
     try:

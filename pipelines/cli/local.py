@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from textmill.errors import TextmillError, UserError
 from textmill.pipelines.cli.options import (
     AsJson,
     Force,
@@ -17,6 +16,7 @@ from textmill.pipelines.cli.options import (
     Verbose,
 )
 from textmill.pipelines.cli.quiet import quieten
+from textmill.runtime.errors import TextmillError, UserError
 
 commands = typer.Typer()
 
@@ -36,10 +36,10 @@ def run(
     verbose: Verbose = False,
 ) -> None:
     """Run the whole DAG on this machine."""
-    from textmill.config.loading import example_config
     from textmill.pipelines.cli.output import conclude
     from textmill.pipelines.display import display
-    from textmill.pipelines.local import run_and_show
+    from textmill.pipelines.local.runner import run_and_show
+    from textmill.tasks.loading import example_config
 
     if (target is None) == (example is None):
         raise UserError("Name either a config or data file, or an example: textmill run --example sentiment")
@@ -57,8 +57,8 @@ def run(
 @commands.command()
 def check(target: Target, sets: Sets = None, as_json: AsJson = False) -> None:
     """Show how the data is understood, without training."""
-    from textmill.pipelines import checking
     from textmill.pipelines.cli.output import print_check
+    from textmill.pipelines.commands import check as checking
 
     quieten()
     found = checking.check(target, sets or ())
@@ -99,7 +99,7 @@ def predict(
         raise UserError("Give either --output, which writes a file, or --json, which prints.")
     quieten(verbose)
     from textmill.pipelines.cli.output import print_predictions
-    from textmill.pipelines.prediction import Predictor, predict_file
+    from textmill.pipelines.commands.predict import Predictor, predict_file
 
     given = {"temperature": temperature, "top_k": top_k, "seed": seed, "max_new_tokens": max_new_tokens}
     params = {name: value for name, value in given.items() if value is not None}
@@ -114,19 +114,21 @@ def predict(
 @commands.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000) -> None:
     """Serve the MLflow UI for the runs on this machine."""
-    from textmill.pipelines.ui import HOST, require_free, serve
-    from textmill.site import TRAINING_VIEW, Site
+    from textmill.pipelines.commands.ui import HOST, require_free, serve
+    from textmill.runtime.environment import TRAINING_VIEW, Environment
 
-    site = Site.from_environment()
-    if site.has_server:
-        print(f"Your MLflow has its own UI: {site.shown_tracking_uri}")
+    environment = Environment.from_environment()
+    if environment.has_server:
+        print(f"Your MLflow has its own UI: {environment.shown_tracking_uri}")
         return
-    if not site.has_state:
-        raise UserError(f"There are no runs in {site.home}. Start one with `textmill run`, or set TEXTMILL_HOME.")
+    if not environment.has_state:
+        raise UserError(
+            f"There are no runs in {environment.home}. Start one with `textmill run`, or set TEXTMILL_HOME."
+        )
     require_free(port)
     link = f"http://{HOST}:{port}/#/experiments{TRAINING_VIEW}"
     print(f"The MLflow UI starts in a few seconds, and stops with Ctrl-C: {link}", flush=True)
-    serve(site, port)
+    serve(environment, port)
 
 
 @commands.command()
@@ -135,7 +137,7 @@ def init(
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("textmill.yaml"),
 ) -> None:
     """Write a config to start from."""
-    from textmill.pipelines.starter import write_config
+    from textmill.pipelines.commands.init import write_config
 
     quieten()
     write_config(output, data)

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from textmill.jobs.records import Result
 from textmill.pipelines.display import printable
-from textmill.records import Result
-from textmill.review.summary import champion_notes, title
-from textmill.site import TRAINING_VIEW
-from textmill.tasks.protocol import Task
-from textmill.wording import counted, one_line
+from textmill.report.summary import champion_notes, title
+from textmill.runtime.environment import TRAINING_VIEW
+from textmill.runtime.text import counted, one_line
+from textmill.tasks.task import Task
 
 if TYPE_CHECKING:
-    from textmill.pipelines.checking import Check
+    from textmill.pipelines.commands.check import Check
 
 _CLASSES_SHOWN = 8
 

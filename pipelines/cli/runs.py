@@ -8,7 +8,7 @@ import typer
 
 from textmill.pipelines.cli.options import AsJson, OnCluster
 from textmill.pipelines.cli.quiet import quieten
-from textmill.wording import one_line
+from textmill.runtime.text import one_line
 
 if TYPE_CHECKING:
     from textmill.jobs.status import RunStatus
@@ -77,7 +77,7 @@ def cancel(run: Run, cluster: OnCluster = None, as_json: AsJson = False) -> None
     quieten()
     from textmill.pipelines.commands import runs
     from textmill.pipelines.display import display, printable
-    from textmill.progress import Event
+    from textmill.runtime.progress import Event
 
     with display() as show:
         show(Event("activity", "Stopping the run"))

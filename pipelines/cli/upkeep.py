@@ -8,7 +8,7 @@ from textmill.pipelines.cli.options import AsJson, OnCluster, StoreLocation
 from textmill.pipelines.cli.quiet import quieten
 
 if TYPE_CHECKING:
-    from textmill.pipelines.collecting import Collection
+    from textmill.pipelines.commands.gc import Collection
 
 commands = typer.Typer()
 
@@ -38,7 +38,7 @@ def gc(
 ) -> None:
     """Free old checkpoints, caches and abandoned uploads. What an alias or a live run needs stays."""
     quieten()
-    from textmill.pipelines import collecting
+    from textmill.pipelines.commands import gc as collecting
     from textmill.pipelines.display import printable
 
     found = collecting.gc(older_than_days=older_than, dry_run=dry_run, store=store, cluster=cluster)

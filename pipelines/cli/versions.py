@@ -9,7 +9,7 @@ from textmill.pipelines.cli.options import AsJson, OnCluster
 from textmill.pipelines.cli.quiet import quieten
 
 if TYPE_CHECKING:
-    from textmill.pipelines.versions import Status
+    from textmill.pipelines.commands.versions import Status
 
 commands = typer.Typer()
 
@@ -22,7 +22,7 @@ _VERSIONS_SHOWN = 15
 def status(name: Name, cluster: OnCluster = None, as_json: AsJson = False) -> None:
     """Show a model's versions, aliases, verdicts and latest data."""
     quieten()
-    from textmill.pipelines import versions
+    from textmill.pipelines.commands import versions
 
     _print(versions.status(name, cluster=cluster), as_json)
 
@@ -37,7 +37,7 @@ def promote(
 ) -> None:
     """Make a version the champion, whatever the gate said."""
     quieten()
-    from textmill.pipelines import versions
+    from textmill.pipelines.commands import versions
 
     _print(versions.promote(name, version, reason, cluster=cluster), as_json)
 
@@ -46,14 +46,14 @@ def promote(
 def rollback(name: Name, reason: Reason = None, cluster: OnCluster = None, as_json: AsJson = False) -> None:
     """Make the previous champion the champion again."""
     quieten()
-    from textmill.pipelines import versions
+    from textmill.pipelines.commands import versions
 
     _print(versions.rollback(name, reason, cluster=cluster), as_json)
 
 
 def _print(found: "Status", as_json: bool) -> None:
     from textmill.pipelines.display import printable, table
-    from textmill.wording import age, counted
+    from textmill.runtime.text import age, counted
 
     if as_json:
         print(found.model_dump_json(indent=2))

@@ -6,9 +6,9 @@ import re
 from urllib.parse import urlsplit
 
 from textmill.config.cluster import Cluster, load_cluster
-from textmill.errors import TextmillError, UserError
-from textmill.progress import warn
-from textmill.site import Site
+from textmill.runtime.environment import Environment
+from textmill.runtime.errors import TextmillError, UserError
+from textmill.runtime.progress import warn
 from textmill.store.entries import Store
 from textmill.store.s3 import BRIEFLY, S3Access
 
@@ -33,13 +33,13 @@ def store_if_reachable(cluster: Cluster) -> Store | None:
         return None
 
 
-def site_of(cluster: Cluster | str | os.PathLike[str] | None) -> Site:
+def environment_of(cluster: Cluster | str | os.PathLike[str] | None) -> Environment:
     """Return the store and MLflow of a profile or its path, or without one those of this machine."""
-    site = Site.from_environment()
+    environment = Environment.from_environment()
     if cluster is None:
-        return site
+        return environment
     profile = cluster if isinstance(cluster, Cluster) else load_cluster(cluster)
-    return dataclasses.replace(site, store=profile.store, tracking_uri=mlflow_address(profile))
+    return dataclasses.replace(environment, store=profile.store, tracking_uri=mlflow_address(profile))
 
 
 def mlflow_link(cluster: Cluster) -> str:

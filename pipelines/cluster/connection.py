@@ -16,8 +16,8 @@ import urllib3
 from kfp_server_api import ApiException, V2beta1RecurringRun
 
 from textmill.config.cluster import Cluster
-from textmill.errors import TextmillError, UnavailableError, UserError
 from textmill.pipelines.cluster.kubeconfig import account_token
+from textmill.runtime.errors import TextmillError, UnavailableError, UserError
 from textmill.runtime.workflow import Json, Workflow
 
 TOKEN_VARIABLE = "TEXTMILL_KFP_TOKEN"

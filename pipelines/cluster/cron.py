@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from croniter import CroniterError, croniter
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 _ALIASES = {
     "@hourly": "0 * * * *",

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from textmill.config.cluster import Cluster, load_cluster
-from textmill.errors import TextmillError, UserError
 from textmill.pipelines.cluster.addresses import OnlyInClusterError, mlflow_address, open_store
 from textmill.pipelines.cluster.connection import connected
 from textmill.pipelines.cluster.finding import Finding
@@ -14,7 +13,8 @@ from textmill.pipelines.cluster.kfp_version import KfpVersion
 from textmill.pipelines.cluster.kubernetes_checks import check_kubernetes
 from textmill.pipelines.cluster.smoke_run import smoke_run
 from textmill.pipelines.display import PlainDisplay
-from textmill.progress import Event
+from textmill.runtime.errors import TextmillError, UserError
+from textmill.runtime.progress import Event
 
 
 def doctor(cluster: str | os.PathLike[str], *, run: bool = False) -> list[Finding]:

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from textmill.closing import CANCELLED, close_job
 from textmill.config.cluster import Cluster
-from textmill.errors import TextmillError
+from textmill.jobs.job import Job
+from textmill.jobs.records import Ending, Start
 from textmill.jobs.status import RunStatus, job_status
-from textmill.pipelines.cluster.addresses import OnlyInClusterError, site_of
+from textmill.pipelines.cluster.addresses import OnlyInClusterError, environment_of
 from textmill.pipelines.cluster.connection import connected
 from textmill.pipelines.cluster.kubeconfig import open_namespace
-from textmill.progress import warn
-from textmill.records import Ending, Start
+from textmill.runtime.errors import TextmillError
 from textmill.runtime.pod import kfp_run_url
+from textmill.runtime.progress import warn
 from textmill.runtime.workflow import MENDING_SECONDS, Pod, Workflow
+from textmill.steps.finish import CANCELLED, close_job
+from textmill.steps.train.train_job import waiting_train_job
 from textmill.store.entries import Store
-from textmill.store.jobs import Job
-from textmill.train_job import waiting_train_job
 
 ENDED_STATES = ("SUCCEEDED", "SKIPPED", "FAILED", "CANCELED")
 
@@ -76,11 +76,11 @@ class KfpRun:
         """Do the exit handler's work for a run that has ended without it, as far as this machine can."""
         if self.record.state == "SUCCEEDED" or job.find(Ending) or job.find(Start) is None:
             return
-        site = None
+        environment = None
         with contextlib.suppress(OnlyInClusterError):
-            site = site_of(self.cluster)
+            environment = environment_of(self.cluster)
         try:
-            close_job(site, job, cancelled=self.is_cancelled, cause=self.explain_failure())
+            close_job(environment, job, cancelled=self.is_cancelled, cause=self.explain_failure())
         except TextmillError as error:
             warn(f"{error}\nThe next run will close this one in MLflow.")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from textmill.config.cluster import Cluster
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 RETRY_SET_UP = "k8s/argo/workflow-defaults.yaml, as docs/kubernetes.md describes under Retries and evictions"
 

@@ -8,7 +8,7 @@ import yaml
 from kubernetes import client, config
 
 from textmill.config.cluster import Cluster
-from textmill.errors import UnavailableError, UserError
+from textmill.runtime.errors import UnavailableError, UserError
 from textmill.runtime.kubernetes_api import Namespace
 
 TIMEOUT = (5, 20)

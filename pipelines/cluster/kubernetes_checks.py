@@ -8,15 +8,15 @@ from kubernetes import client
 from kubernetes.client import ApiClient, ApiException
 from kubernetes.utils import parse_quantity
 
-from textmill import webhook
 from textmill.config.cluster import Cluster, Gpu, Resources, Toleration
-from textmill.errors import UserError
 from textmill.pipelines.cluster.finding import Finding
 from textmill.pipelines.cluster.kfp_checks import check_namespace, check_workflow_defaults, kfp_namespace
 from textmill.pipelines.cluster.kfp_version import KfpVersion
 from textmill.pipelines.cluster.kubeconfig import TIMEOUT, kubernetes_api, profile_namespace
 from textmill.pipelines.cluster.placement import HUB_KEY, MLFLOW_KEYS, S3_KEYS
-from textmill.wording import counted
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import counted
+from textmill.tracking import webhook
 
 
 def check_kubernetes(cluster: Cluster, kfp: KfpVersion | None = None) -> list[Finding]:

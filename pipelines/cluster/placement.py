@@ -5,13 +5,13 @@ from typing import Any
 
 from kfp import kubernetes
 
-from textmill import webhook
 from textmill.components import Steps
 from textmill.config import train_job
 from textmill.config.cluster import Cluster, Gpu, Resources, load_cluster
 from textmill.config.train_job import SecretVariable, TrainJobSettings
-from textmill.gpus import GPUS_VARIABLE
+from textmill.runtime.environment import GPUS_VARIABLE
 from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, PRIVATE_PREFIX, literal
+from textmill.tracking import webhook
 
 S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 MLFLOW_KEYS = ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")

@@ -14,20 +14,21 @@ from typing import Any
 from pydantic import BaseModel
 
 from textmill.config.cluster import Cluster, load_cluster
-from textmill.config.loading import Overrides, load_config
-from textmill.errors import TextmillError, UserError
+from textmill.config.overrides import Overrides
+from textmill.jobs.job import Job
+from textmill.jobs.records import Ending
 from textmill.jobs.status import RunStatus
 from textmill.pipelines.cluster.addresses import store_if_reachable
-from textmill.pipelines.cluster.compiling import pipeline_file, pipeline_name, pipeline_yaml, require_remote
+from textmill.pipelines.cluster.compile import pipeline_file, pipeline_name, pipeline_yaml, require_remote
 from textmill.pipelines.cluster.connection import SCHEDULE_DESCRIPTION, connected, experiment_id, without_links
 from textmill.pipelines.cluster.cron import next_firings, to_kfp
 from textmill.pipelines.cluster.kfp_runs import ENDED_STATES, KfpRun
 from textmill.pipelines.cluster.kfp_version import KfpVersion
 from textmill.pipelines.cluster.placement import pipeline_root
-from textmill.records import Ending
+from textmill.runtime.errors import TextmillError, UserError
+from textmill.runtime.text import listed
 from textmill.store.entries import Store
-from textmill.store.jobs import Job
-from textmill.wording import listed
+from textmill.tasks.loading import load_config
 
 
 class Schedule(BaseModel):

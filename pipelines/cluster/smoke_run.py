@@ -5,16 +5,16 @@ import time
 from collections.abc import Callable
 
 from textmill.config.cluster import Cluster
-from textmill.config.loading import example_config, load_config
-from textmill.errors import TextmillError
+from textmill.jobs.job import Job
+from textmill.jobs.records import Trial
 from textmill.pipelines.cluster.addresses import open_store
-from textmill.pipelines.cluster.cancelling import cancel_run
-from textmill.pipelines.cluster.following import Follower, StuckError
-from textmill.pipelines.cluster.submitting import run_command, start_run
-from textmill.progress import Event
-from textmill.records import Trial
-from textmill.store.jobs import Job
-from textmill.wording import counted
+from textmill.pipelines.cluster.cancel import cancel_run
+from textmill.pipelines.cluster.follow import Follower, StuckError
+from textmill.pipelines.cluster.submit import run_command, start_run
+from textmill.runtime.errors import TextmillError
+from textmill.runtime.progress import Event
+from textmill.runtime.text import counted
+from textmill.tasks.loading import example_config, load_config
 
 NAME = "textmill-doctor"
 _ROOM_SECONDS = 900

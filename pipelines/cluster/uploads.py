@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from textmill.base_model import model_files
 from textmill.config.schema import Config
+from textmill.data.changing_sources import SourceChangedError, file_states, unchanged
 from textmill.data.reading.sources import source_files, source_root, unreadable
-from textmill.data.steadiness import SourceChangedError, file_states, unchanged
-from textmill.pipelines.cluster.compiling import local_inputs
-from textmill.progress import Event
+from textmill.pipelines.cluster.compile import local_inputs
+from textmill.runtime.progress import Event
+from textmill.runtime.text import counted
+from textmill.steps.base_model import model_files
 from textmill.store.entries import Store, content_key, file_hash
 from textmill.store.gc_claim import wait_for_gc
-from textmill.wording import counted
 
 
 def with_inputs_uploaded(config: Config, store: Store, show: Callable[[Event], None]) -> Config:

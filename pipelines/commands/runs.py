@@ -8,24 +8,24 @@ from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from textmill.closing import close_job
 from textmill.config.cluster import Cluster, load_cluster
-from textmill.errors import TextmillError, UserError
+from textmill.jobs.job import JOB_ID, Job
+from textmill.jobs.liveness import has_runner, is_live
 from textmill.jobs.logs import LogLine, LogReader
+from textmill.jobs.records import CancelRequest, Ending, Failure, Start
 from textmill.jobs.status import RunStatus, job_status, jobs_in
 from textmill.pipelines.cluster.addresses import store_if_reachable
-from textmill.pipelines.cluster.cancelling import cancel_run
+from textmill.pipelines.cluster.cancel import cancel_run
 from textmill.pipelines.cluster.connection import NotFoundError
 from textmill.pipelines.cluster.kfp_runs import KfpRun, newest_runs
-from textmill.pipelines.local import log_file, open_own_store
-from textmill.records import CancelRequest, Ending, Failure, Start
-from textmill.redaction import without_credentials
-from textmill.site import Site
+from textmill.pipelines.local.runner import log_file, open_own_store
+from textmill.runtime.environment import Environment
+from textmill.runtime.errors import TextmillError, UserError
+from textmill.runtime.redaction import without_credentials
+from textmill.runtime.signals import GRACE_SECONDS
+from textmill.runtime.text import listed
+from textmill.steps.finish import close_job
 from textmill.store.entries import Store
-from textmill.store.jobs import JOB_ID, Job
-from textmill.store.liveness import has_runner, is_live
-from textmill.termination import GRACE_SECONDS
-from textmill.wording import listed
 
 ProfilePath = str | os.PathLike[str] | None
 
@@ -76,7 +76,7 @@ class _Runs:
     """The runs of this machine's store, or of a cluster."""
 
     def __init__(self, cluster: ProfilePath) -> None:
-        self._site = Site.from_environment()
+        self._site = Environment.from_environment()
         self._cluster: Cluster | None = None if cluster is None else load_cluster(cluster)
         self._store = store_if_reachable(self._cluster) if self._cluster else self._local_store()
 

@@ -8,8 +8,8 @@ import pytest
 from support.flaky_proxy import AFTER, FAULTS, flaky_proxy
 from support.mill import QUICK
 from support.services import minio, s3_client
-from textmill.errors import UserError
-from textmill.records import Selection
+from textmill.jobs.records import Selection
+from textmill.runtime.errors import UserError
 from textmill.store.entries import Store
 from textmill.store.s3 import S3Backend
 

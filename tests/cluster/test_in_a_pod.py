@@ -10,9 +10,10 @@ from support.servers import wait_until
 from support.train_jobs import enter_pod
 from support.workflows import NAME, install_workflows, node, workflow
 from textmill.components import finish, snapshot
-from textmill.errors import TextmillError
-from textmill.records import Ending, Plan
-from textmill.store.jobs import Job
+from textmill.jobs.job import Job
+from textmill.jobs.records import Ending, Plan
+from textmill.jobs.spec import JobSpec
+from textmill.runtime.errors import TextmillError
 
 pytestmark = pytest.mark.cluster
 
@@ -67,7 +68,7 @@ def test_snapshot_reads_its_parameters_unexpanded_and_fills_in_the_schedules_tim
     enter(workflow(labels=labels, parameters={"force": False, "overrides": overrides}))
     monkeypatch.setenv("TEXTMILL_KFP_ADDRESS", "https://kubeflow.example.com/pipeline")
     snapshot.snapshot(mill.config_file.read_text(), "job", overrides.replace("$$$$", "$"))
-    config = Job(mill.store, "job").load(Plan).config
+    config = JobSpec.of(Job(mill.store, "job").load(Plan)).config
     assert (config.name, config.data.train) == ("a$$$$b", str(rows))
     link = "https://kubeflow.example.com/pipeline/#/runs/details/job"
     assert mill.runs()[0].data.tags["textmill.kfp_url"] == link

@@ -8,7 +8,7 @@ from support.pods import node_pod, step_pods
 from support.servers import wait_until
 from textmill.config.train_job import VARIABLE, TrainJobSettings
 from textmill.pipelines import compile_pipeline
-from textmill.train_job_manifest import manifests
+from textmill.steps.train.train_job_manifest import manifests
 
 pytestmark = pytest.mark.cluster
 

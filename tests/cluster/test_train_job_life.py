@@ -19,13 +19,13 @@ from support.pods import node_pod
 from support.servers import wait_until
 from support.train_jobs import SETTINGS, definition, enter_pod, install, new_job
 from support.workflows import workflow
-from textmill import train_job
 from textmill.components import finish
-from textmill.errors import TextmillError, UserError
-from textmill.records import Failure, StartedTrainJob
+from textmill.jobs.records import Failure, StartedTrainJob
+from textmill.runtime.errors import TextmillError, UserError
 from textmill.runtime.kubernetes_api import Namespace
 from textmill.runtime.workflow import Workflow
-from textmill.train_job_manifest import manifests
+from textmill.steps.train import train_job
+from textmill.steps.train.train_job_manifest import manifests
 
 pytestmark = pytest.mark.cluster
 

@@ -1,9 +1,9 @@
 import pytest
 
 from support.train_jobs import SETTINGS, definition, enter_pod, install, new_job
-from textmill import train_job
-from textmill.errors import UserError
-from textmill.train_job_manifest import manifests
+from textmill.runtime.errors import UserError
+from textmill.steps.train import train_job
+from textmill.steps.train.train_job_manifest import manifests
 
 pytestmark = pytest.mark.cluster
 

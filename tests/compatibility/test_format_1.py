@@ -9,10 +9,11 @@ from mlflow.store.db import utils as database
 
 from support import format_1
 from support.mill import Mill
-from textmill import pipelines, records
-from textmill.errors import UserError
+from textmill import pipelines
+from textmill.jobs import records
+from textmill.jobs.job import read_record
+from textmill.runtime.errors import UserError
 from textmill.store.entries import file_hashes
-from textmill.store.jobs import read_record
 
 
 @pytest.fixture
@@ -73,10 +74,10 @@ def test_work_goes_on_where_it_stopped(old):
 
 @pytest.mark.parametrize("files", ["store.json", "models/*/latest.json", "jobs/*/plan.json", "bases/*/manifest.json"])
 def test_what_a_newer_release_stored_is_refused_and_left_alone(old, files):
-    for path in Path(old.site.store).glob(files):
+    for path in Path(old.environment.store).glob(files):
         path.write_text('{"format": 2, "unheard of": true}')
-    before = file_hashes(Path(old.site.store))
+    before = file_hashes(Path(old.environment.store))
     for act in (lambda: pipelines.gc(older_than_days=0), old.snapshot):
         with pytest.raises(UserError, match=r"has format 2, and this textmill reads up to format 1\. Upgrade textmill"):
             act()
-    assert before.items() <= file_hashes(Path(old.site.store)).items()
+    assert before.items() <= file_hashes(Path(old.environment.store)).items()

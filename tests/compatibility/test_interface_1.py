@@ -11,9 +11,9 @@ import yaml
 
 from support.kfp_server import execute
 from textmill.config.train_job import VARIABLE, TrainJobSettings
-from textmill.records import Ending, Result
-from textmill.store.jobs import Job
-from textmill.train_job_manifest import manifests
+from textmill.jobs.job import Job
+from textmill.jobs.records import Ending, Result
+from textmill.steps.train.train_job_manifest import manifests
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def variables_of(spec):
 
 @pytest.mark.dag
 def test_it_trains_and_promotes(spec, mill, tmp_path):
-    here = {"TEXTMILL_STORE": mill.site.store, "MLFLOW_TRACKING_URI": mill.site.tracking_uri}
+    here = {"TEXTMILL_STORE": mill.environment.store, "MLFLOW_TRACKING_URI": mill.environment.tracking_uri}
     for variables in variables_of(spec).values():
         # Without its TrainJob, the trial runs in the step's own process.
         variables[:] = [

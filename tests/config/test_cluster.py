@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from textmill.config.cluster import load_cluster
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "cluster.yaml"
 

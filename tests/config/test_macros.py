@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from textmill.config.loading import load_config, with_macros_filled
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
+from textmill.tasks.loading import load_config, with_macros_filled
 
 DUE = datetime(2026, 3, 9, 4, 5, 6, tzinfo=UTC)
 

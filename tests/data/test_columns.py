@@ -4,7 +4,7 @@ import pytest
 
 from textmill.data.columns import choose_columns, choose_text
 from textmill.data.reading import ReadOptions, read_table
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 COUNT = 40
 PROSE = [f"the parcel number {n} came late" for n in range(COUNT)]

@@ -3,11 +3,11 @@ import json
 import pytest
 
 from support.rows import make_rows, write_csv
-from textmill.config.loading import load_config
 from textmill.data import dataset
-from textmill.errors import UserError
+from textmill.data.spec import Targets
+from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
-from textmill.tasks.protocol import Targets
+from textmill.tasks.loading import load_config
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def prepare(tmp_path):
         config = load_config(write_csv(tmp_path / "rows.csv", rows, header), overrides)
         task, known = get_task("classify"), known or Targets()
         reading = dataset.read(config, task, known, tmp_path)
-        data = dataset.prepare(config, task, reading, known)
-        return data, " ".join(reading.warnings + data.warnings + data.findings(task, reading))
+        data = dataset.prepare(config, reading, known)
+        return data, " ".join(reading.warnings + data.warnings + data.findings(reading))
 
     return prepare
 
@@ -140,7 +140,7 @@ def test_names_and_positive_class_follow_the_model_in_production(prepare):
 def test_a_mistyped_label_leaves_a_binary_job_binary_and_a_real_class_does_not(prepare):
     known = Targets(["negative", "positive"], "positive")
     data, _ = prepare([*make_rows(300), ("typo", "postive")], known, **{"select.threshold": "best_f1"})
-    assert get_task("classify").default_metric(data.targets) == "f1"
+    assert get_task("classify").metrics(data.targets).select == "f1"
     assert prepare(make_rows(300, ["negative", "neutral", "positive"]), known)[0].targets.positive is None
 
 

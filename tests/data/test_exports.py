@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
-from textmill.errors import UserError
 from textmill.pipelines import check
+from textmill.runtime.errors import UserError
 
 ROWS = [
     (f"Visit {n} was {['fine', 'slow, but fine', 'loud, cold, and late'][max(n % 7 - 4, 0)]}", ["good", "bad"][n % 2])

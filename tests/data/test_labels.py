@@ -8,7 +8,7 @@ from textmill.data.labels import (
     name_classes,
     order_classes,
 )
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 # Stored fingerprints depend on these keys: a change here retrains every model.
 GOLDEN_KEYS = {

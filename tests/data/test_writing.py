@@ -11,7 +11,7 @@ from textmill.data.reading import ReadOptions
 from textmill.data.reading.blocks import read_blocks
 from textmill.data.reading.spool import Block, Spool
 from textmill.data.writing import check_output, write_blocks
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 
 def convert(source, output):

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from textmill.config.schema import Gate
-from textmill.errors import TextmillError
+from textmill.data.spec import Targets
 from textmill.evaluation.bootstrap import intervals
 from textmill.evaluation.gate import compare, decide, failed_guards
-from textmill.records import Slice
+from textmill.evaluation.paired import Slice
+from textmill.runtime.errors import TextmillError
 from textmill.tasks.classify.metrics import metrics
-from textmill.tasks.protocol import Targets
 
-METRICS = metrics(Targets(["no", "yes"], "yes"))
+METRICS = metrics(Targets(["no", "yes"], "yes")).all
 
 
 def model(wrong, rows=1000):

@@ -2,7 +2,7 @@ from math import inf, nan
 
 import pytest
 
-from textmill.evaluation.scores import best_of
+from textmill.evaluation.metrics import best_of
 
 
 @pytest.mark.parametrize(

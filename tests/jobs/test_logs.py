@@ -1,8 +1,8 @@
 from textmill.jobs import logs
+from textmill.jobs.job import Job
 from textmill.jobs.logs import LogReader, LogWriter, explain_silent_end
-from textmill.progress import announce, say
+from textmill.runtime.progress import announce, say
 from textmill.store.entries import Store
-from textmill.store.jobs import Job
 
 
 def test_a_follower_gets_each_line_once_although_old_ones_are_dropped(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from support.live import eventually
-from textmill.records import Selection
+from textmill.jobs.records import Selection
 
 pytestmark = pytest.mark.live
 

@@ -10,7 +10,7 @@ from kfp import compiler, dsl
 
 from support.mill import textmill
 from textmill import pipelines
-from textmill.records import Plan, Result
+from textmill.jobs.records import Plan, Result
 
 pytestmark = pytest.mark.live
 

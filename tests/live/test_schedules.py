@@ -7,8 +7,8 @@ import pytest
 from support.live import eventually
 from support.rows import make_rows
 from textmill import pipelines
-from textmill.records import Plan, Result
-from textmill.store.jobs import Job
+from textmill.jobs.job import Job
+from textmill.jobs.records import Plan, Result
 
 pytestmark = pytest.mark.live
 
@@ -47,7 +47,7 @@ def test_a_schedule_trains_skips_unchanged_data_and_retrains(live):
     pause_and_wait()
     assert {run.decision or run.state for run in runs() if run.id != first.id} <= {"skipped", "unchanged"}
     assert first.load(Result).decision == "promoted"
-    assert first.load(Plan).config.data.train.rpartition("=")[2] in [f"{day}/" for day in days]
+    assert first.load(Plan).settings["data"]["train"].rpartition("=")[2] in [f"{day}/" for day in days]
     assert any(key.endswith("/model/MLmodel") for key in live.store.backend.keys("kfp"))
     if live.cluster.service_account:
         pods = live.pods(f"pipeline/runid={first.id}")

@@ -4,7 +4,7 @@ import pytest
 
 from support.live import LONG, eventually
 from textmill import pipelines
-from textmill.records import StartedTrainJob, Trial
+from textmill.jobs.records import StartedTrainJob, Trial
 
 pytestmark = pytest.mark.live
 

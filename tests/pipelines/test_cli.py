@@ -6,7 +6,7 @@ import pytest
 
 from support.mill import textmill
 from support.rows import make_rows, write_csv
-from textmill.config.loading import load_config
+from textmill.tasks.loading import load_config
 
 
 def test_help_imports_nothing_heavy():

@@ -1,7 +1,7 @@
 import io
 
 from textmill.pipelines import display
-from textmill.progress import Event
+from textmill.runtime.progress import Event
 
 
 class Terminal(io.StringIO):

@@ -7,7 +7,7 @@ import pytest
 from support.mill import QUICK
 from textmill import pipelines
 from textmill.components import finish
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 
 def test_runs_and_logs_say_what_became_of_each_run(mill, command):

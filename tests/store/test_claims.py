@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from textmill.errors import TextmillError
+from textmill.jobs.job import Job
+from textmill.jobs.liveness import RunnerPulse, StepPulse, is_live, runner_heartbeat, step_heartbeat
+from textmill.runtime.errors import TextmillError
 from textmill.store import heartbeat
 from textmill.store.claims import claimed, is_claimed
 from textmill.store.entries import Store
 from textmill.store.heartbeat import Process
-from textmill.store.jobs import Job
-from textmill.store.liveness import RunnerPulse, StepPulse, attending, is_live, working_on
 
 ELSEWHERE = Process(host="another machine", pid=1)
 
@@ -97,10 +97,10 @@ def test_no_name_leaves_the_folder_of_claims(store):
 def test_a_job_on_a_cluster_lives_between_its_steps_until_the_last(store):
     job = Job(store, "job")
     assert not is_live(job)
-    with working_on(job, is_last_step=False):
+    with step_heartbeat(job, is_last_step=False):
         assert is_live(job)
     assert is_live(job)
-    with working_on(job, is_last_step=True):
+    with step_heartbeat(job, is_last_step=True):
         assert is_live(job)
     assert not is_live(job)
 
@@ -116,7 +116,7 @@ def test_a_killed_pod_may_be_retried_but_not_after_days(store):
 def test_a_local_job_lives_as_long_as_its_runner(store, gone):
     job = Job(store, "job")
     job.save(StepPulse(state="waiting", process=gone, at=time.time()))
-    with attending(job):
+    with runner_heartbeat(job):
         assert is_live(job)
     assert not is_live(job)
     job.save(RunnerPulse(state="working", process=gone, at=time.time()))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from textmill.errors import TextmillError, UserError
+from textmill.runtime.errors import TextmillError, UserError
 from textmill.store.entries import DamagedEntryError, Store
 
 

@@ -10,7 +10,7 @@ from support.mill import QUICK
 from support.rows import make_rows
 from support.servers import free_port
 from textmill import pipelines
-from textmill.errors import TextmillError, UserError
+from textmill.runtime.errors import TextmillError, UserError
 from textmill.store.backend import Listed
 from textmill.store.entries import Store
 from textmill.store.s3 import S3Access, S3Backend
@@ -100,5 +100,5 @@ def test_a_job_with_its_data_model_and_store_in_s3(mill, bucket, tiny_model, mon
     monkeypatch.setenv("TEXTMILL_STORE", f"s3://{bucket}/textmill")
     result = mill.run(QUICK | {"data.train": f"s3://{bucket}/rows.csv", "model.name": f"s3://{bucket}/base"})
     assert result.best.uri.startswith(f"s3://{bucket}/textmill/trials/")
-    assert not (mill.site.home / "store").exists()
+    assert not (mill.environment.home / "store").exists()
     assert len(pipelines.predict("reviews/1", ["good", "bad"])) == 2

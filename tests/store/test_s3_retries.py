@@ -5,7 +5,7 @@ import pytest
 from support.flaky_proxy import AFTER, FAULTS, flaky_proxy
 from support.rows import make_rows
 from textmill import pipelines
-from textmill.errors import TextmillError
+from textmill.runtime.errors import TextmillError
 from textmill.store import s3_retries
 from textmill.store.entries import DamagedEntryError, Store
 from textmill.store.s3 import S3Backend

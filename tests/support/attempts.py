@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from textmill.components import train
-from textmill.errors import TextmillError
-from textmill.launching import launch
-from textmill.records import Trial
-from textmill.step import Step
-from textmill.trial_runner import TrialRunner
-from textmill.trials import TrialPlan
+from textmill.jobs.records import Trial
+from textmill.jobs.trials import TrialSpec
+from textmill.runtime.errors import TextmillError
+from textmill.steps.context import StepContext
+from textmill.steps.train.launcher import launch
+from textmill.steps.train.runner import TrialRunner
 
 
 class Killed(BaseException):
@@ -33,9 +33,9 @@ class Attempts:
 
     def __init__(self, mill, keys, force=False):
         self.mill, (self.reference,) = mill, mill.tokenize(keys, force=force)
-        self.plan, self.store = TrialPlan.of(mill.job, 0), mill.store
+        self.plan, self.store = TrialSpec.of(mill.job, 0), mill.store
 
-    def train(self, at=None, act=None, when="stepped"):
+    def train(self, at=None, act=None, when="on_step"):
         """`act` is called once, before the runner's method `when` hears of the step `at`."""
         real, acts = getattr(TrialRunner, when), {at: act}
 
@@ -51,13 +51,13 @@ class Attempts:
     def rival(self):
         """Another attempt, on a disk of its own, that no claim holds back."""
         with tempfile.TemporaryDirectory() as scratch:
-            launch(Step(self.mill.site, self.store, self.plan.job, Path(scratch)), self.plan)
+            launch(StepContext(self.mill.environment, self.plan.job, Path(scratch)), self.plan)
 
     def killed(self, at):
         with pytest.raises(Killed):
             self.train(at, kill)
 
-    def stopped(self, at, act=sigterm, when="stepped"):
+    def stopped(self, at, act=sigterm, when="on_step"):
         with pytest.raises(TextmillError, match="stopped by SIGTERM"):
             self.train(at, act, when)
 

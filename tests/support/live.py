@@ -13,13 +13,13 @@ from mlflow.exceptions import MlflowException
 from support.rows import make_rows, write_csv
 from textmill import pipelines
 from textmill.config.cluster import load_cluster
+from textmill.jobs.job import Job
+from textmill.jobs.records import Start
 from textmill.pipelines.cluster.addresses import mlflow_address, open_store
 from textmill.pipelines.cluster.connection import connected, experiment_id
 from textmill.pipelines.cluster.kfp_runs import KfpRun
 from textmill.pipelines.cluster.kubeconfig import profile_namespace
 from textmill.pipelines.cluster.placement import pipeline_root
-from textmill.records import Start
-from textmill.store.jobs import Job
 
 LONG = {"train.max_steps": 10_000_000, "train.eval_steps": 10_000_000}
 """For a training that lasts until it is stopped."""

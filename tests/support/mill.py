@@ -12,13 +12,13 @@ from kfp import dsl
 
 from support.rows import make_rows, write_csv
 from textmill.components import evaluate, finish, promote, select, snapshot, tokenize, train
-from textmill.config.loading import load_config
-from textmill.errors import TextmillError
-from textmill.pipelines.parameters import config_parameter
-from textmill.records import Result
-from textmill.site import Site
+from textmill.config.parameters import config_parameter
+from textmill.jobs.job import Job
+from textmill.jobs.records import Result
+from textmill.runtime.environment import Environment
+from textmill.runtime.errors import TextmillError
 from textmill.store.entries import Store
-from textmill.store.jobs import Job
+from textmill.tasks.loading import load_config
 from textmill.tracking.client import connect
 
 QUICK = {"train.max_steps": 2}
@@ -50,16 +50,16 @@ class Mill:
         """The latest job."""
 
     @property
-    def site(self):
-        return Site.from_environment()
+    def environment(self):
+        return Environment.from_environment()
 
     @property
     def store(self):
-        return Store.open(self.site.store)
+        return Store.open(self.environment.store)
 
     @property
     def mlflow(self):
-        return connect(self.site)
+        return connect(self.environment)
 
     def write(self, rows, name="rows.csv", **options):
         return write_csv(self.folder / name, rows, **options)

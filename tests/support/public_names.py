@@ -12,7 +12,7 @@ from textmill.config.cluster import Cluster
 from textmill.config.validation import key_names
 from textmill.pipelines.cli import app
 from textmill.tasks import TASKS, get_task
-from textmill.tasks.protocol import ModelCard
+from textmill.tasks.card import ModelCard
 
 PINNED = Path(__file__).parents[1] / "compatibility" / "public-names.txt"
 
@@ -30,7 +30,7 @@ def public_names():
     for name, task in ((name, get_task(name)) for name in TASKS):
         names |= {f"config {name} {key}" for key in key_names(task.config)}
         for options in ({}, {"multi_label": True, "text_pair": True}):
-            serving = task.serving(ModelCard(name, 16, options=options))
+            serving = get_task(name, options).serving(ModelCard(name, 16, options=options))
             names |= {f"predict {name} input {key}" for key in (*serving.example, *serving.params)}
             names |= set(_of_prediction(f"predict {name} output ", serving.outputs))
     return names | set(_of_command("textmill", typer.main.get_command(app)))

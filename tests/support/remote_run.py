@@ -12,10 +12,10 @@ from kfp.local import config, status, subprocess_task_handler
 from support.manifests import K8S
 from support.rows import make_rows, write_csv
 from support.services import BUCKET
+from textmill.jobs.job import Job
+from textmill.jobs.outcome import outcome
 from textmill.pipelines import compile_pipeline
-from textmill.pipelines.outcome import outcome
 from textmill.store.entries import Store
-from textmill.store.jobs import Job
 
 STEPS = ["snapshot", "tokenize", "train", "select", "evaluate", "promote", "finish"]
 

@@ -7,12 +7,14 @@ import torch
 from transformers import BertConfig, BertModel, BertTokenizer
 
 from support.rows import WORDS, make_rows
-from textmill.evaluation.scores import score
+from textmill.data.spec import Targets
+from textmill.evaluation.metrics import score
+from textmill.steps.train.runner import recipe_of
 from textmill.tasks import get_task
-from textmill.tasks.protocol import ModelCard, Targets
+from textmill.tasks.card import ModelCard
+from textmill.tasks.model import TrainSetup
 from textmill.training.encoding import load_tokenizer
-from textmill.training.trainer import MillTrainer
-from textmill.trial_runner import recipe_of
+from textmill.training.trainer import Trainer
 
 TARGETS = Targets(["negative", "positive"], "positive")
 CARD = ModelCard("classify", 32, TARGETS.labels, TARGETS.positive)
@@ -34,16 +36,16 @@ def raw_rows(pairs):
     return pa.table({"text": [text for text, _ in pairs], "answer": [label for _, label in pairs]})
 
 
-def make_trainer(model_folder, scratch, pairs=None, observer=None, freeze_backbone=False, **train):
+def make_trainer(model_folder, pairs=None, callbacks=None, freeze_backbone=False, **train):
     """A trainer whose validation rows are its training rows."""
     config = get_task("classify").config(name="t", data={"train": "unused"}, train={"precision": "fp32", **train})
     task, tokenizer, raw = get_task("classify"), load_tokenizer(model_folder), raw_rows(pairs or make_rows(24))
-    rows = task.modelling().encode(tokenizer, raw, CARD, "train")
+    rows = task.model_class().encode(tokenizer, raw, CARD, "train")
     torch.manual_seed(1)
-    learner = task.modelling().learner(model_folder, tokenizer, rows, CARD, config)
+    learner = task.model_class().load(model_folder, tokenizer, CARD, TrainSetup(rows, config))
 
     def scorer(outputs):
-        return score(task.metrics(TARGETS), task.statistics(outputs, raw, CARD, TARGETS))
+        return score(task.metrics(TARGETS).all, task.statistics(outputs, raw, CARD, TARGETS))
 
     recipe = dataclasses.replace(recipe_of(config), freeze_backbone=freeze_backbone)
-    return MillTrainer(learner, recipe, rows, rows, scorer, scratch, observer)
+    return Trainer(learner, recipe, rows, rows, scorer, callbacks)

@@ -2,11 +2,11 @@
 
 import shutil
 
-from textmill import train_job
 from textmill.config.train_job import TrainJobSettings
+from textmill.jobs.job import Job
 from textmill.runtime import kubernetes_api
+from textmill.steps.train import train_job
 from textmill.store.entries import Store
-from textmill.store.jobs import Job
 
 SETTINGS = TrainJobSettings(
     runtime="torch-distributed",

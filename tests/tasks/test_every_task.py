@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from textmill import pipelines
-from textmill.config.loading import checked_config, load_config
-from textmill.errors import UserError
-from textmill.tasks import TASKS
+from textmill.runtime.errors import UserError
+from textmill.tasks import TASKS, get_task
+from textmill.tasks.loading import checked_config, load_config
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted(ROOT.glob("textmill/examples/*.yaml"))
@@ -50,12 +50,12 @@ def run_without(absent, modules):
 
 
 def test_tasks_import_without_torch():
-    assert run_without(["torch", "transformers"], TASKS.values()) == ""
+    assert run_without(["torch", "transformers"], [task.partition(":")[0] for task in TASKS.values()]) == ""
 
 
 def test_training_and_the_models_import_on_a_bare_pytorch_image():
     absent = ["pydantic", "mlflow", "kfp", "datasets", "pandas", "sklearn", "scipy", "boto3", "matplotlib", "sacrebleu"]
-    models = [module.removesuffix("task") + "model" for module in TASKS.values()]
+    models = [get_task(name).model.partition(":")[0] for name in TASKS]
     assert "Error" not in run_without(absent, ["textmill.training.trainer", *models])
 
 

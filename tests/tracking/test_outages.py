@@ -9,12 +9,12 @@ from support.mill import QUICK
 from support.mlflow_proxy import Proxy, mlflow_server
 from textmill import pipelines
 from textmill.components import select, train
-from textmill.errors import TextmillError
-from textmill.pipelines.outcome import outcome
-from textmill.records import Trial
-from textmill.step import running
-from textmill.tracking import outages, trial_log
-from textmill.trial_runner import TrialRunner
+from textmill.jobs.outcome import outcome
+from textmill.jobs.records import Trial
+from textmill.runtime.errors import TextmillError
+from textmill.steps.context import step_context
+from textmill.steps.train.runner import TrialRunner
+from textmill.tracking import health, outages, trial_log
 
 pytestmark = pytest.mark.xdist_group("outages")
 
@@ -44,8 +44,8 @@ def named():
 
 def go_down(proxy, mode, patch):
     proxy.switch(mode)
-    patch.setattr(outages, "PATIENCE_SECONDS", 0.3)
-    patch.setattr(outages, "SECOND_LOOK_SECONDS", 0.3)
+    patch.setattr(health, "PATIENCE_SECONDS", 0.3)
+    patch.setattr(health, "SECOND_LOOK_SECONDS", 0.3)
 
 
 def runs_of(mill, named):
@@ -75,16 +75,18 @@ def test_what_a_hanging_server_missed_is_delivered_by_evaluate(mill, proxy, name
 
 
 def test_after_an_outage_that_lasts_the_next_run_completes_the_work(mill, proxy, named, monkeypatch, capsys):
-    evaluated = TrialRunner.evaluated
+    evaluated = TrialRunner.on_evaluation
     with monkeypatch.context() as patch, pytest.raises(outages.OutageError):
-        patch.setattr(TrialRunner, "evaluated", lambda *given: go_down(proxy, "refusing", patch) or evaluated(*given))
+        patch.setattr(
+            TrialRunner, "on_evaluation", lambda *given: go_down(proxy, "refusing", patch) or evaluated(*given)
+        )
         mill.run(named | {"train.max_steps": 20, "train.eval_steps": 10})
     with pytest.raises(TextmillError, match=r"is down: connection refused.\nNothing is lost"):
         outcome(mill.job, "")
 
     proxy.switch("up")
     proxy.lose_answer = {"model-versions/create", "logged-models", "runs/outputs", "runs/log-batch"}
-    monkeypatch.setattr("textmill.components.train.launch", lambda *_: pytest.fail("trained again"))
+    monkeypatch.setattr("textmill.steps.train.step.launch", lambda *_: pytest.fail("trained again"))
     result = mill.run(named | {"train.max_steps": 20, "train.eval_steps": 10})
     parent, tracked = runs_of(mill, named)
     assert (parent.info.run_id, parent.info.status, tracked.info.status) == (result.run_id, "FINISHED", "FINISHED")
@@ -110,7 +112,7 @@ def test_server_errors_are_an_outage_for_steps_and_commands(mill, proxy, monkeyp
 
 def test_no_traceback_of_a_step_shows_a_password(mill):
     secret = "hunter2"
-    with pytest.raises(TextmillError) as raised, running("select", "job", 1):
+    with pytest.raises(TextmillError) as raised, step_context("select", "job", 1):
         raise ValueError(f"http://ada:{secret}@127.0.0.1/ said no")
     assert "said no" in str(raised.value)
     assert secret not in "".join(traceback.format_exception(raised.value))

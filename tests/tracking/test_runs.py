@@ -4,7 +4,7 @@ from textmill.tracking.runs import JOB, Experiment
 
 
 def test_two_runs_that_log_a_new_dataset_at_the_same_moment_both_have_it(mill, monkeypatch):
-    runs = [Experiment(mill.site, "reviews").open({JOB: job}, {}) for job in ("one", "other")]
+    runs = [Experiment(mill.environment, "reviews").open({JOB: job}, {}) for job in ("one", "other")]
     dataset, rivals, insert = ("reviews", "s3://acme/reviews", "f" * 64, {"train": 8}), runs[1:], Session.add_all
 
     def overtaken(session, rows):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 from textmill.training import hardware
 
 

@@ -7,6 +7,7 @@ import torch
 from support.rows import WORDS, make_rows
 from support.tiny import make_trainer, save_tiny_model
 from textmill.training.batches import step_batches
+from textmill.training.trainer import Callbacks
 
 
 @pytest.fixture(scope="module")
@@ -14,29 +15,23 @@ def wordy_model(tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("wordy"), [*WORDS, *(f"rare{number}" for number in range(200))])
 
 
-class Norms:
-    stepped = settled = evaluated = lambda *_: None
-
+class Norms(Callbacks):
     def __init__(self):
         self.seen = []
 
-    def logged(self, step, values):
+    def on_log(self, step, values):
         self.seen.append(values["grad_norm"])
 
 
 @pytest.mark.parametrize("fast", [True, False])
 @pytest.mark.parametrize(("max_grad_norm", "freeze"), [(0.05, False), (100, False), (0, False), (0.05, 1)])
-def test_training_moves_every_weight_as_a_plain_loop_with_torchs_adamw(
-    wordy_model, tmp_path, fast, max_grad_norm, freeze
-):
+def test_training_moves_every_weight_as_a_plain_loop_with_torchs_adamw(wordy_model, fast, max_grad_norm, freeze):
     keys = {"batch_size": 8, "micro_batch_size": 5, "learning_rate": 1e-2, "weight_decay": 0.5, "max_steps": 6}
     norms, plain_norms = Norms(), []
-    trainer = make_trainer(
-        wordy_model, tmp_path, make_rows(24), norms, freeze, fast=fast, max_grad_norm=max_grad_norm, **keys
-    )
-    model, rows = copy.deepcopy(trainer.model), trainer._rows
+    trainer = make_trainer(wordy_model, make_rows(24), norms, freeze, fast=fast, max_grad_norm=max_grad_norm, **keys)
+    model, rows = copy.deepcopy(trainer.model), trainer.train_rows
     trainer.train()
-    assert (trainer.forward.is_packed, trainer._adamw._words is not None) == (fast, fast)
+    assert (trainer.forward.is_packed, trainer.optimizer._words is not None) == (fast, fast)
 
     groups = [
         {"params": [one for one in model.parameters() if one.ndim == ndim], "weight_decay": 0.5 * (ndim - 1)}

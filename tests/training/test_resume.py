@@ -6,7 +6,8 @@ import torch
 
 from support.tiny import make_trainer, save_tiny_model
 from textmill.training import trainer as trainer_module
-from textmill.training.resume import State, own_part
+from textmill.training.distributed import own_part
+from textmill.training.state import State
 
 
 class Saver:
@@ -15,19 +16,19 @@ class Saver:
     def __init__(self, folder=None, stop_at=None):
         self.folder, self.stop_at, self.heard = folder, stop_at, []
 
-    def stepped(self, step):
+    def on_step(self, step):
         pass
 
-    def logged(self, step, values):
+    def on_log(self, step, values):
         self.heard.append((step, "logged", {name: values[name] for name in ("loss", "grad_norm", "learning_rate")}))
 
-    def settled(self, step):
+    def maybe_checkpoint(self, step):
         self.heard.append((step, "settled"))
         if self.folder:
             (self.folder / str(step)).mkdir()
-            self.trainer.progress().save(self.folder / str(step))
+            self.trainer.state().save(self.folder / str(step))
 
-    def evaluated(self, step, scores, outputs):
+    def on_evaluation(self, step, scores, outputs):
         self.heard.append((step, "evaluated", scores["loss"]))
         return step == self.stop_at
 
@@ -40,14 +41,14 @@ def test_from_any_step_it_ends_as_if_it_had_never_stopped(tmp_path, monkeypatch,
 
     def watched(saver):
         keys = {"max_steps": 8, "batch_size": 10, "micro_batch_size": 4, "learning_rate": 0.01}
-        saver.trainer = make_trainer(model, tmp_path, None, saver, freeze_backbone=1.5, **keys)
+        saver.trainer = make_trainer(model, None, saver, freeze_backbone=1.5, **keys)
         return saver
 
     unbroken = watched(Saver(tmp_path, stop_at))
     unbroken.trainer.train()
     for step in steps:
         resumed = watched(Saver(stop_at=stop_at))
-        resumed.trainer.train_from(State.load(tmp_path / str(step)))
+        resumed.trainer.train(State.load(tmp_path / str(step)))
         assert resumed.heard == unbroken.heard[unbroken.heard.index((step, "settled")) + 1 :]
         weights = [saver.trainer.learner.model.state_dict() for saver in (resumed, unbroken)]
         torch.testing.assert_close(*weights, rtol=0, atol=0)
@@ -72,8 +73,8 @@ def test_other_ranks_take_over_the_same_sum_or_mean(ranks, summed, parts):
     assert [own_part([2, 4], rank, ranks, summed=summed) for rank in range(ranks)] == parts
 
 
-def test_dropout_is_on_from_the_first_step_inside_a_wrapper_that_claims_to_be_training(tiny_model, tmp_path):
-    trainer, modes = make_trainer(tiny_model, tmp_path, max_steps=1), []
+def test_dropout_is_on_from_the_first_step_inside_a_wrapper_that_claims_to_be_training(tiny_model):
+    trainer, modes = make_trainer(tiny_model, max_steps=1), []
     trainer.model.training = True
     assert trainer.forward.is_packed
     trainer.model.bert.embeddings.register_forward_hook(lambda module, *_: modes.append(module.training))

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from support.rows import make_rows
-from textmill.records import Trial
+from textmill.jobs.records import Trial
 from textmill.training.token_counts import TokenCounts
 
 

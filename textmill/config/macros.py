@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 MACRO = re.compile(r"\[\[(?P<name>ScheduledTime|CurrentTime)(?:\.(?P<layout>.*?))?\]\]")
 _DEFAULT_LAYOUT = "20060102150405"

@@ -7,7 +7,7 @@ from typing import Any
 
 from textmill.config.schema import Config
 from textmill.config.validation import key_names, nearest_key, validate
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 MOST_TRIALS = 100
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 Keys = TypeVar("Keys", bound=BaseModel)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 
 class SpelledFloat(float):

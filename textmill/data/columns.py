@@ -9,7 +9,7 @@ from textmill.data.labels import label_key
 from textmill.data.reading import Table
 from textmill.data.reading.arrays import spread_sample
 from textmill.data.reading.names import LABEL_NAMES, TEXT_NAMES, is_date, is_id_name, is_number, name_key
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 _SAMPLE_ROWS = 5_000
 _LISTED = 10

@@ -12,12 +12,9 @@ from textmill.data import extras, holdout, splits
 from textmill.data.oddities import oddities
 from textmill.data.reading import Table
 from textmill.data.sources import read_sources
-from textmill.errors import UserError
-from textmill.evaluation.settings import check_settings
-from textmill.records import Plan
-from textmill.step import Step
-from textmill.tasks.protocol import Parsed, Targets, Task
-from textmill.wording import counted
+from textmill.data.spec import DataSpec, Parsed, Targets
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import counted
 
 SPLITS = ("train", "validation", "test")
 
@@ -26,6 +23,8 @@ SPLITS = ("train", "validation", "test")
 class Reading:
     """How the sources were understood."""
 
+    spec: DataSpec
+    """The variant of the task that the data calls for."""
     parsed: Parsed
     source: pa.Table
     """All usable rows of data.train, even if the task has split them already."""
@@ -38,8 +37,8 @@ class Reading:
     refusal: str | None
     """Set if so many rows were dropped that no run should go on."""
 
-    def oddities(self, task: Task) -> list[str]:
-        sources = {} if task.is_running_text else self.origins
+    def oddities(self) -> list[str]:
+        sources = {} if self.spec.is_running_text else self.origins
         return [warning for split, origin in sources.items() for warning in oddities(self.parsed.rows[split], origin)]
 
 
@@ -66,17 +65,17 @@ class Dataset:
     def extras_digest(self) -> list[str]:
         return [extras.extras_digest(self.splits[split]) for split in SPLITS]
 
-    def findings(self, task: Task, reading: Reading) -> list[str]:
+    def findings(self, reading: Reading) -> list[str]:
         """Warnings that take a closer look at the rows than an unchanged run needs."""
 
         def place(split: str, row: int) -> str:
             source = reading.origins[split if split in self.given else "train"]
             return source.where(self.splits[split]["source_row"][row].as_py())
 
-        if task.is_running_text:
+        if reading.spec.is_running_text:
             return []
-        conflicts = [] if task.gathers_answers else holdout.conflicts(self.splits, place)
-        return reading.oddities(task) + conflicts + holdout.near_repeats(self.splits, place)
+        conflicts = [] if reading.spec.gathers_answers else holdout.conflicts(self.splits, place)
+        return reading.oddities() + conflicts + holdout.near_repeats(self.splits, place)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -84,9 +83,10 @@ class Dataset:
             pq.write_table(rows.drop_columns("source_row"), folder / f"{split}.parquet", compression="zstd")
 
 
-def read(config: Config, task: Task, known: Targets, scratch: Path) -> Reading:
-    tables = read_sources(task, config.data, scratch)
-    parsed = task.parse(config, tables, known)
+def read(config: Config, spec: DataSpec, known: Targets, scratch: Path) -> Reading:
+    tables = read_sources(spec, config.data, scratch)
+    spec = spec.variant_for_tables(config, tables)
+    parsed = spec.parse(config, tables, known)
     warnings = holdout.mixed_splits(tables["train"]) + parsed.notes
     refusal = None
     for split, table in tables.items():
@@ -108,22 +108,22 @@ def read(config: Config, task: Task, known: Targets, scratch: Path) -> Reading:
     origins = {split: replace(table, cells=pa.table({})) for split, table in tables.items()}
     source = pa.concat_tables(rows[split] for split in rows if split == "train" or split not in tables)
     fingerprints = {split: splits.fingerprint(source if split == "train" else rows[split]) for split in tables}
-    return Reading(parsed, source, origins, fingerprints, quoting, warnings + notes, refusal)
+    return Reading(spec, parsed, source, origins, fingerprints, quoting, warnings + notes, refusal)
 
 
-def prepare(config: Config, task: Task, reading: Reading, known: Targets) -> Dataset:
+def prepare(config: Config, reading: Reading, known: Targets) -> Dataset:
     """Split, sample and check the rows. Raises UserError if they can't be trained on."""
     if reading.refusal:
         raise UserError(reading.refusal)
-    found = _divide(task, reading)
+    spec = reading.spec
+    found = _divide(spec, reading)
     limits = {split: config.data.max_train_rows if split == "train" else config.data.max_eval_rows for split in SPLITS}
-    sampled = {split: splits.sample(found.rows[split], limits[split], task.strata) for split in SPLITS}
-    targets, of_task = task.targets(config, reading.parsed, sampled, known)
+    sampled = {split: splits.sample(found.rows[split], limits[split], spec.strata) for split in SPLITS}
+    targets, of_task = spec.targets(config, reading.parsed, sampled, known)
     for split, rows in sampled.items():
         if not len(rows):
             raise UserError(f"There are too few rows to leave any for {split}. Add rows, or give a data.{split}.")
-    of_settings = check_settings(config, task.metrics(targets), task.default_gate_metric(targets), sampled["test"])
-    return Dataset(sampled, targets, found.given, found.duplicates, found.warnings + of_settings + of_task)
+    return Dataset(sampled, targets, found.given, found.duplicates, found.warnings + of_task)
 
 
 @dataclass(frozen=True)
@@ -136,8 +136,8 @@ class _Division:
     warnings: list[str]
 
 
-def _divide(task: Task, reading: Reading) -> _Division:
-    if task.is_running_text:
+def _divide(spec: DataSpec, reading: Reading) -> _Division:
+    if spec.is_running_text:
         return _Division(reading.parsed.rows, frozenset(reading.origins) - {"train"}, 0, [])
     given = {split: splits.ordered(rows) for split, rows in reading.parsed.rows.items()}
     source = given.pop("train")
@@ -145,15 +145,10 @@ def _divide(task: Task, reading: Reading) -> _Division:
     if given.keys() == {"validation", "test"} and holdout.is_within(given["validation"], given["test"]):
         del given["validation"]
         notes.append("Every validation row is also in test, which must not steer choices. A tenth of train validates.")
-    distinct = source if task.gathers_answers else splits.without_duplicates(source)
+    distinct = source if spec.gathers_answers else splits.without_duplicates(source)
     found = splits.split_off(distinct, extras.groups_of(distinct), set(SPLITS) - set(given)) | given
     found, warnings = holdout.separated(found)
     return _Division(found, frozenset(given), len(source) - len(distinct), notes + warnings)
-
-
-def stored_split(step: Step, plan: Plan, split: str) -> pa.Table:
-    file = f"{split}.parquet"
-    return pq.read_table(step.store.fetch(plan.snapshot.entry, step.scratch, [file]) / file)
 
 
 def _dropped_note(table: Table, reason: str, rows: list[int]) -> str:

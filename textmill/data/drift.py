@@ -1,17 +1,30 @@
 """How the data differs from the champion's, and whether that should stop the run."""
 
 import numpy as np
+from pydantic import BaseModel
 
 from textmill.config.schema import DriftLimits
 from textmill.data.labels import label_key
+from textmill.data.profile import Profile
 from textmill.data.splits import Ids
-from textmill.records import Drift, Profile
-from textmill.wording import listed
+from textmill.runtime.text import listed
 
 # Without a limit, drift past these is worth a warning.
 _NOTABLE = DriftLimits(
     max_rows_lost=0.25, max_class_shift=0.1, max_length_ratio=1.5, new_labels="stop", vanished_labels="stop"
 )
+
+
+class Drift(BaseModel):
+    """Against the champion's data. Pairs are then and now."""
+
+    rows: tuple[int, int]
+    rows_lost: float
+    class_shares: dict[str, tuple[float, float]]
+    class_shift: float
+    new_labels: list[str]
+    vanished_labels: list[str]
+    median_characters: tuple[float, float]
 
 
 def measure(then: Profile, texts_then: Ids, now: Profile, texts_now: Ids) -> Drift:

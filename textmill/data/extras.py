@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from textmill.config.schema import Data
 from textmill.data import splits
 from textmill.data.reading import Table
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 SLICE_PREFIX = "slice:"
 

@@ -10,8 +10,8 @@ from textmill.data.near_duplicates import near_duplicates
 from textmill.data.reading import Table
 from textmill.data.reading.hub import SPLIT_NAMES
 from textmill.data.splits import whole_texts
-from textmill.errors import UserError
-from textmill.wording import counted
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import counted
 
 Place = Callable[[str, int], str]
 """The file and line of a split's row. Findings name places, never text, since they go to MLflow."""

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 MAX_CLASSES = 10_000
 

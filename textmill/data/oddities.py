@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from textmill.data.reading import Table
 from textmill.data.reading.arrays import Flags, Numbers, matches
-from textmill.wording import counted
+from textmill.runtime.text import counted
 
 _MISSING = r"^\s*(\\N|NULL|null|NaN|nan|NA|N/A|n/a|<NA>|#(N/A|NAME\?|VALUE!|REF!|DIV/0!|ERROR!|NUM!))\s*$"
 # What a cell has, the share of rows from which that counts, and the finding.

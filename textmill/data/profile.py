@@ -7,19 +7,32 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import BaseModel
 
 from textmill.data.dataset import Dataset, Reading
 from textmill.data.extras import groups_of
+from textmill.data.spec import Targets
 from textmill.data.splits import Ids
-from textmill.records import Profile
-from textmill.tasks.protocol import Task
+
+# Beside the weights of a registered model: hashes of its rows, and a summary of them.
+LINEAGE_FILE = "lineage.npz"
+PROFILE_FILE = "profile.json"
 
 
-def profile_of(task: Task, reading: Reading, data: Dataset) -> Profile:
+class Profile(BaseModel):
+    """A summary of data.train."""
+
+    rows: int
+    classes: dict[str, int]
+    median_characters: float
+    targets: Targets
+
+
+def profile_of(reading: Reading, data: Dataset) -> Profile:
     source = reading.source
     return Profile(
         rows=len(source),
-        classes=task.label_counts(source),
+        classes=reading.spec.label_counts(source),
         median_characters=float(np.median(pc.utf8_length(source["text"]).to_numpy())),
         targets=data.targets,
     )

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from textmill.config.loading import is_remote
 from textmill.config.schema import Data
+from textmill.data.changing_sources import file_states, retry_if_changed, unchanged
 from textmill.data.reading import ReadOptions, Table, offered_splits, source_files
-from textmill.data.steadiness import file_states, steadily, unchanged
-from textmill.errors import UserError
-from textmill.tasks.protocol import Task
+from textmill.data.spec import DataSpec
+from textmill.runtime.environment import is_remote
+from textmill.runtime.errors import UserError
 
 
-def read_sources(task: Task, data: Data, scratch: Path) -> dict[str, Table]:
+def read_sources(spec: DataSpec, data: Data, scratch: Path) -> dict[str, Table]:
     """The table of each split that has a source, be it named in the config or part of data.train."""
     given = {split: source for split in ("validation", "test") if (source := getattr(data, split)) is not None}
 
@@ -21,12 +21,12 @@ def read_sources(task: Task, data: Data, scratch: Path) -> dict[str, Table]:
         with ExitStack() as held:  # to the end, so that the splits are of one moment
             local = held.enter_context(opened(data.train, folder / "train"))
             own = ["train", *sorted(offered_splits(local) - set(given))]
-            tables = {split: _read(task, data.train, local, data, split) for split in own}
+            tables = {split: _read(spec, data.train, local, data, split) for split in own}
             for split, source in given.items():
-                tables[split] = _read(task, source, held.enter_context(opened(source, folder / split)), data, split)
+                tables[split] = _read(spec, source, held.enter_context(opened(source, folder / split)), data, split)
         return tables
 
-    return steadily(read, scratch / "sources")
+    return retry_if_changed(read, scratch / "sources")
 
 
 @contextmanager
@@ -51,8 +51,8 @@ def opened(source: str, scratch: Path) -> Iterator[str]:
             yield source
 
 
-def _read(task: Task, source: str, local: str, data: Data, split: str) -> Table:
-    return dataclasses.replace(task.read(local, data, read_options(data), split), source=source)
+def _read(spec: DataSpec, source: str, local: str, data: Data, split: str) -> Table:
+    return dataclasses.replace(spec.read(local, data, read_options(data), split), source=source)
 
 
 def read_options(data: Data) -> ReadOptions:

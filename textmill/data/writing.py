@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textmill.data.reading.spool import Block
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 # Spreadsheets skip white space before a formula, and in East Asian locales take the full-width signs too.

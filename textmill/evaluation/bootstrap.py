@@ -1,17 +1,12 @@
 """How much a score owes to the luck of the test rows: a seeded bootstrap over rows, or groups of rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from textmill.tasks.protocol import Metric
-
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
+from textmill.evaluation.metrics import Arrays, Metric
 
 RESAMPLES = 2000
 _INTERVAL_RESAMPLES = 1000

@@ -1,27 +1,102 @@
 """Decides whether a model is really better than another. docs/retraining.md gives the method and its limits."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from textmill.config.schema import Gate
-from textmill.errors import TextmillError
 from textmill.evaluation.bootstrap import RESAMPLES, gains
-from textmill.records import Comparison, Decision, Slice
-from textmill.tasks.protocol import Metric
-
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
+from textmill.evaluation.metrics import Arrays, Metric, MetricSet
+from textmill.evaluation.paired import CHALLENGER, CHAMPION, PairedResults, Slice
+from textmill.runtime.errors import TextmillError
 
 # Resamples of fewer independent units than this say nothing about the spread.
 FEWEST_UNITS = 10
 _POWER = 0.8
+
+
+Decision = Literal["promoted", "rejected", "inconclusive"]
+
+
+class Comparison(BaseModel):
+    """The challenger beside the champion or a baseline, on the same rows. A positive gain is better."""
+
+    against: str
+    metric: str
+    challenger: float
+    other: float
+    gain: float
+    lower: float
+    upper: float
+    confidence: float
+    margin: float
+    rows: int
+    units: int
+    """The rows or groups that were resampled."""
+    rows_needed: int | None
+    """To settle a gain of this size four times in five."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    decision: Decision
+    reason: str
+    comparison: Comparison | None
+
+
+def judge(
+    gate: Gate,
+    metrics: MetricSet,
+    results: PairedResults,
+    groups: NDArray[Any],
+    scores: Mapping[str, float],
+    slices: list[Slice],
+    *,
+    is_champion: bool,
+    rolled_back: bool,
+) -> Verdict:
+    """Apply the gate: its floors and slice guards, and then the test against the champion or a baseline.
+
+    `scores` and `slices` are the challenger's, and `groups` has each test row's group. `is_champion` and
+    `rolled_back` are about the challenger's version, which may have been judged before.
+    """
+    if not gate.enabled and not rolled_back:
+        return Verdict("promoted", "The gate is off.", None)
+
+    failures = failed_guards(gate, metrics.gate, metrics.all, scores, slices)
+    if is_champion:
+        if failures:
+            return Verdict("rejected", f"{' '.join(failures)} It is the champion, and stays until a rollback.", None)
+        return Verdict("promoted", "It is the champion already.", None)
+
+    first = CHAMPION not in results.statistics
+    against = metrics.baseline if first else CHAMPION
+    metric = metrics.baseline_metric if first else metrics.gate
+    comparison = compare(
+        metric,
+        metrics.all[metric],
+        results.on_compared(CHALLENGER),
+        results.on_compared(against),
+        groups[results.compared],
+        against=against,
+        confidence=gate.confidence,
+        margin=0.0 if first else gate.margin,
+    )
+    if rolled_back:
+        failures.insert(0, "This version was rolled back, so only `textmill promote` brings it back.")
+    if failures:
+        return Verdict("rejected", " ".join(failures), comparison)
+    decision, reason = decide(comparison, first=first)
+    was_tested = not first and comparison.units >= FEWEST_UNITS
+    if decision == "inconclusive" and was_tested and gate.on_inconclusive == "promote":
+        return Verdict("promoted", f"{reason} That is inconclusive, and gate.on_inconclusive is promote.", comparison)
+    return Verdict(decision, reason, comparison)
 
 
 def compare(

@@ -9,12 +9,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from textmill.progress import Event, listening
-from textmill.records import Record
+from textmill.jobs.job import Job, read_record, write_record
+from textmill.jobs.records import Record
+from textmill.runtime.progress import Event, listening
+from textmill.runtime.signals import out_of_memory_kills
 from textmill.store import heartbeat
 from textmill.store.heartbeat import Process
-from textmill.store.jobs import Job, read_record, write_record
-from textmill.termination import out_of_memory_kills
 
 _MOST_LINES = 1000
 

@@ -6,11 +6,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from textmill.jobs.job import JOB_ID, Job
+from textmill.jobs.liveness import is_live
 from textmill.jobs.logs import LogReader
-from textmill.records import Ending, Failure, Result, Start
+from textmill.jobs.records import Ending, Failure, Result, Start
 from textmill.store.entries import Store
-from textmill.store.jobs import JOB_ID, Job
-from textmill.store.liveness import is_live
 
 
 class RunStatus(BaseModel):

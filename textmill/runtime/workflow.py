@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
-from textmill.redaction import without_credentials
+from textmill.runtime.redaction import without_credentials
 
 Json = dict[str, Any]
 

@@ -15,8 +15,8 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
-from textmill.errors import TextmillError
-from textmill.progress import announce
+from textmill.runtime.errors import TextmillError
+from textmill.runtime.progress import announce
 from textmill.store import heartbeat
 from textmill.store.entries import Store
 from textmill.store.heartbeat import Process

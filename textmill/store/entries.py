@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
-from textmill.config.loading import is_remote
-from textmill.errors import TextmillError, UserError
-from textmill.progress import warn
-from textmill.redaction import without_credentials
+from textmill.runtime.environment import is_remote
+from textmill.runtime.errors import TextmillError, UserError
+from textmill.runtime.progress import warn
+from textmill.runtime.redaction import without_credentials
 from textmill.store.backend import Backend, inside
 from textmill.store.folder import FolderBackend
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from textmill.disk import STORE_CURE, FullDiskError, is_full_disk
-from textmill.errors import TextmillError
+from textmill.runtime.disk import STORE_CURE, FullDiskError, is_full_disk
+from textmill.runtime.errors import TextmillError
 from textmill.store.backend import Listed, inside
 
 _DRAFT = re.compile(r"[0-9a-f]{32}\.draft")

@@ -24,8 +24,8 @@ from botocore.exceptions import (
 from botocore.parsers import ResponseParserError
 from s3transfer.exceptions import S3DownloadFailedError
 
-from textmill.errors import TextmillError, UserError
-from textmill.redaction import without_credentials
+from textmill.runtime.errors import TextmillError, UserError
+from textmill.runtime.redaction import without_credentials
 from textmill.store.backend import Listed, inside
 from textmill.store.s3_retries import BROKEN_BODY, OUTAGE_SECONDS, Retries, error_code
 

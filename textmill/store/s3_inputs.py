@@ -5,7 +5,7 @@ import glob
 import re
 from pathlib import Path
 
-from textmill.errors import TextmillError, UserError
+from textmill.runtime.errors import TextmillError, UserError
 from textmill.store.backend import Listed
 from textmill.store.s3 import BRIEFLY, S3Access, S3Backend
 

@@ -1,22 +1,25 @@
-"""The tasks. Each is one module or package with a `TASK`, and one entry here."""
+"""The tasks: what a model can be trained to do. Each is one package, and one entry in `TASKS`."""
 
-import importlib
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
 
-from textmill.errors import UserError
-from textmill.tasks.protocol import Task
-from textmill.wording import listed
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import listed
+from textmill.tasks.task import Task
 
 TASKS = {
-    "classify": "textmill.tasks.classify.task",
-    "seq2seq": "textmill.tasks.seq2seq.task",
-    "causal-lm": "textmill.tasks.causal_lm.task",
-    "masked-lm": "textmill.tasks.masked_lm.task",
-    "intent-slot": "textmill.tasks.intent_slot.task",
+    "classify": "textmill.tasks.classify.task:Classify",
+    "seq2seq": "textmill.tasks.seq2seq.task:Seq2Seq",
+    "causal-lm": "textmill.tasks.causal_lm.task:CausalLM",
+    "masked-lm": "textmill.tasks.masked_lm.task:MaskedLM",
+    "intent-slot": "textmill.tasks.intent_slot.task:IntentSlot",
 }
 
 
-def get_task(name: object) -> Task:
+def get_task(name: object, options: Mapping[str, Any] | None = None) -> Task:
+    """Return the task of this name. With the `options` of targets or of a card, return their variant of it."""
     if not isinstance(name, str) or name not in TASKS:
         raise UserError(f"task is {name!r}. Choose one of {listed(TASKS)}.")
-    task: Task = importlib.import_module(TASKS[name]).TASK
-    return task
+    task: Task = pkgutil.resolve_name(TASKS[name])()
+    return task.variant_for_options(options or {})

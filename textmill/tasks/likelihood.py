@@ -4,18 +4,13 @@ Each row's statistics are `nats`, the summed cross-entropy of its predicted toke
 the UTF-8 size of the text that they stand for; and `unknown_bytes`, the part of it that the tokenizer has no token for.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from textmill.tasks.protocol import Metric
-
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
+from textmill.evaluation.metrics import Arrays, Metric
 
 STARTING_MODEL = "starting model"
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from textmill.data.labels import label_key
-from textmill.wording import listed
+from textmill.runtime.text import listed
 
 if TYPE_CHECKING:
     from textmill.config.schema import Config

@@ -10,58 +10,60 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from textmill.errors import TextmillError, UserError
-from textmill.redaction import without_credentials
-from textmill.site import Site
+from textmill.runtime.environment import Environment
+from textmill.runtime.errors import TextmillError, UserError
+from textmill.runtime.redaction import without_credentials
 from textmill.tracking.outages import OutageError, is_outage, symptom
 
 
-def connect(site: Site) -> MlflowClient:
+def connect(environment: Environment) -> MlflowClient:
     # MLflow's own seven retries keep a step silent for four minutes when the server is down.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # its link to a run keeps the URI's password
-    if not site.has_server:
-        site.home.mkdir(parents=True, exist_ok=True)
-    if not site.has_state and "?" not in site.tracking_uri:
-        _create_database(site)
+    if not environment.has_server:
+        environment.home.mkdir(parents=True, exist_ok=True)
+    if not environment.has_state and "?" not in environment.tracking_uri:
+        _create_database(environment)
     # Loading and logging models go by the process's URI, whatever the client's is.
-    mlflow.set_tracking_uri(site.tracking_uri)
-    mlflow.set_registry_uri(site.tracking_uri)
+    mlflow.set_tracking_uri(environment.tracking_uri)
+    mlflow.set_registry_uri(environment.tracking_uri)
     try:
-        return MlflowClient(site.tracking_uri, site.tracking_uri)
+        return MlflowClient(environment.tracking_uri, environment.tracking_uri)
     except MlflowException as error:
         raise UserError(
-            f"MLflow can't use {site.shown_tracking_uri}: {without_credentials(error.message).splitlines()[0]}\n"
+            f"MLflow can't use {environment.shown_tracking_uri}: {without_credentials(error.message).splitlines()[0]}\n"
             "Set MLFLOW_TRACKING_URI to a server or a database, or unset it."
         ) from error
 
 
-def _create_database(site: Site) -> None:
+def _create_database(environment: Environment) -> None:
     """Aside, and then moved into place: MLflow's migrations survive neither a kill nor a second process."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    path = Path(unquote(site.tracking_uri.removeprefix("sqlite:///"))).absolute()
+    path = Path(unquote(environment.tracking_uri.removeprefix("sqlite:///"))).absolute()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f"{path.name}-draft-", dir=path.parent) as folder:
             draft = Path(folder, "draft.db")
-            SqlAlchemyStore(f"sqlite:///{quote(str(draft))}", (site.home / "artifacts").as_uri()).engine.dispose()
+            SqlAlchemyStore(
+                f"sqlite:///{quote(str(draft))}", (environment.home / "artifacts").as_uri()
+            ).engine.dispose()
             with contextlib.suppress(FileExistsError):
                 os.link(draft, path)
     except OSError as error:
         raise UserError(f"Can't create MLflow's database {path}: {error.strerror}. Choose another folder.") from None
 
 
-def experiment_id(client: MlflowClient, site: Site, name: str) -> str:
+def experiment_id(client: MlflowClient, environment: Environment, name: str) -> str:
     """The experiment of this name, created if it is new."""
     try:
         experiment = client.get_experiment_by_name(name)
     except MlflowException as error:
-        raise unreachable(site, error) from error
+        raise unreachable(environment, error) from error
     if experiment is None:
         # Without a server, MLflow would put artifacts under whatever folder a step runs in.
-        location = None if site.has_server else Path(site.home, "artifacts").as_uri()
+        location = None if environment.has_server else Path(environment.home, "artifacts").as_uri()
         try:
             return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
         except MlflowException:  # another run may have been first
@@ -83,9 +85,9 @@ def is_missing(error: MlflowException) -> bool:
     )
 
 
-def unreachable(site: Site, error: MlflowException) -> TextmillError:
+def unreachable(environment: Environment, error: MlflowException) -> TextmillError:
     if is_outage(error):
-        return OutageError(site, symptom(error))
+        return OutageError(environment, symptom(error))
     detail = without_credentials(error.message)
     if "Invalid Host header" in detail:
         cure = "Add this host name to the server's --allowed-hosts, both as `name` and as `name:*`."
@@ -93,4 +95,6 @@ def unreachable(site: Site, error: MlflowException) -> TextmillError:
         cure = "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
     else:
         cure = "Check the address, and that the server is up."
-    return TextmillError(f"MLflow at {site.shown_tracking_uri} doesn't answer as it should: {detail[:200]}\n{cure}")
+    return TextmillError(
+        f"MLflow at {environment.shown_tracking_uri} doesn't answer as it should: {detail[:200]}\n{cure}"
+    )

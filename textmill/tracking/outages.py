@@ -9,16 +9,12 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import TypeVar
 
-from textmill.errors import TextmillError
-from textmill.redaction import without_credentials
-from textmill.site import Site
+from textmill.runtime.environment import Environment
+from textmill.runtime.errors import TextmillError
+from textmill.runtime.redaction import without_credentials
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 10.0
-"""For a server that is down. MLflow's own defaults wait for a quarter of an hour."""
-SECOND_LOOK_SECONDS = 3.0
-"""For one that this job has found down before."""
 
 _TIMEOUT, _RETRIES = "MLFLOW_HTTP_REQUEST_TIMEOUT", "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 _LIMITS = {_TIMEOUT: "10", _RETRIES: "2", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}
@@ -30,11 +26,12 @@ _changing = threading.Lock()
 class OutageError(TextmillError):
     """MLflow refuses connections, doesn't answer, or answers with server errors."""
 
-    def __init__(self, site: Site, detail: str) -> None:
+    def __init__(self, environment: Environment, detail: str) -> None:
         self.detail = detail
         super().__init__(
-            f"MLflow at {site.shown_tracking_uri} is down: {detail}.\nNothing is lost. Check the address and the "
-            "server, then run again: what is trained is in the store with its metrics, and won't be trained again."
+            f"MLflow at {environment.shown_tracking_uri} is down: {detail}.\nNothing is lost. Check the address "
+            "and the server, then run again: what is trained is in the store with its metrics, and won't be trained "
+            "again."
         )
 
 
@@ -56,54 +53,39 @@ def symptom(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def talking_to(site: Site) -> Iterator[None]:
+def mlflow_timeouts(environment: Environment) -> Iterator[None]:
     """Requests give up soon, unless the user's variables say otherwise, and an outage is raised as OutageError."""
     try:
         with _variables({name: value for name, value in _LIMITS.items() if name not in os.environ}):
             yield
     except Exception as error:
         if is_outage(error):
-            raise OutageError(site, symptom(error)) from None
+            raise OutageError(environment, symptom(error)) from None
         raise
 
 
-def transferring() -> contextlib.AbstractContextManager[None]:
+def transfer_timeout() -> contextlib.AbstractContextManager[None]:
     """A server that passes a model on to its bucket is silent meanwhile."""
     return _variables({_TIMEOUT: str(max(120, int(os.environ.get(_TIMEOUT, 0))))})
 
 
-def created_once(find: Callable[[], T | None], create: Callable[[], T]) -> T:
+def without_retries() -> contextlib.AbstractContextManager[None]:
+    """Make MLflow's client send each request only once."""
+    return _variables({_RETRIES: "0"})
+
+
+def create_once(find: Callable[[], T | None], create: Callable[[], T]) -> T:
     """MLflow repeats a request whose answer was lost, which would create a second run or version."""
     pauses = [1, 2]
     while (found := find()) is None:
         try:
-            with _variables({_RETRIES: "0"}):
+            with without_retries():
                 return create()
         except Exception as error:
             if not (pauses and is_outage(error)):
                 raise
         time.sleep(pauses.pop(0))
     return found
-
-
-def require_mlflow(site: Site, *, was_down: bool = False) -> None:
-    """Raises OutageError unless MLflow answers within seconds."""
-    from textmill.tracking.client import connect
-
-    if site.tracking_uri.startswith("sqlite:"):
-        return
-    deadline = time.monotonic() + (SECOND_LOOK_SECONDS if was_down else PATIENCE_SECONDS)
-    detail = "it doesn't answer"
-    while (left := deadline - time.monotonic()) > 0:
-        with _variables({_RETRIES: "0"}):
-            asked = in_background(lambda: connect(site).search_experiments(max_results=1))
-            if not futures.wait([asked], left).done:
-                break
-        if (error := asked.exception()) is None or not is_outage(error):
-            return  # a refusal is an answer too, and the request that meets it next explains it
-        detail = symptom(error)
-        time.sleep(min(1, left))
-    raise OutageError(site, detail)
 
 
 def in_background(work: Callable[[], T]) -> futures.Future[T]:

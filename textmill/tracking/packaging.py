@@ -1,6 +1,7 @@
 """Logs a trained model as a pyfunc that runs without textmill."""
 
 import ast
+import importlib.util
 import shutil
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,14 @@ from mlflow.entities import LoggedModel, LoggedModelOutput
 from mlflow.models import Model, ModelSignature
 from mlflow.types.schema import Array, ColSpec, DataType, Map, Object, ParamSchema, ParamSpec, Property, Schema
 
-from textmill.tasks.protocol import ModelCard, Serving
-from textmill.tracking.outages import created_once, transferring
+from textmill.tasks.card import ModelCard
+from textmill.tasks.task import Serving
+from textmill.tracking.outages import create_once, transfer_timeout
 from textmill.tracking.provenance import library_versions
 from textmill.tracking.registry import IDENTITY
 from textmill.tracking.runs import Run
 
 _REQUIREMENTS = ("mlflow", "torch", "transformers", "numpy", "pandas")
-_PACKAGE = Path(__file__).parent.parent
 
 
 def log_model(
@@ -39,14 +40,14 @@ def log_model(
         listed = outputs.model_outputs if outputs else []
         return next((output for output in listed if output.model_id == logged.model_id), None)
 
-    logged = created_once(
+    logged = create_once(
         earlier,
         lambda: client.create_logged_model(run.experiment_id, name.replace(".", "-"), run.id, {IDENTITY: identity}),
     )
     for part in parts:
         shutil.copytree(part, scratch / "model", dirs_exist_ok=True)
     card.save(scratch / "model")
-    (scratch / "serving.py").write_text(self_contained(serving.code), encoding="utf-8")
+    (scratch / "serving.py").write_text(serving_code(serving), encoding="utf-8")
     mlflow.pyfunc.save_model(
         str(scratch / "pyfunc"),
         python_model=str(scratch / "serving.py"),
@@ -57,30 +58,36 @@ def log_model(
         metadata={"task": card.task},
         mlflow_model=Model(run_id=run.id, model_id=logged.model_id),
     )
-    with transferring():
+    with transfer_timeout():
         client.log_model_artifacts(logged.model_id, str(scratch / "pyfunc"))
     client.finalize_logged_model(logged.model_id, "READY")
-    created_once(as_output, lambda: client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, 0)]))
+    create_once(as_output, lambda: client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, 0)]))
     return str(logged.model_id)
 
 
-def self_contained(code: Path, included: set[str] | None = None) -> str:
-    """The file's source, with each import from textmill replaced by the source of that module, once."""
-    included = set() if included is None else included
-    source = code.read_text(encoding="utf-8")
+def serving_code(serving: Serving) -> str:
+    """Return the models-from-code file that MLflow runs to load the model. It imports nothing of textmill."""
+    module, _, class_name = serving.model.partition(":")
+    return f"{_inline_imports(module, set())}\n\nimport mlflow\n\nmlflow.models.set_model({class_name}())\n"
+
+
+def _inline_imports(module: str, included: set[str]) -> str:
+    """Return a module's source, with each `from textmill… import` replaced by that module's source, once."""
+    spec = importlib.util.find_spec(module)
+    assert spec and spec.origin
+    source = Path(spec.origin).read_text(encoding="utf-8")
     lines = source.splitlines()
-    pieces, done = [], 0
+    pieces = []
+    copied = 0
     for node in ast.parse(source).body:
         if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(("textmill.", "__future__")):
             assert node.module and node.end_lineno
-            pieces += lines[done : node.lineno - 1]
-            done = node.end_lineno
+            pieces += lines[copied : node.lineno - 1]
+            copied = node.end_lineno
             if node.module not in included and node.module != "__future__":
                 included.add(node.module)
-                pieces.append(
-                    self_contained(_PACKAGE.joinpath(*node.module.split(".")[1:]).with_suffix(".py"), included)
-                )
-    return "\n".join([*pieces, *lines[done:], ""])
+                pieces.append(_inline_imports(node.module, included))
+    return "\n".join([*pieces, *lines[copied:], ""])
 
 
 def _signature(serving: Serving) -> ModelSignature:

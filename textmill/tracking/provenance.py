@@ -7,11 +7,11 @@ from importlib import metadata
 import yaml
 
 from textmill import __version__
-from textmill.config.loading import overridden
+from textmill.config.overrides import overridden
 from textmill.config.schema import flattened
-from textmill.records import Plan
-from textmill.redaction import without_credentials
+from textmill.jobs.spec import JobSpec
 from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, kfp_run_url
+from textmill.runtime.redaction import without_credentials
 from textmill.tracking.runs import DESCRIPTION, KFP_URL, Run
 
 
@@ -27,13 +27,14 @@ def link_to_kfp(run: Run, job_id: str) -> None:
         run.set_tags({KFP_URL: url, DESCRIPTION: f"[The run in KFP](<{url}>)"})
 
 
-def log_provenance(run: Run, plan: Plan) -> None:
+def log_provenance(run: Run, spec: JobSpec) -> None:
+    plan = spec.plan
     settled = {
         "model.revision": plan.base.revision,
         "model.max_length": plan.base.max_length,
         "data.positive": plan.snapshot.targets.positive,
         "select.metric": plan.metric,
-        "gate.metric": plan.gate_metric,
+        "gate.metric": spec.metrics.gate,
     }
     resolved = overridden(plan.settings, settled)
     run.log_params({key: value for key, value in flattened(resolved).items() if value not in (None, [], {})})
@@ -43,4 +44,4 @@ def log_provenance(run: Run, plan: Plan) -> None:
     versions |= {"textmill": __version__, "python": platform.python_version()}
     tags = {"mlflow.source.name": "textmill", "changed": str(plan.changes or "first run")}
     run.set_tags(tags | {f"version.{name}": version for name, version in versions.items()})
-    run.log_dataset(plan.config.name, plan.config.data.train, plan.snapshot.fingerprint, plan.snapshot.rows)
+    run.log_dataset(spec.config.name, spec.config.data.train, plan.snapshot.fingerprint, plan.snapshot.rows)

@@ -10,12 +10,12 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from textmill.config.schema import UNFIT_FOR_NAME
-from textmill.errors import UserError
-from textmill.site import Site
+from textmill.runtime.environment import Environment
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import listed
 from textmill.store.claims import Claim
 from textmill.tracking.client import connect, is_missing, unreachable
-from textmill.tracking.outages import created_once, transferring
-from textmill.wording import listed
+from textmill.tracking.outages import create_once, transfer_timeout
 
 CHAMPION, CHALLENGER, PREVIOUS = "champion", "challenger", "previous"
 IDENTITY = "textmill.identity"
@@ -23,18 +23,18 @@ _TICKET = "textmill.claim."
 
 
 class Registry:
-    def __init__(self, site: Site) -> None:
-        self.site, self.client = site, connect(site)
+    def __init__(self, environment: Environment) -> None:
+        self.environment, self.client = environment, connect(environment)
 
     @classmethod
-    def existing(cls, site: Site) -> "Registry":
+    def existing(cls, environment: Environment) -> "Registry":
         """For commands that only look at models: they create no database by being run in the wrong folder."""
-        if not site.has_state:
+        if not environment.has_state:
             raise UserError(
-                f"There are no models in {site.home}. Train one with `textmill run`, or set TEXTMILL_HOME. "
+                f"There are no models in {environment.home}. Train one with `textmill run`, or set TEXTMILL_HOME. "
                 "For a cluster's models, add --cluster."
             )
-        return cls(site)
+        return cls(environment)
 
     def claimed(self, name: str) -> AbstractContextManager[Claim]:
         """Sole charge of a model's versions and aliases.
@@ -50,7 +50,7 @@ class Registry:
         except MlflowException as error:
             if is_missing(error):
                 return {}
-            raise unreachable(self.site, error) from error
+            raise unreachable(self.environment, error) from error
         return {alias: int(version) for alias, version in model.aliases.items()}
 
     def versions(self, name: str) -> list[ModelVersion]:
@@ -69,9 +69,9 @@ class Registry:
                 return versions
             names = [model.name for model in self.client.search_registered_models(max_results=100)]
         except MlflowException as error:
-            raise unreachable(self.site, error) from error
+            raise unreachable(self.environment, error) from error
         cure = f"The models are {listed(names)}." if names else "Train one, or check TEXTMILL_HOME."
-        raise UserError(f"There is no model {name!r} in {self.site.shown_tracking_uri}. {cure}")
+        raise UserError(f"There is no model {name!r} in {self.environment.shown_tracking_uri}. {cure}")
 
     def with_identity(self, name: str, identity: str) -> ModelVersion | None:
         return next((found for found in self.versions(name) if found.tags.get(IDENTITY) == identity), None)
@@ -84,7 +84,7 @@ class Registry:
                 raise
         tags = {**tags, IDENTITY: identity}
         with self.claimed(name):
-            return created_once(
+            return create_once(
                 lambda: self.with_identity(name, identity),
                 lambda: self.client.create_model_version(name, f"models:/{model_id}", run_id, tags, model_id=model_id),
             )
@@ -96,7 +96,7 @@ class Registry:
         except MlflowException as error:
             if is_missing(error):
                 return None
-            raise unreachable(self.site, error) from error
+            raise unreachable(self.environment, error) from error
         return identity
 
     def resolve(self, reference: str) -> tuple[str, int]:
@@ -122,13 +122,13 @@ class Registry:
         uri = self.client.get_model_version_download_uri(name, str(version))
         scratch.mkdir(parents=True, exist_ok=True)
         path = f"{uri.rstrip('/')}/artifacts/model/{file}".rstrip("/")
-        with transferring():
+        with transfer_timeout():
             return Path(mlflow.artifacts.download_artifacts(path, dst_path=str(scratch)))
 
     def download_model(self, name: str, version: int, folder: Path) -> None:
         """Copy a whole version into `folder`, from where `mlflow.pyfunc.load_model` loads it."""
         folder.mkdir(parents=True, exist_ok=True)
-        with transferring():
+        with transfer_timeout():
             mlflow.artifacts.download_artifacts(f"models:/{name}/{version}", dst_path=str(folder))
 
     def download_uri(self, uri: str, scratch: Path) -> Path:

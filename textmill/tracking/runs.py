@@ -13,11 +13,11 @@ from mlflow import MlflowClient, entities
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from textmill.records import Point
-from textmill.redaction import without_credentials
-from textmill.site import Site
+from textmill.jobs.records import Point
+from textmill.runtime.environment import Environment
+from textmill.runtime.redaction import without_credentials
 from textmill.tracking.client import connect, experiment_id
-from textmill.tracking.outages import created_once
+from textmill.tracking.outages import create_once
 
 JOB, KFP_URL, DESCRIPTION = "textmill.job", "textmill.kfp_url", "mlflow.note.content"
 _PARENT, _TRIAL = "mlflow.parentRunId", "textmill.trial"
@@ -28,9 +28,9 @@ Status = Literal["FINISHED", "FAILED", "KILLED"]
 
 
 class Experiment:
-    def __init__(self, site: Site, name: str) -> None:
-        self.client = connect(site)
-        self._id = experiment_id(self.client, site, name)
+    def __init__(self, environment: Environment, name: str) -> None:
+        self.client = connect(environment)
+        self._id = experiment_id(self.client, environment, name)
 
     def runs(self, tags: Mapping[str, str]) -> list[entities.Run]:
         """Newest first."""
@@ -59,8 +59,8 @@ class Run:
         self._steps: dict[str, set[int]] = {}
 
     @classmethod
-    def attach(cls, site: Site, run_id: str) -> Self:
-        return cls(connect(site), run_id)
+    def attach(cls, environment: Environment, run_id: str) -> Self:
+        return cls(connect(environment), run_id)
 
     def of_trial(self, number: int) -> "Run":
         return _open(self.client, self.experiment_id, f"trial {number}", {_PARENT: self.id, _TRIAL: str(number)}, {})
@@ -143,7 +143,7 @@ def key_part(text: str) -> str:
 
 def _open(client: MlflowClient, experiment: str, title: str, known_by: dict[str, str], tags: dict[str, str]) -> Run:
     with _opening:
-        found = created_once(
+        found = create_once(
             lambda: _first(client, experiment, known_by),
             lambda: client.create_run(experiment, tags=known_by | tags, run_name=title),
         )

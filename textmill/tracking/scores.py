@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from textmill.evaluation.figures import Figures
-from textmill.records import Evaluation, Selection
+from textmill.jobs.records import Evaluation, Selection
 from textmill.tracking.runs import Run, key_part
 
 # More would bury the run's other metrics. evaluation.json has them all.

@@ -10,15 +10,16 @@ from collections.abc import Callable
 from concurrent import futures
 
 from textmill.config.schema import flattened
-from textmill.config.sweep import trial_overrides
-from textmill.progress import say, warn
-from textmill.records import Plan, Point, Tokens, Trial
-from textmill.site import Site
-from textmill.store.jobs import Job
+from textmill.jobs.job import Job
+from textmill.jobs.records import Plan, Point, Tokens, Trial
+from textmill.jobs.spec import JobSpec
+from textmill.jobs.trials import TrialSpec
+from textmill.runtime.environment import Environment
+from textmill.runtime.progress import say, warn
 from textmill.tracking.client import connect
-from textmill.tracking.outages import OutageError, in_background, require_mlflow, symptom
+from textmill.tracking.health import require_mlflow
+from textmill.tracking.outages import OutageError, in_background, symptom
 from textmill.tracking.runs import Run
-from textmill.trials import TrialPlan
 
 SEND_SECONDS = 5.0
 STALL_SECONDS = 2.0
@@ -27,10 +28,10 @@ STALL_SECONDS = 2.0
 class TrialLog:
     """Sends from a thread, one request at a time. No method raises because of MLflow."""
 
-    def __init__(self, site: Site, trial: TrialPlan) -> None:
-        self._site, self._trial = site, trial
-        if site.has_server or site.tracking_uri.startswith("sqlite:"):
-            connect(site)  # it needs no network then, and its imports are safer in this thread
+    def __init__(self, environment: Environment, trial: TrialSpec) -> None:
+        self._site, self._trial = environment, trial
+        if environment.has_server or environment.tracking_uri.startswith("sqlite:"):
+            connect(environment)  # it needs no network then, and its imports are safer in this thread
         self._run: Run | None = None
         self._points: list[Point] = []
         self._sent, self._is_down = 0, False
@@ -55,7 +56,7 @@ class TrialLog:
         self._wait()
 
     def _parent(self) -> Run:
-        return Run.attach(self._site, self._trial.plan.run_id)
+        return Run.attach(self._site, self._trial.spec.plan.run_id)
 
     def _send(self) -> None:
         self._run = self._run or _opened(self._parent(), self._trial)
@@ -95,24 +96,24 @@ class TrialLog:
             futures.wait([self._sending], 0.1)
 
 
-def record_trial(site: Site, trial: TrialPlan, result: Trial) -> None:
+def record_trial(environment: Environment, trial: TrialSpec, result: Trial) -> None:
     """Add a finished trial to its job's records and to MLflow, whichever job has trained it."""
     if result.failure:
         warn(f"{trial.title} diverged: {result.failure}.")
     trial.job.save(result, trial.number)
-    TrialLog(site, trial).finish(result)
+    TrialLog(environment, trial).finish(result)
 
 
 def deliver_trials(parent: Run, job: Job) -> None:
     """Make up for whatever the job's finished trials could not send."""
     plan, tokens = job.find(Plan), job.find(Tokens)
     if plan and tokens:
-        for number in range(len(trial_overrides(plan.config))):
+        for number in JobSpec.of(plan).trial_numbers:
             if result := job.find(Trial, number):
-                _deliver(parent, TrialPlan.of(job, number), result)
+                _deliver(parent, TrialSpec.of(job, number), result)
 
 
-def _deliver(parent: Run, trial: TrialPlan, result: Trial) -> None:
+def _deliver(parent: Run, trial: TrialSpec, result: Trial) -> None:
     found = parent.find_trial(trial.number)
     if found and (found.info.status == "FINISHED" or (found.info.status == "FAILED" and "failure" in found.data.tags)):
         return  # it is closed last
@@ -122,7 +123,7 @@ def _deliver(parent: Run, trial: TrialPlan, result: Trial) -> None:
     run.close("FAILED" if result.failure else "FINISHED")
 
 
-def _opened(parent: Run, trial: TrialPlan) -> Run:
+def _opened(parent: Run, trial: TrialSpec) -> Run:
     run = parent.of_trial(trial.number)
     run.log_params(flattened(trial.settings))
     return run

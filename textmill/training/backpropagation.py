@@ -7,11 +7,11 @@ import pyarrow as pa
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from textmill.errors import UserError
-from textmill.progress import warn
+from textmill.runtime.errors import UserError
+from textmill.runtime.progress import warn
+from textmill.runtime.text import counted
 from textmill.training.batches import in_passes
 from textmill.training.forward import Forward
-from textmill.wording import counted
 
 # A CPU is no faster on more tokens at once, and needs memory for each.
 _CPU_TOKENS = 4096

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 from textmill.training.remote_code import is_trusted
 
 _ROWS_AT_ONCE = 2048

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import torch
 
-from textmill.errors import HardwareError
-from textmill.gpus import promised_gpus
-from textmill.wording import counted
+from textmill.runtime.environment import promised_gpus
+from textmill.runtime.errors import HardwareError
+from textmill.runtime.text import counted
 
 
 def best_device() -> torch.device:

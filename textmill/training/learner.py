@@ -2,6 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 from textmill.training.remote_code import is_trusted
 
 Batch = dict[str, torch.Tensor]
@@ -38,43 +39,51 @@ class Learner(ABC):
         # The learner computes the loss. Given labels, the model would compute it a second time.
         self._accepted = set(inspect.signature(model.forward).parameters) - {"labels"}
 
-    def backbone(self) -> list[torch.nn.Parameter]:
-        """The pretrained weights, which `freeze_backbone` holds still."""
-        inside = set(self.model.base_model.parameters())
-        named = self.model.named_parameters()
-        return [weight for name, weight in named if weight in inside and name not in self._new_weights]
-
-    def draw(self, rows: pa.Table, random: np.random.Generator) -> pa.Table:
-        """What one step makes of its rows, such as fresh masks. Every rank draws the same."""
-        return rows
-
     @abstractmethod
     def collate(self, rows: pa.Table) -> Batch:
-        """Encoded rows as tensors, padded to the longest of them."""
+        """Turn encoded rows into tensors, padded to the longest of them."""
+
+    @abstractmethod
+    def loss_sums(self, outputs: Any, batch: Batch) -> torch.Tensor:
+        """Return the numerator of each term of the loss."""
+
+    @abstractmethod
+    def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
+        """Return the denominator of each term of the loss, for a whole batch of encoded rows."""
 
     def forward(self, model: torch.nn.Module, batch: Batch) -> Any:
         """Call `model`, which may be a wrapper of `self.model`, with the tensors that it accepts."""
         return model(**{name: tensor for name, tensor in batch.items() if name in self._accepted})
 
+    def eval_outputs(self, outputs: Any, batch: Batch) -> Batch:
+        """Return only what the metrics need of the outputs, with one line per row."""
+        return {"logits": logits_of(outputs).float()}
+
+    def sample(self, rows: pa.Table, random: np.random.Generator) -> pa.Table:
+        """Return what one step makes of its rows, such as fresh masks. Every rank samples the same."""
+        return rows
+
+    def backbone(self) -> list[torch.nn.Parameter]:
+        """Return the pretrained weights, which `freeze_backbone` holds still."""
+        inside = set(self.model.base_model.parameters())
+        named = self.model.named_parameters()
+        return [weight for name, weight in named if weight in inside and name not in self._new_weights]
+
     def reads(self, batch: Batch) -> Reads:
-        """The tokens whose last states a BERT-like model's head looks at. The fast path finishes no others."""
+        """Return the tokens whose last states a BERT-like model's head looks at. The fast path finishes no others."""
         return "all"
 
     def compared(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
-        """What the fast path has to get right of the outputs: all but those for padding."""
-        return [outputs["logits"]]
+        """Return what the fast path has to get right of the outputs: all but those for padding."""
+        return [logits_of(outputs)]
 
-    @abstractmethod
-    def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
-        """The denominator of each term of the loss."""
 
-    @abstractmethod
-    def loss_sums(self, outputs: Any, batch: Batch) -> torch.Tensor:
-        """The numerator of each term of the loss."""
-
-    @abstractmethod
-    def keep(self, outputs: Any, batch: Batch) -> Batch:
-        """Only what the metrics need of the outputs, with one line per row."""
+def logits_of(outputs: Any) -> torch.Tensor:
+    """Return the logits of a ModelOutput, a dict or a tuple."""
+    if isinstance(outputs, Mapping) and "logits" not in outputs:
+        raise ValueError("The metrics need `logits`: take it out of ignore_keys or keys_to_ignore_at_inference.")
+    logits: torch.Tensor = outputs["logits"] if isinstance(outputs, Mapping) else outputs[0]
+    return logits
 
 
 def load_pretrained(kind: Any, folder: Path, **settings: Any) -> tuple[PreTrainedModel, frozenset[str]]:

@@ -1,12 +1,16 @@
 """AdamW with gradient clipping, in few passes over memory. The mathematics are torch's."""
 
+import re
 from typing import Any
 
 import torch
 from torch import nn
 
+from textmill.training.recipe import Recipe
+
 # With more of its rows in use, copying them costs what skipping the others saves.
 _WORTH_COMPACTING = 0.6
+_NOT_DECAYED = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm($|\.)", re.IGNORECASE)
 
 
 class UsedRows:
@@ -74,6 +78,20 @@ class ClippingAdamW(torch.optim.AdamW):
         if words := self._words:
             group = next(one for one in self.param_groups if any(weight is words.rows for weight in one["params"]))
             words.write_back(group["lr"] * group["weight_decay"])
+
+
+def build_optimizer(model: nn.Module, recipe: Recipe, words: UsedRows | None) -> ClippingAdamW:
+    """Return AdamW over the model's trainable weights. Biases and normalisation weights get no weight decay."""
+    norms = [module for module in model.modules() if isinstance(module, nn.LayerNorm)]
+    norm_weights = {weight for norm in norms for weight in norm.parameters()}
+    decayed: list[nn.Parameter] = []
+    not_decayed: list[nn.Parameter] = []
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            group = not_decayed if weight in norm_weights or _NOT_DECAYED.search(name) else decayed
+            group.append(weight)
+    groups = [{"params": decayed, "weight_decay": recipe.weight_decay}, {"params": not_decayed, "weight_decay": 0.0}]
+    return ClippingAdamW(groups, recipe.max_grad_norm, words, lr=recipe.learning_rate, betas=recipe.betas)
 
 
 def _norm(gradients: list[torch.Tensor]) -> torch.Tensor:

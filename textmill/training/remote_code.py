@@ -12,7 +12,7 @@ def is_trusted() -> bool:
 
 
 @contextlib.contextmanager
-def trusting(trusted: bool) -> Iterator[None]:
+def trusting_remote_code(trusted: bool) -> Iterator[None]:
     token = _TRUSTED.set(trusted)
     try:
         yield

@@ -1,24 +1,20 @@
 """Running a model over encoded rows without training it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import distributed
 
-from textmill.progress import Meter
+from textmill.evaluation.metrics import Arrays
+from textmill.runtime.progress import Meter
 from textmill.training.batches import Rows, share_of
+from textmill.training.distributed import all_gather, rank, world_size
 from textmill.training.fast.guard import choose_forward
 from textmill.training.forward import Forward
 from textmill.training.hardware import keep_freed_memory
 from textmill.training.learner import Batch, Learner
-
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
 
 # A forward pass without gradients takes this many padded tokens: it stays in the CPU's cache,
 # while a GPU needs more to be kept busy.
@@ -59,12 +55,10 @@ def score_rows(
 
     Under DDP every rank must call it. Each row is scored by one rank, and all get the whole result.
     """
-    model, keep = forward.learner.model, keep or forward.learner.keep
+    model, keep = forward.learner.model, keep or forward.learner.eval_outputs
     keep_freed_memory()
     lengths = rows["length"].to_numpy()
-    mine = np.argsort(-lengths, kind="stable")
-    if distributed.is_initialized():
-        mine = share_of(mine, distributed.get_rank(), distributed.get_world_size())
+    mine = share_of(np.argsort(-lengths, kind="stable"), rank(), world_size())
     meter = Meter(activity, int(lengths[mine].sum())) if activity else None
 
     def kept_of(chosen: Rows) -> Arrays:
@@ -94,10 +88,7 @@ def score_rows(
                 meter.update(tokens_done)
     model.train(was_training)
 
-    if distributed.is_initialized():
-        gathered: list[Any] = [None] * distributed.get_world_size()
-        distributed.all_gather_object(gathered, parts)
-        parts = [part for of_rank in gathered for part in of_rank]
+    parts = [part for of_rank in all_gather(parts) for part in of_rank]
     return {name: _in_order(name, parts, len(rows)) for name in parts[0][1]}
 
 

@@ -3,9 +3,8 @@
 from typing import Any
 
 import torch
-from torch import distributed
 
-from textmill.training.resume import of_every_rank, own_part
+from textmill.training.distributed import all_gather, own_part, rank, world_size
 
 
 class TokenCounts:
@@ -29,20 +28,20 @@ class TokenCounts:
 
     def state(self) -> dict[str, Any]:
         """The totals of each rank. Every rank must call it."""
-        return {"batches": self._batches, "ranks": of_every_rank([self._loss[1].item(), *self._counts[1].tolist()])}
+        return {"batches": self._batches, "ranks": all_gather([self._loss[1].item(), *self._counts[1].tolist()])}
 
-    def restore(self, state: dict[str, Any], rank: int, ranks: int) -> None:
-        *sums, seconds = map(list, zip(*state["ranks"], strict=True))
-        loss, predicted, tokens = (own_part(of_ranks, rank, ranks, summed=True) for of_ranks in sums)
-        self._loss[1], self._counts[1, 0], self._counts[1, 1] = loss, predicted, tokens
-        self._counts[1, 2], self._batches = own_part(seconds, rank, ranks, summed=False), state["batches"]
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take over what `state` returned, even if the number of ranks has changed."""
+        loss, predicted, tokens, seconds = map(list, zip(*state["ranks"], strict=True))
+        self._loss[1] = own_part(loss, rank(), world_size(), summed=True)
+        self._counts[1, 0] = own_part(predicted, rank(), world_size(), summed=True)
+        self._counts[1, 1] = own_part(tokens, rank(), world_size(), summed=True)
+        self._counts[1, 2] = own_part(seconds, rank(), world_size(), summed=False)
+        self._batches = state["batches"]
 
     def report(self) -> dict[str, float]:
-        """Over all ranks, and under `rank0_` that rank's own. Every rank must call it."""
-        ranks = [torch.column_stack([self._loss.cpu().double(), self._counts])]
-        if distributed.is_initialized():
-            own, ranks = ranks[0], ranks * distributed.get_world_size()
-            distributed.all_gather_object(ranks, own)
+        """Return the figures over all ranks, and under `rank0_` that rank's own. Every rank must call it."""
+        ranks = all_gather(torch.column_stack([self._loss.cpu().double(), self._counts]))
         figures = {"batches": float(self._batches)}
         for who, counted in (("", torch.stack(ranks)), ("rank0_", ranks[0][None])):
             loss, predicted, tokens, seconds = counted.unbind(dim=-1)

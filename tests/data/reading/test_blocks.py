@@ -13,7 +13,7 @@ import pytest
 
 from textmill.data.reading import ReadOptions, blocks, limits, read_table
 from textmill.data.reading.spool import Spool
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 from textmill.tasks.intent_slot import files
 
 PLAIN = ["good", "bad", "the", "parcel", "café", "it’s", "well,", "so;"]

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from textmill.data.reading import ReadOptions, read_table
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 
 def test_typed_columns_become_text(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 PLAIN = [(f"plain review number {n}", str(n % 2)) for n in range(30)]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 TEXTS = {
     "cp1252": "The café’s crème brûlée costs £5 – “naïve”",

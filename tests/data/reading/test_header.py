@@ -1,6 +1,6 @@
 import pytest
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 NUMBERED = "".join(f"review number {n} is here,{n % 2}\n" for n in range(12))
 WORDED = "".join(f"review number {n} is here,{('good', 'bad')[n % 2]}\n" for n in range(12))

@@ -6,7 +6,7 @@ import pytest
 
 from textmill.data.columns import choose_columns
 from textmill.data.reading import ReadOptions, offered_splits, read_table
-from textmill.errors import TextmillError, UserError
+from textmill.runtime.errors import TextmillError, UserError
 
 FEATURES = datasets.Features({"text": datasets.Value("string"), "mood": datasets.ClassLabel(names=["neg", "pos"])})
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from textmill.data.reading import limits
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 
 def test_cell_size(read, monkeypatch):

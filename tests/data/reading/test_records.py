@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 RECORDS = [{"text": "good one", "label": 1}, {"text": "bad one", "label": 0}]
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textmill.data.columns import choose_columns
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 WORDS = [
     "good",

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from textmill.data.reading import ReadOptions, offered_splits, read_table, source_files
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 CSV = b"text,label\ngood one,a\nbad one,b\n"
 ROWS = [("good one", "a"), ("bad one", "b")]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 DATA = [["Review", "Liked"], ["good one", 1], ["bad one", 0]]
 

@@ -8,7 +8,7 @@ import yaml
 
 from support.kfp_server import kfp_server
 from support.servers import free_port, serving
-from textmill.pipelines.cluster import compiling, following, schedules, submitting
+from textmill.pipelines.cluster import compile, follow, schedules, submit
 
 _COMPILED = {}
 
@@ -18,7 +18,7 @@ def no_ambient_settings(tmp_path, monkeypatch):
     monkeypatch.setattr(kfp.client.Client, "_LOCAL_KFP_CONTEXT", str(tmp_path / "kfp-context.json"))
     monkeypatch.setattr(kfp.client.Client, "_NAMESPACE_PATH", str(tmp_path / "no-namespace"))
     monkeypatch.setenv("KF_PIPELINES_SA_TOKEN_PATH", str(tmp_path / "projected-token"))
-    monkeypatch.setattr(following, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(follow, "POLL_SECONDS", 0.01)
 
 
 @pytest.fixture
@@ -27,10 +27,10 @@ def each_pipeline_compiled_once(monkeypatch):
 
     def compiled(config, cluster):
         key = config.model_dump_json(), cluster.model_dump_json(exclude={"host", "store"})
-        return _COMPILED.get(key) or _COMPILED.setdefault(key, compiling.pipeline_yaml(config, cluster))
+        return _COMPILED.get(key) or _COMPILED.setdefault(key, compile.pipeline_yaml(config, cluster))
 
     monkeypatch.setattr(schedules, "pipeline_yaml", compiled)
-    monkeypatch.setattr(submitting, "pipeline_yaml", compiled)
+    monkeypatch.setattr(submit, "pipeline_yaml", compiled)
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from textmill.errors import UserError
 from textmill.pipelines.cluster.cron import next_firings, to_kfp
+from textmill.runtime.errors import UserError
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,11 @@ from mlflow import MlflowClient
 from support.kfp_server import execute
 from support.rows import make_rows, write_csv
 from support.servers import wait_until
+from textmill.jobs.job import Job
+from textmill.jobs.records import Plan, Result
 from textmill.pipelines import apply_schedule, submit
-from textmill.pipelines.cluster import following
-from textmill.records import Plan, Result
+from textmill.pipelines.cluster import follow
 from textmill.store.entries import Store
-from textmill.store.jobs import Job
 
 pytestmark = [pytest.mark.cluster, pytest.mark.dag]
 
@@ -36,7 +36,7 @@ def execute_received(received, run_id, folder):
 
 
 def test_a_submitted_run_and_a_scheduled_one(server, cluster, on_s3, mlflow_server, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(following, "POLL_SECONDS", 1)
+    monkeypatch.setattr(follow, "POLL_SECONDS", 1)
     rows = write_csv(tmp_path / "reviews.csv", make_rows(400))
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(submit, rows, cluster, QUICK | {"model.name": tiny_model}, force=True, wait=True)
@@ -56,8 +56,8 @@ def test_a_submitted_run_and_a_scheduled_one(server, cluster, on_s3, mlflow_serv
     assert mlflow.get_run(result.run_id).info.status == "FINISHED"
     assert mlflow.get_model_version_by_alias("reviews", "champion").version == "1"
 
-    uploaded = QUICK | {"name": "weekly", "model.name": plan.config.model.name}
-    apply_schedule(plan.config.data.train, cluster, uploaded, cron="@weekly")
+    uploaded = QUICK | {"name": "weekly", "model.name": plan.settings["model"]["name"]}
+    apply_schedule(plan.settings["data"]["train"], cluster, uploaded, cron="@weekly")
     execute_received(server.enabled[0], "fired-once", tmp_path / "scheduled")
     fired = Job(store, "fired-once").load(Result)
     assert (fired.model.name, fired.rows, fired.cache["tokenize"]) == ("weekly", result.rows, "hit")

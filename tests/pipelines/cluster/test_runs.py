@@ -9,12 +9,12 @@ import pytest
 from support.workflows import BAD_IMAGE, CRASHED, DRIVER_LOG, NO_NODE, node, pod_name, workflow
 from textmill import pipelines
 from textmill.config.cluster import load_cluster
+from textmill.jobs.job import Job
 from textmill.jobs.logs import LogWriter
-from textmill.pipelines.cluster import following
-from textmill.progress import announce, say
-from textmill.records import Ending, Start, StartedTrainJob
+from textmill.jobs.records import Ending, Start, StartedTrainJob
+from textmill.pipelines.cluster import follow
+from textmill.runtime.progress import announce, say
 from textmill.store.entries import Store
-from textmill.store.jobs import Job
 
 pytestmark = pytest.mark.usefixtures("each_pipeline_compiled_once")
 
@@ -84,7 +84,7 @@ def test_wait_shows_the_step_and_its_lines_once(server, cluster, on_s3, play):
         say("Step 100: validation loss 0.3")
         announce("Training")
         writer._save()
-        following.Follower(load_cluster(cluster), job, shown.append, str).result()
+        follow.Follower(load_cluster(cluster), job, shown.append, str).result()
     assert [event.text for event in shown] == [
         *("Starting train, trial 0", "Step 100: validation loss 0.3"),
         *["Training"] * 3,
@@ -94,7 +94,7 @@ def test_wait_shows_the_step_and_its_lines_once(server, cluster, on_s3, play):
 def test_a_mistyped_image_ends_the_wait_with_its_cause_and_a_command_that_ends_the_run(
     server, cluster, play, command, monkeypatch
 ):
-    monkeypatch.setattr(following, "MENDING_SECONDS", 0.02)
+    monkeypatch.setattr(follow, "MENDING_SECONDS", 0.02)
     play(("RUNNING", workflow(node("snapshot", "Pending", BAD_IMAGE))), has_started=False)
     done = command("submit", DATA, "--cluster", cluster, "--wait")
     assert done.code == 2
@@ -111,7 +111,7 @@ def test_a_mistyped_image_ends_the_wait_with_its_cause_and_a_command_that_ends_t
 
 
 def test_a_pod_without_a_node_is_named_once_and_waited_for(cluster, play, command, monkeypatch):
-    monkeypatch.setattr(following, "MENDING_SECONDS", 0)
+    monkeypatch.setattr(follow, "MENDING_SECONDS", 0)
     play(*[("RUNNING", workflow(node("train", "Pending", NO_NODE)))] * 3, ("FAILED", workflow(FAILED_DRIVER)))
     said = command("submit", DATA, "--cluster", cluster, "--wait").err
     assert (said.count(NO_NODE), said.count("has scaled up"), CAUSE in said) == (1, 1, True)
@@ -123,8 +123,8 @@ def test_a_train_job_without_nodes_is_stuck_too(profile, on_s3, play):
     job.save(StartedTrainJob(name="trial", obstacle=NO_NODE, obstacle_since=time.time() - 901), 0)
     play(("RUNNING", workflow(node("train", "Running"))))
     assert [(run.state, run.message) for run in pipelines.runs(cluster=cluster)] == [("stuck", NO_NODE)]
-    with pytest.raises(following.StuckError, match="Unschedulable"):
-        following.Follower(load_cluster(cluster), job, print, str, room_seconds=900).result()
+    with pytest.raises(follow.StuckError, match="Unschedulable"):
+        follow.Follower(load_cluster(cluster), job, print, str, room_seconds=900).result()
 
 
 def test_a_name_means_its_newest_run_that_was_not_skipped(server, cluster, on_s3):

@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from textmill.config.loading import checked_config, load_config, overridden
+from textmill.config.overrides import overridden
+from textmill.config.parameters import config_parameter
 from textmill.config.sweep import trial_config
-from textmill.errors import UserError
-from textmill.pipelines.parameters import config_parameter
+from textmill.runtime.errors import UserError
+from textmill.tasks.loading import checked_config, load_config
 
 
 def configured(**keys):

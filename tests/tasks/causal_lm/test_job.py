@@ -11,9 +11,9 @@ from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, GPT2LMHeadModel, GPT2Tokenizer
 
 from textmill import pipelines
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
-from textmill.tasks.protocol import ModelCard
+from textmill.tasks.card import ModelCard
 from textmill.tracking.registry import Registry
 
 WORDS = ["perché", "città", "così", "più", "caffè", "lunedì", "però", "virtù"]
@@ -35,7 +35,7 @@ def trained(new_mill):
             "train: {max_steps: 120, batch_size: 10, learning_rate: 0.01, precision: fp32}"
         )
         result = mill.run()
-        folder = Registry(mill.site).download_uri("models:/reviews/1", mill.folder / "downloaded")
+        folder = Registry(mill.environment).download_uri("models:/reviews/1", mill.folder / "downloaded")
         yield mill, result, folder, mill.report_file.read_text(encoding="utf-8")
 
 
@@ -59,8 +59,9 @@ def test_greedy_predictions_are_the_tokens_that_evaluation_finds_likeliest(train
     folder, prompt = trained[2], "perché cit"
     (prediction,) = pipelines.predict("reviews/1", f"\n{prompt}", {"temperature": 0.0, "max_new_tokens": 3})
     assert prediction == {"text": "\nperché città ", "continuation": "tà "}
-    modelling, rows = get_task("causal-lm").modelling(), pa.table({"text": [prompt + "tà "]})
-    losses = modelling.infer(folder, rows, ModelCard.load(folder), "")["losses"][0]
+    model_class, rows = get_task("causal-lm").model_class(), pa.table({"text": [prompt + "tà "]})
+    card = ModelCard.load(folder)
+    losses = model_class.open(folder, card).infer(rows, card, "")["losses"][0]
     inputs = AutoTokenizer.from_pretrained(folder)(prediction["text"], return_tensors="pt")["input_ids"]
     with torch.no_grad():
         likeliest = AutoModelForCausalLM.from_pretrained(folder)(inputs).logits[0, :-1].log_softmax(1).max(1).values

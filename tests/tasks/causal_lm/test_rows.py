@@ -4,13 +4,15 @@ import json
 import numpy as np
 import pytest
 
-from textmill.config.loading import example_config, load_config
 from textmill.data import dataset
-from textmill.errors import UserError
+from textmill.data.spec import Targets
 from textmill.pipelines import check
+from textmill.runtime.errors import UserError
+from textmill.tasks import get_task
 from textmill.tasks.causal_lm.pieces import piece_starts
-from textmill.tasks.causal_lm.task import TASK
-from textmill.tasks.protocol import Targets
+from textmill.tasks.loading import example_config, load_config
+
+TASK = get_task("causal-lm")
 
 
 def verse(lines, seed=0):
@@ -22,7 +24,7 @@ def prepared(file, content, overrides=()):
     file.write_bytes(content.encode() if isinstance(content, str) else content)
     config = load_config(file, {"task": "causal-lm", **dict(overrides)})
     reading = dataset.read(config, TASK, Targets(), file.parent)
-    return dataset.prepare(config, TASK, reading, Targets())
+    return dataset.prepare(config, reading, Targets())
 
 
 def texts(data):

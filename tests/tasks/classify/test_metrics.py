@@ -6,10 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from textmill.evaluation.scores import score
-from textmill.tasks.classify.figures import figures
-from textmill.tasks.classify.metrics import metrics
-from textmill.tasks.protocol import Targets
+from textmill.data.spec import Targets
+from textmill.evaluation.metrics import score
+from textmill.tasks.classify.metrics import figures, metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -64,7 +63,7 @@ def test_every_metric_equals_scikit_learns_on_any_resample(case):
         "brier": sk.brier_score_loss(truth, probabilities, labels=range(classes)),
     }
     targets = Targets(labels, None if positive is None else labels[positive])
-    found = {name: metric.compute(statistics, counts) for name, metric in metrics(targets).items()}
+    found = {name: metric.compute(statistics, counts) for name, metric in metrics(targets).all.items()}
     assert {name: found[name] for name in expected} == pytest.approx(expected, nan_ok=True)
 
     shown = figures(repeated, targets)
@@ -79,13 +78,15 @@ def test_calibration_error_weighs_each_bins_gap_by_its_rows():
         "predicted": np.ones(5),
         "confidence": np.array([0.95] * 4 + [0.55]),
     }
-    assert metrics(Targets(["no", "yes"]))["ece"].compute(statistics, np.ones(5)) == pytest.approx((4 * 0.2 + 0.45) / 5)
+    assert metrics(Targets(["no", "yes"])).all["ece"].compute(statistics, np.ones(5)) == pytest.approx(
+        (4 * 0.2 + 0.45) / 5
+    )
 
 
 def test_a_model_that_never_says_yes_scores_zero_and_one_that_says_nan_scores_nan():
     statistics = {"truth": np.array([0, 1]), "predicted": np.array([0, 0]), "probabilities": np.full((2, 2), 0.5)}
     statistics["confidence"] = np.full(2, 0.5)
-    binary = metrics(Targets(["no", "yes"], "yes"))
+    binary = metrics(Targets(["no", "yes"], "yes")).all
     found = score(binary, statistics)
     assert (found["precision"], found["recall"], found["f1"], found["mcc"]) == (0, 0, 0, 0)
     statistics["probabilities"][0] = math.nan

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn import metrics as reference
 
-from textmill.evaluation.scores import score, subset
+from textmill.data.spec import Targets
+from textmill.evaluation.metrics import score, subset
 from textmill.tasks import get_task
-from textmill.tasks.protocol import ModelCard, Targets
+from textmill.tasks.card import ModelCard
 
-TASK = get_task("classify")
+TASK = get_task("classify", {"multi_label": True})
 OPTIONS = {"multi_label": True}
 TARGETS = Targets(["a", "b", "c"], options=OPTIONS)
 CARD = ModelCard("classify", 16, TARGETS.labels, options=OPTIONS)
@@ -31,7 +32,7 @@ def calibrated(logits, truth, **select):
     return (
         card,
         warnings,
-        score(TASK.metrics(TARGETS), TASK.statistics({"logits": logits}, rows_of(truth), card, TARGETS)),
+        score(TASK.metrics(TARGETS).all, TASK.statistics({"logits": logits}, rows_of(truth), card, TARGETS)),
     )
 
 
@@ -58,7 +59,7 @@ def test_metrics_equal_scikit_learns_on_any_resample(seed, size, density, thresh
             truth, chosen, labels=present if average == "macro" else None, average=average, zero_division=0
         )
         expected |= {prefix + name: value for name, value in zip(("precision", "recall", "f1"), found, strict=False)}
-    metrics = TASK.metrics(targets)
+    metrics = TASK.metrics(targets).all
     on_resample = {name: metric.compute(statistics, counts.astype(float)) for name, metric in metrics.items()}
     assert on_resample == pytest.approx(expected, nan_ok=True)
     assert score(metrics, subset(statistics, np.repeat(np.arange(size), counts))) == pytest.approx(
@@ -69,7 +70,7 @@ def test_metrics_equal_scikit_learns_on_any_resample(seed, size, density, thresh
 def test_a_champion_with_other_labels_is_scored_by_name():
     rows, card = rows_of([[1, 0, 0], [0, 1, 1], [0, 0, 0]]), replace(CARD, labels=["gone", "B", "a"])
     statistics = TASK.statistics({"logits": np.array([[3, -3, 3], [-3, 3, -3], [-3, -3, -3]])}, rows, card, TARGETS)
-    scores, answers = score(TASK.metrics(TARGETS), statistics), TASK.answers(statistics, rows, TARGETS)
+    scores, answers = score(TASK.metrics(TARGETS).all, statistics), TASK.answers(statistics, rows, TARGETS)
     assert TASK.mismatch(card, TARGETS) is None
     assert [scores[name] for name in ("micro_precision", "micro_recall", "accuracy")] == [2 / 3, 2 / 3, 1 / 3]
     assert answers.expected.tolist() == ["a", "b, c", "(none)"]
@@ -92,7 +93,7 @@ def test_a_champion_of_another_variant_is_a_mismatch():
 def test_a_model_that_puts_out_nan_scores_nan():
     with np.errstate(invalid="ignore"):
         statistics = TASK.statistics({"logits": np.full((1, 3), np.nan)}, rows_of([[1, 0, 0]]), CARD, TARGETS)
-    assert all(map(math.isnan, score(TASK.metrics(TARGETS), statistics).values()))
+    assert all(map(math.isnan, score(TASK.metrics(TARGETS).all, statistics).values()))
 
 
 def test_calibration_finds_the_temperature_and_a_threshold_that_meets_the_requirement():
@@ -112,9 +113,10 @@ def test_the_frequency_baseline_gives_every_row_the_best_fixed_labels():
     rows = rows_of([[1, 1, 0], [1, 0, 0], [1, 1, 0], [0, 0, 1], [1, 1, 0]] * 8)
     rows = rows.append_column("text", pa.array(" ".join(labels) for labels in rows["label"].to_pylist()))
     found = TASK.baselines(rows, rows, TARGETS, None)
-    name, metric = TASK.first_hurdle(TARGETS)
+    metrics = TASK.metrics(TARGETS)
+    name, metric = metrics.baseline, metrics.baseline_metric
     assert set(TASK.answers(found[name], rows, TARGETS).given) == {"a, b"}
-    assert score(TASK.metrics(TARGETS), found["TF-IDF baseline"])[metric] == 1
+    assert score(TASK.metrics(TARGETS).all, found["TF-IDF baseline"])[metric] == 1
 
 
 def test_the_tf_idf_baseline_learns_hundreds_of_labels():
@@ -122,4 +124,6 @@ def test_the_tf_idf_baseline_learns_hundreds_of_labels():
     truth = np.tile(np.eye(len(labels), dtype=bool), (6, 1))
     rows = rows_of(truth, labels).append_column("text", pa.array(labels * 6))
     targets = replace(TARGETS, labels=labels)
-    assert score(TASK.metrics(targets), TASK.baselines(rows, rows, targets, None)["TF-IDF baseline"])["micro_f1"] > 0.9
+    assert (
+        score(TASK.metrics(targets).all, TASK.baselines(rows, rows, targets, None)["TF-IDF baseline"])["micro_f1"] > 0.9
+    )

@@ -5,12 +5,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.rows import write_csv
-from textmill.config.loading import example_config, load_config
 from textmill.data import dataset
-from textmill.errors import UserError
-from textmill.pipelines.checking import check
+from textmill.data.spec import Targets
+from textmill.pipelines.commands.check import check
+from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
-from textmill.tasks.protocol import Targets
+from textmill.tasks.loading import example_config, load_config
 
 LISTS = [["tea", "milk"], ["tea"], ["milk", "Sugar", "sugar"], ["sugar"]]
 ROWS = [(f"cup number {number}", LISTS[number % 4]) for number in range(200)]
@@ -29,7 +29,7 @@ def write_cells(folder, cells):
 
 def prepared(file, overrides=()):
     config, task = load_config(file, overrides), get_task("classify")
-    return dataset.prepare(config, task, dataset.read(config, task, Targets(), file.parent), Targets())
+    return dataset.prepare(config, dataset.read(config, task, Targets(), file.parent), Targets())
 
 
 def test_every_way_to_write_several_labels_gives_the_same_rows(tmp_path):

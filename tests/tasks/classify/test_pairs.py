@@ -5,8 +5,8 @@ import pytest
 
 from support.rows import write_csv
 from textmill.data.splits import identified
-from textmill.errors import UserError
-from textmill.pipelines.checking import check
+from textmill.pipelines.commands.check import check
+from textmill.runtime.errors import UserError
 
 HEADER = ("premise", "hypothesis", "label")
 ROWS = [(f"the premise number {row % 2}", f"a guess g{row} h{row}", "yes" if row % 3 else "no") for row in range(200)]

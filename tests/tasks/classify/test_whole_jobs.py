@@ -8,9 +8,9 @@ import pytest
 from support.mill import QUICK
 from support.rows import FILLERS, make_rows
 from textmill import pipelines
-from textmill.errors import UserError
-from textmill.pipelines.prediction import Predictor
-from textmill.records import Plan
+from textmill.jobs.records import Plan
+from textmill.pipelines.commands.predict import Predictor
+from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
 
 CUES = {"praise": "good", "fault": "broken", "boredom": "dull"}

@@ -8,13 +8,16 @@ import torch
 
 from support.tiny import save_tiny_model
 from textmill.data import dataset
-from textmill.evaluation.scores import score
-from textmill.tasks.intent_slot.task import TASK
-from textmill.tasks.protocol import ModelCard, Targets
+from textmill.data.spec import Targets
+from textmill.evaluation.metrics import score
+from textmill.steps.train.runner import recipe_of
+from textmill.tasks import get_task
+from textmill.tasks.card import ModelCard
+from textmill.tasks.model import TrainSetup
 from textmill.training.encoding import load_tokenizer
-from textmill.training.trainer import MillTrainer
-from textmill.trial_runner import recipe_of
+from textmill.training.trainer import Trainer
 
+TASK = get_task("intent-slot")
 WORDS = ["play", "visit", "find", "jazz", "rock", "oslo", "new", "york", "now", "please", "?", "'", "s", "##s"]
 
 
@@ -47,21 +50,21 @@ class Bench:
         self.card = ModelCard("intent-slot", max_length, self.targets.labels, options=self.targets.options)
         tokenizer = load_tokenizer(self.model)
         self.rows, self.test_rows = (
-            TASK.modelling().encode(tokenizer, self.splits[split], self.card, split) for split in ("train", "test")
+            TASK.model_class().encode(tokenizer, self.splits[split], self.card, split) for split in ("train", "test")
         )
         torch.manual_seed(1)
-        self.learner = TASK.modelling().learner(self.model, tokenizer, self.rows, self.card, self.config)
+        self.learner = TASK.model_class().load(self.model, tokenizer, self.card, TrainSetup(self.rows, self.config))
         return self
 
     def statistics(self, outputs):
         return TASK.statistics(outputs, self.splits["test"], self.card, self.targets)
 
     def scores(self, outputs):
-        return score(TASK.metrics(self.targets), self.statistics(outputs))
+        return score(TASK.metrics(self.targets).all, self.statistics(outputs))
 
     def trainer(self, **recipe):
         recipe = dataclasses.replace(recipe_of(self.config), **recipe)
-        return MillTrainer(self.learner, recipe, self.rows, self.test_rows, self.scores, self.folder / "trainer")
+        return Trainer(self.learner, recipe, self.rows, self.test_rows, self.scores)
 
     @staticmethod
     def row(intent, marked, **more):

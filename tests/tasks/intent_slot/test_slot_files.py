@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import textmill
-from textmill.errors import UserError
-from textmill.pipelines.checking import check
+from textmill.pipelines.commands.check import check
+from textmill.runtime.errors import UserError
 
 FEATURES = '[{"tokenIdx": 1, "features": {"drink": 0.8, "song": 0.2}}]'
 GOOD = "order\t6:9:item\torder tea\n"

@@ -8,9 +8,11 @@ import pytest
 import yaml
 from transformers import AutoModel
 
-from textmill.errors import UserError
-from textmill.pipelines.prediction import predict, predict_file
-from textmill.tasks.intent_slot.task import TASK
+from textmill.pipelines.commands.predict import predict, predict_file
+from textmill.runtime.errors import UserError
+from textmill.tasks import get_task
+
+TASK = get_task("intent-slot")
 
 
 def test_the_whole_job_with_a_gazetteer_that_ships_with_the_model(mill, bench):

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 import torch
 
+from textmill.tasks import get_task
 from textmill.tasks.intent_slot.tagging import best_slots
-from textmill.tasks.intent_slot.task import TASK
 from textmill.training.scoring import score_test_rows
+
+TASK = get_task("intent-slot")
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +42,7 @@ def test_the_loss_is_the_sum_of_two_weighted_means(bench):
         intents, words = (-alone[name][0].detach().log_softmax(-1) for name in ("intent_logits", "slot_logits"))
         slot_loss = np.mean([[0.1, 4, 4, 1, 1][tag] * float(words[word, tag]) for word, tag in enumerate(tags[row])])
         expected += (doc_weight * [2, 1][intent] * float(intents[intent]) + word_weight * slot_loss) / 4
-    loss = bench.trainer().training_step(learner.model, {"rows": np.arange(4)})
+    loss = bench.trainer().compute_gradients(learner.model, np.arange(4))
     assert float(loss) == pytest.approx(expected, rel=1e-5)
 
 
@@ -51,7 +53,7 @@ def test_balanced_weights_are_those_that_even_out_intents_and_slots(bench):
         "slot_weights": {"O": 11 / 18, "city": 11 / 6, "genre": 11 / 9},
     }
     losses = [
-        float(bench.load(rows, train=weights).trainer().training_step(bench.learner.model, {"rows": np.arange(4)}))
+        float(bench.load(rows, train=weights).trainer().compute_gradients(bench.learner.model, np.arange(4)))
         for weights in (by_hand, dict.fromkeys(by_hand, "balanced"))
     ]
     assert losses[0] == pytest.approx(losses[1])
@@ -60,7 +62,7 @@ def test_balanced_weights_are_those_that_even_out_intents_and_slots(bench):
 def gradients(bench, rows, **recipe):
     model = bench.learner.model
     model.zero_grad()
-    bench.trainer(**recipe).training_step(model, {"rows": np.array(rows)})
+    bench.trainer(**recipe).compute_gradients(model, np.array(rows))
     return {name: weight.grad for name, weight in model.named_parameters() if weight.requires_grad}
 
 
@@ -105,8 +107,8 @@ def test_dictionary_features_solve_what_the_text_cannot(bench):
     for data in (rows, with_features):
         trainer = bench.load(data[:120], data[120:]).trainer(max_steps=40, batch_size=16, learning_rate=0.005)
         trainer.train()
-        scores.append(trainer.evaluate())
-    for metric in ("eval_intent_accuracy", "eval_slot_f1"):
+        scores.append(trainer.evaluate()[0])
+    for metric in ("intent_accuracy", "slot_f1"):
         assert scores[0][metric] < 0.65
         assert scores[1][metric] == 1
 
@@ -130,9 +132,9 @@ def test_slots_that_were_cut_off_and_labels_that_training_never_saw_are_missed(b
     ]
     trainer = bench.load(train, test, max_length=5).trainer(max_steps=25, learning_rate=0.01)
     trainer.train()
-    scores = trainer.evaluate()
-    assert (scores["eval_slot_recall"], scores["eval_slot_precision"]) == (3 / 5, 3 / 4)
-    assert (scores["eval_intent_accuracy"], scores["eval_frame_accuracy"]) == (3 / 4, 1 / 4)
+    scores = trainer.evaluate()[0]
+    assert (scores["slot_recall"], scores["slot_precision"]) == (3 / 5, 3 / 4)
+    assert (scores["intent_accuracy"], scores["frame_accuracy"]) == (3 / 4, 1 / 4)
     assert ["'dance'" in bench.warnings[0], "'state'" in bench.warnings[1]] == [True, True]
 
 
@@ -146,7 +148,7 @@ def test_a_span_is_right_only_with_both_ends_and_its_name(bench):
     bench.load([bench.row("travel", "visit [city new york] [when now]")] * 3)
     spans = np.array([[[6, 14, 0], [15, 18, 1]], [[6, 9, 0], [15, 18, 1]], [[6, 14, 1], [0, 0, 0]]])
     statistics = bench.statistics({"intent": [0] * 3, "spans": spans, "confidence": np.ones(3), "loss": np.ones(3)})
-    f1 = TASK.metrics(bench.targets)["slot_f1"].compute
+    f1 = TASK.metrics(bench.targets).all["slot_f1"].compute
     assert f1(statistics, np.ones(3)) == pytest.approx(2 * 3 / (6 + 5))
     assert f1(statistics, np.array([0, 2, 1])) == pytest.approx(2 * 2 / (6 + 5))
     assert TASK.figures(statistics, bench.targets).per_class["slot city"] == pytest.approx(

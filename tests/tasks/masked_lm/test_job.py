@@ -10,11 +10,11 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer, BertForSequenceCla
 from support.rows import WORDS
 from support.tiny import save_tiny_model
 from textmill import pipelines
-from textmill.errors import UserError
-from textmill.records import Selection
+from textmill.jobs.records import Selection
+from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
+from textmill.tasks.card import ModelCard
 from textmill.tasks.masked_lm.masking import hidden_words
-from textmill.tasks.protocol import ModelCard
 from textmill.tracking.registry import Registry
 
 
@@ -38,7 +38,7 @@ def adapted(new_mill):
             "train: {max_steps: 100, eval_steps: 100, batch_size: 16, learning_rate: 0.005, precision: fp32}"
         )
         result = mill.run()
-        yield mill, result, Registry(mill.site).download_uri("models:/reviews/1", mill.folder / "downloaded")
+        yield mill, result, Registry(mill.environment).download_uri("models:/reviews/1", mill.folder / "downloaded")
 
 
 def test_the_first_version_beats_the_starting_model(adapted):
@@ -69,9 +69,9 @@ def test_predict_fills_masks_as_the_stock_model_does(adapted):
 def test_predict_agrees_with_evaluation(adapted):
     text = next(line for line in lines(400) if len(line.split()) < 12 and len(hidden_words(line)) == 1)
     ((start, end),) = hidden_words(text)
-    outputs = (
-        get_task("masked-lm").modelling().infer(adapted[2], pa.table({"text": [text]}), ModelCard.load(adapted[2]), "")
-    )
+    card = ModelCard.load(adapted[2])
+    model = get_task("masked-lm").model_class().open(adapted[2], card)
+    outputs = model.infer(pa.table({"text": [text]}), card, "")
     (prediction,) = pipelines.predict("reviews/1", f"{text[:start]}[MASK]{text[end:]}", {"top_k": 1000})
     scores = {fill["token"]: fill["score"] for fill in prediction["masks"][0]}
     assert -math.log(scores[text[start:end]]) == pytest.approx(outputs["nats"][0], abs=1e-4)

@@ -5,19 +5,21 @@ import torch
 from transformers import AutoConfig, AutoModelForMaskedLM
 
 from support.rows import WORDS
-from textmill.errors import UserError
-from textmill.evaluation.scores import score
+from textmill.data.spec import Targets
+from textmill.evaluation.metrics import score
+from textmill.runtime.errors import UserError
+from textmill.steps.train.runner import recipe_of
+from textmill.tasks import get_task
+from textmill.tasks.card import ModelCard
 from textmill.tasks.masked_lm.masking import IGNORED, hidden_words
 from textmill.tasks.masked_lm.model import MaskFiller
-from textmill.tasks.masked_lm.task import TASK
-from textmill.tasks.protocol import ModelCard, Targets
 from textmill.training.encoding import load_tokenizer, pad
 from textmill.training.fast.attention import by_row
 from textmill.training.fast.forward import PackedForward
 from textmill.training.scoring import score_rows
-from textmill.training.trainer import MillTrainer
-from textmill.trial_runner import recipe_of
+from textmill.training.trainer import Trainer
 
+TASK = get_task("masked-lm")
 TEXTS = ["good", " ".join(WORDS[:40]), "bad w1", "strange", " ".join(WORDS[30:37]), "awful [SEP] dull"]
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 
@@ -28,7 +30,7 @@ def tokenizer(tiny_model):
 
 
 def encoded(tokenizer, texts, split, max_length=48):
-    return TASK.modelling().encode(tokenizer, pa.table({"text": texts}), ModelCard("masked-lm", max_length), split)
+    return TASK.model_class().encode(tokenizer, pa.table({"text": texts}), ModelCard("masked-lm", max_length), split)
 
 
 def learner_of(tokenizer, kind="bert"):
@@ -50,25 +52,23 @@ def stock_loss(learner, rows):
     ("kind", "micro_batch_size"),
     [("bert", None), ("bert", 1), ("bert", 4), ("distilbert", 1), ("roberta", 2), ("electra", 2), ("albert", 2)],
 )
-def test_micro_batches_give_the_stock_models_loss_and_gradient_on_the_same_masks(
-    tokenizer, tmp_path, kind, micro_batch_size
-):
+def test_micro_batches_give_the_stock_models_loss_and_gradient_on_the_same_masks(tokenizer, kind, micro_batch_size):
     learner, rows = learner_of(tokenizer, kind), encoded(tokenizer, TEXTS, "train")
     config = TASK.config(
         name="t", data={"train": "-"}, train={"precision": "fp32", "micro_batch_size": micro_batch_size}
     )
-    trainer = MillTrainer(learner, recipe_of(config), rows, rows, dict, tmp_path)
-    drawn = learner.draw(rows, np.random.default_rng(0))
-    learner.draw = lambda rows, random: drawn
+    trainer = Trainer(learner, recipe_of(config), rows, rows, dict)
+    drawn = learner.sample(rows, np.random.default_rng(0))
+    learner.sample = lambda rows, random: drawn
     stock, weights = stock_loss(learner, drawn), list(learner.model.parameters())
     whole = torch.autograd.grad(stock, weights)
-    torch.testing.assert_close(trainer.training_step(learner.model, {"rows": np.arange(len(rows))}), stock.detach())
+    torch.testing.assert_close(trainer.compute_gradients(learner.model, np.arange(len(rows))), stock.detach())
     torch.testing.assert_close([weight.grad for weight in weights], list(whole), atol=1e-5, rtol=1e-4)
 
 
 def test_only_masked_positions_are_projected_and_through_the_wrapper(tokenizer):
     learner, shapes = learner_of(tokenizer), []
-    drawn = learner.draw(encoded(tokenizer, TEXTS, "train"), np.random.default_rng(0))
+    drawn = learner.sample(encoded(tokenizer, TEXTS, "train"), np.random.default_rng(0))
     learner.model.get_output_embeddings().register_forward_hook(lambda _, __, logits: shapes.append(logits.shape))
     batch = learner.collate(drawn)
     learner.forward(lambda **inputs: shapes.append("wrapper") or learner.model(**inputs), batch)
@@ -80,7 +80,7 @@ def test_only_masked_positions_are_projected_and_through_the_wrapper(tokenizer):
 
 def test_each_step_gets_fresh_masks(tokenizer):
     learner, rows = learner_of(tokenizer), encoded(tokenizer, TEXTS, "train")
-    first, again, other = (learner.draw(rows, np.random.default_rng(seed)) for seed in (0, 0, 1))
+    first, again, other = (learner.sample(rows, np.random.default_rng(seed)) for seed in (0, 0, 1))
     assert first == again != other
 
 
@@ -89,7 +89,7 @@ def test_evaluation_equals_the_stock_loss_and_keeps_a_few_numbers_for_each_windo
     outputs = score_rows(PackedForward(learner, by_row), rows, "fp32", max_rows=2)
     assert {values.shape for values in outputs.values()} == {(len(rows),)} and len(rows) > len(TEXTS)
     statistics = TASK.statistics(outputs, pa.table({"text": TEXTS}), None, Targets())
-    assert score(TASK.metrics(Targets()), statistics)["loss"] == pytest.approx(stock_loss(learner, rows).item())
+    assert score(TASK.metrics(Targets()).all, statistics)["loss"] == pytest.approx(stock_loss(learner, rows).item())
     assert statistics["tokens"][1] == len(hidden_words(TEXTS[1]))
     assert [statistics[name][3] for name in ("tokens", "bytes", "unknown_bytes")] == [0, 7, 7]
 

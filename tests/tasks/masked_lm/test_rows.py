@@ -1,8 +1,8 @@
 import pytest
 
-from textmill.config.loading import example_config
-from textmill.errors import UserError
 from textmill.pipelines import check
+from textmill.runtime.errors import UserError
+from textmill.tasks.loading import example_config
 
 LINES = [f"{number}, said the clerk,\tand left" for number in range(200)]
 

@@ -5,12 +5,12 @@ import pyarrow as pa
 import pytest
 import sacrebleu
 
-from textmill.evaluation.scores import score, subset
-from textmill.tasks.protocol import Targets
+from textmill.data.spec import Targets
+from textmill.evaluation.metrics import score, subset
 from textmill.tasks.seq2seq.gleu import gleu, gleu_counts
 from textmill.tasks.seq2seq.metrics import COPY, answers, baselines, metrics, text_statistics
 
-METRICS = {name: metric for name, metric in metrics(Targets()).items() if name in ("gleu", "chrf", "exact_match")}
+METRICS = {name: metric for name, metric in metrics(Targets()).all.items() if name in ("gleu", "chrf", "exact_match")}
 SOURCES = ["he go to the shop on foot .", "we has two cat at home now .", "it rain a lot in the north ."]
 REFERENCES = [
     ["he goes to the shop on foot .", "he walks to the shop ."],
@@ -68,7 +68,7 @@ def test_counts_score_a_resample(name):
 def test_the_baseline_copies_and_has_no_loss():
     copied = baselines(ROWS, ROWS, Targets(), None)[COPY]
     assert copied["output"].tolist() == SOURCES
-    assert math.isnan(score(metrics(Targets()), copied)["loss"])
+    assert math.isnan(score(metrics(Targets()).all, copied)["loss"])
 
 
 def test_the_report_gets_the_nearest_reference():

@@ -6,16 +6,19 @@ import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM, BartConfig, BartForConditionalGeneration
 
-from textmill.errors import UserError
-from textmill.evaluation.scores import score
-from textmill.tasks.protocol import ModelCard, Targets
+from textmill.data.spec import Targets
+from textmill.evaluation.metrics import score
+from textmill.runtime.errors import UserError
+from textmill.steps.train.runner import recipe_of
+from textmill.tasks import get_task
+from textmill.tasks.card import ModelCard
+from textmill.tasks.model import TrainSetup
 from textmill.tasks.seq2seq.generation import Rewriter
-from textmill.tasks.seq2seq.task import TASK
 from textmill.training.encoding import load_tokenizer
 from textmill.training.scoring import score_rows
-from textmill.training.trainer import MillTrainer
-from textmill.trial_runner import recipe_of
+from textmill.training.trainer import Trainer
 
+TASK = get_task("seq2seq")
 OPTIONS = {"prefix": "fix: ", "num_beams": 1, "max_new_tokens": 6}
 CARD = ModelCard("seq2seq", 48, options=OPTIONS)
 UNEQUAL = {
@@ -28,17 +31,17 @@ ROWS = pa.table({"text": list(UNEQUAL), "references": list(UNEQUAL.values()), "s
 PAIRS = [(text, target) for text, found in UNEQUAL.items() for target in dict.fromkeys(found)]
 
 
-def make_trainer(folder, scratch, model=None, **train):
+def make_trainer(folder, model=None, **train):
     config = TASK.config(name="t", data={"train": "unused"}, model=model or {}, train={"precision": "fp32", **train})
-    tokenizer, modelling = load_tokenizer(folder), TASK.modelling()
-    rows = modelling.encode(tokenizer, ROWS, CARD, "train")
-    loss = {"loss": TASK.metrics(Targets())["loss"]}
+    tokenizer, model_class = load_tokenizer(folder), TASK.model_class()
+    rows = model_class.encode(tokenizer, ROWS, CARD, "train")
+    loss = {"loss": TASK.metrics(Targets()).all["loss"]}
 
     def scorer(outputs):
         return score(loss, TASK.statistics(outputs, ROWS, CARD, Targets()))
 
-    learner = modelling.learner(folder, tokenizer, rows, CARD, config)
-    return MillTrainer(learner, recipe_of(config), rows, rows, scorer, scratch)
+    learner = model_class.load(folder, tokenizer, CARD, TrainSetup(rows, config))
+    return Trainer(learner, recipe_of(config), rows, rows, scorer)
 
 
 def stock_loss(learner, pairs):
@@ -53,36 +56,36 @@ def gradient(model):
 
 
 @pytest.mark.parametrize("micro_batch_size", [None, 1, 2])
-def test_micro_batches_give_the_gradient_of_the_whole_batch(tiny_t5, tmp_path, micro_batch_size):
-    trainer = make_trainer(tiny_t5, tmp_path, micro_batch_size=micro_batch_size)
+def test_micro_batches_give_the_gradient_of_the_whole_batch(tiny_t5, micro_batch_size):
+    trainer = make_trainer(tiny_t5, micro_batch_size=micro_batch_size)
     plain = stock_loss(trainer.learner, PAIRS)
     plain.backward()
     whole = gradient(trainer.model)
     trainer.model.zero_grad()
-    torch.testing.assert_close(trainer.training_step(trainer.model, {"rows": np.arange(len(PAIRS))}), plain.detach())
+    torch.testing.assert_close(trainer.compute_gradients(trainer.model, np.arange(len(PAIRS))), plain.detach())
     torch.testing.assert_close(gradient(trainer.model), whole, atol=1e-6, rtol=1e-4)
 
 
-def test_the_loss_is_computed_once_and_the_model_gets_no_other_columns(tiny_t5, tmp_path, monkeypatch):
-    trainer, seen, calls, real = make_trainer(tiny_t5, tmp_path), [], [], torch.nn.functional.cross_entropy
+def test_the_loss_is_computed_once_and_the_model_gets_no_other_columns(tiny_t5, monkeypatch):
+    trainer, seen, calls, real = make_trainer(tiny_t5), [], [], torch.nn.functional.cross_entropy
     monkeypatch.setattr(torch.nn.functional, "cross_entropy", lambda *a, **k: calls.append(1) or real(*a, **k))
     trainer.model.register_forward_pre_hook(lambda _, __, inputs: seen.append(set(inputs)), with_kwargs=True)
-    trainer.training_step(trainer.model, {"rows": np.arange(len(PAIRS))})
+    trainer.compute_gradients(trainer.model, np.arange(len(PAIRS)))
     trainer.evaluate()
     assert seen == [{"input_ids", "attention_mask", "labels", "use_cache"}] * 2
     assert len(calls) == 2
 
 
 @pytest.mark.parametrize("ignore_keys", [None, ["loss", "logits"]])
-def test_validation_always_reports_the_models_loss_and_keeps_no_logits(tiny_t5, tmp_path, ignore_keys):
-    trainer = make_trainer(tiny_t5, tmp_path, micro_batch_size=2)
+def test_validation_always_reports_the_models_loss_and_keeps_no_logits(tiny_t5, ignore_keys):
+    trainer = make_trainer(tiny_t5, micro_batch_size=2)
     expected = stock_loss(trainer.learner, PAIRS).item()
-    assert trainer.evaluate(ignore_keys=ignore_keys) == {"eval_loss": pytest.approx(expected, rel=1e-5)}
-    assert {kept.shape for kept in score_rows(trainer.forward, trainer._rows, "fp32").values()} == {(len(PAIRS),)}
+    assert trainer.evaluate(ignore_keys)[0] == {"loss": pytest.approx(expected, rel=1e-5)}
+    assert {kept.shape for kept in score_rows(trainer.forward, trainer.train_rows, "fp32").values()} == {(len(PAIRS),)}
 
 
-def test_each_test_row_has_its_own_loss_and_no_logits(tiny_t5, tmp_path, capsys):
-    learner, outputs = make_trainer(tiny_t5, tmp_path).learner, TASK.modelling().infer(tiny_t5, ROWS, CARD, "Test")
+def test_each_test_row_has_its_own_loss_and_no_logits(tiny_t5, capsys):
+    learner, outputs = make_trainer(tiny_t5).learner, TASK.model_class().open(tiny_t5, CARD).infer(ROWS, CARD, "Test")
     assert {kept.ndim for kept in outputs.values()} == {1}
     found = TASK.statistics(outputs, ROWS, CARD, Targets())
     expected = [stock_loss(learner, [pair for pair in PAIRS if pair[0] == text]).item() for text in UNEQUAL]
@@ -92,25 +95,25 @@ def test_each_test_row_has_its_own_loss_and_no_logits(tiny_t5, tmp_path, capsys)
 
 def test_training_says_how_many_pairs_it_cuts(tiny_t5, capsys):
     tokenizer = load_tokenizer(tiny_t5)
-    pairs = TASK.modelling().encode(tokenizer, ROWS, dataclasses.replace(CARD, max_length=8), "train")
+    pairs = TASK.model_class().encode(tokenizer, ROWS, dataclasses.replace(CARD, max_length=8), "train")
     assert pairs["truncated"].to_pylist() == [True, True, False, False, False]
     assert tokenizer.eos_token_id not in pairs["labels"][0].as_py()
     assert "first 8 tokens of 2 train pairs of 5" in capsys.readouterr().err
 
 
-def test_freezing_leaves_the_decoder_to_train(tiny_t5, tmp_path):
-    trainer = make_trainer(tiny_t5, tmp_path, {"freeze_backbone": True})
-    trainer.training_step(trainer.model, {"rows": np.arange(2)})
+def test_freezing_leaves_the_decoder_to_train(tiny_t5):
+    trainer = make_trainer(tiny_t5, {"freeze_backbone": True})
+    trainer.compute_gradients(trainer.model, np.arange(2))
     moved = {name.split(".")[0] for name, weight in trainer.model.named_parameters() if weight.grad is not None}
     assert moved == {"decoder"}
 
 
-def test_an_encoder_and_a_prefix_that_fills_the_input_are_refused(tiny_model, tiny_t5, tmp_path):
+def test_an_encoder_and_a_prefix_that_fills_the_input_are_refused(tiny_model, tiny_t5):
     with pytest.raises(UserError, match=r"(?s)can't be used for the task.*model\.name"):
-        make_trainer(tiny_model, tmp_path)
+        make_trainer(tiny_model)
     card = ModelCard("seq2seq", 4, options=OPTIONS | {"prefix": "we saw a cat "})
     with pytest.raises(UserError, match=r"data\.prefix leaves no room"):
-        TASK.modelling().encode(load_tokenizer(tiny_t5), ROWS, card, "train")
+        TASK.model_class().encode(load_tokenizer(tiny_t5), ROWS, card, "train")
 
 
 def make_rewriter(folder, **options):

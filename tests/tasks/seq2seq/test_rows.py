@@ -3,11 +3,13 @@ import json
 
 import pytest
 
-from textmill.config.loading import example_config, load_config
 from textmill.data import dataset
-from textmill.errors import UserError
-from textmill.tasks.protocol import Targets
-from textmill.tasks.seq2seq.task import TASK
+from textmill.data.spec import Targets
+from textmill.runtime.errors import UserError
+from textmill.tasks import get_task
+from textmill.tasks.loading import example_config, load_config
+
+TASK = get_task("seq2seq")
 
 
 @pytest.fixture
@@ -44,10 +46,10 @@ def test_rows_lists_numbered_columns_and_parallel_files_give_the_same_references
 def test_the_references_of_a_text_share_a_split_and_are_no_conflict(read):
     lines = [f"text {number},{version} {number}" for version in ("one", "two") for number in range(60)]
     config, reading = read({"rows.csv": "\n".join(["source,target", *lines])})
-    data = dataset.prepare(config, TASK, reading, Targets())
+    data = dataset.prepare(config, reading, Targets())
     assert sum(data.sizes.values()) == 60
     assert {len(found) for rows in data.splits.values() for found in rows["references"].to_pylist()} == {2}
-    assert not [finding for finding in data.findings(TASK, reading) if "conflict" in finding]
+    assert not [finding for finding in data.findings(reading) if "conflict" in finding]
 
 
 def test_an_empty_line_keeps_parallel_files_in_step(read):
@@ -94,7 +96,7 @@ def test_other_layouts(read, files, data, wanted):
 def test_bad_input_is_refused(read, files, data, words):
     def prepare():
         config, reading = read(files, **data)
-        dataset.prepare(config, TASK, reading, Targets())
+        dataset.prepare(config, reading, Targets())
 
     with pytest.raises(UserError, match=words):
         prepare()
@@ -102,7 +104,7 @@ def test_bad_input_is_refused(read, files, data, words):
 
 def test_the_bundled_example_is_ready_to_train(tmp_path):
     config = load_config(example_config("correction"))
-    data = dataset.prepare(config, TASK, dataset.read(config, TASK, Targets(), tmp_path), Targets())
+    data = dataset.prepare(config, dataset.read(config, TASK, Targets(), tmp_path), Targets())
     assert min(data.sizes.values()) >= 30
     assert data.targets.options["prefix"] == "grammar: "
 
@@ -111,7 +113,7 @@ def test_texts_that_differ_only_in_case_stay_apart_within_one_split(read):
     spellings = (("text", "Text"), ("TEXT", "Text"), ("Text", "Other"))
     lines = [f"{text} {number},{target} {number}." for text, target in spellings for number in range(60)]
     config, reading = read({"rows.csv": "\n".join(["source,target", *lines])})
-    data = dataset.prepare(config, TASK, reading, Targets())
+    data = dataset.prepare(config, reading, Targets())
     assert (sum(data.sizes.values()), data.duplicates) == (180, 0)
     assert sum(len({text.lower() for text in rows["text"].to_pylist()}) for rows in data.splits.values()) == 60
-    assert not [finding for finding in data.findings(TASK, reading) if "conflict" in finding]
+    assert not [finding for finding in data.findings(reading) if "conflict" in finding]

@@ -10,10 +10,12 @@ import yaml
 
 from support.mill import QUICK
 from textmill import pipelines
-from textmill.errors import UserError
-from textmill.evaluation.contest import Contest
-from textmill.records import Evaluation, Plan
-from textmill.tasks.seq2seq.task import TASK
+from textmill.evaluation.paired import PairedResults
+from textmill.jobs.records import Evaluation, Plan
+from textmill.runtime.errors import UserError
+from textmill.tasks import get_task
+
+TASK = get_task("seq2seq")
 
 
 @pytest.mark.xdist_group("seq2seq job")
@@ -63,7 +65,7 @@ class TestTwoRuns:
     def test_predict_gives_evaluations_outputs(self, mill):
         job, folder = mill.first_job, mill.folder / "fetched"
         rows = pq.read_table(mill.store.fetch(job.load(Plan).snapshot.entry, folder) / "test.parquet")
-        expected = Contest.load(mill.store.fetch(job.load(Evaluation).entry, folder)).statistics["challenger"]
+        expected = PairedResults.load(mill.store.fetch(job.load(Evaluation).entry, folder)).statistics["challenger"]
         found = pipelines.predict("reviews", rows["text"].to_pylist())
         assert found == [{"output": output, "warnings": []} for output in expected["output"]]
 

@@ -10,7 +10,7 @@ from textmill.data.reading.encoding import decode
 from textmill.data.reading.formats import binary_format, read_document, text_format
 from textmill.data.reading.options import ReadOptions
 from textmill.data.reading.table import Origin, Part
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 _TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx"})
 _PROBES = 9

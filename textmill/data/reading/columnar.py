@@ -14,7 +14,7 @@ from textmill.data.reading import limits
 from textmill.data.reading.arrays import TEXT, arrow_reader, blank_out, text_column, to_numbers
 from textmill.data.reading.names import unique_names
 from textmill.data.reading.table import Origin, Part
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 _BLOCK_ROWS = 65_536
 

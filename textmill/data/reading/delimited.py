@@ -26,7 +26,7 @@ from textmill.data.reading.quoting import (
 from textmill.data.reading.ragged import mend_rows, table_width, used_width
 from textmill.data.reading.splitting import Rows, split_rows
 from textmill.data.reading.table import Part
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 # Stands in for the delimiter of a file that has one column, so that its quoting is still understood.
 _NO_DELIMITER = "\x1f"

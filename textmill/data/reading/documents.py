@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from textmill.data.reading import limits
 from textmill.data.reading.sources import DELTA_LOG, delta_refusal, is_side_file, source_files, source_root, unreadable
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 _STREAMS: dict[str, tuple[bytes, Callable[[BinaryIO], io.BufferedIOBase]]] = {
     "gzip": (rb"\x1f\x8b", lambda packed: gzip.GzipFile(fileobj=packed)),

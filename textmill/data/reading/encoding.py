@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from textmill.data.reading.limits import name_lines
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 # UTF-32 comes first because its little-endian mark begins with that of UTF-16.
 _MARKS = (

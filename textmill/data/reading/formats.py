@@ -15,7 +15,7 @@ from textmill.data.reading.options import ReadOptions
 from textmill.data.reading.records import is_line_by_line, read_json
 from textmill.data.reading.spreadsheet import read_workbook
 from textmill.data.reading.table import Part
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 _BINARY_MAGIC = {
     b"PAR1\x15": "parquet",

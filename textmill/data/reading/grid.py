@@ -12,7 +12,7 @@ from textmill.data.reading.arrays import Flags, Numbers, blank_out, matches, tex
 from textmill.data.reading.header import Layout
 from textmill.data.reading.names import name_key, tidy_name, unique_names
 from textmill.data.reading.table import Origin, Part
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
 

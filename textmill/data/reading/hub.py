@@ -9,7 +9,7 @@ from typing import Any
 
 from textmill.data.reading.columnar import class_labels, from_arrow
 from textmill.data.reading.table import Part
-from textmill.errors import TextmillError, UserError
+from textmill.runtime.errors import TextmillError, UserError
 
 _SCHEME = "hf://"
 _HUB_SOURCE = re.compile(r"hf://(?:datasets/)?(?P<path>[\w.-]+/[\w.-]+)(?:/(?P<name>[^/@]+))?/?(?:@(?P<revision>.+))?")

@@ -10,7 +10,7 @@ from textmill.data.reading import limits
 from textmill.data.reading.arrays import TEXT, text_column, to_numbers
 from textmill.data.reading.names import name_key
 from textmill.data.reading.table import Part, Table
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 _MAX_NOTES = 20
 _NARROW_DOWN = "Give all files the same columns, or pick the right ones with a glob such as 'folder/*.csv'."

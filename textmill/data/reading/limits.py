@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 MAX_CELL_BYTES = 16 * 2**20
 MAX_COLUMNS = 2_000

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 FORMATS: tuple[str, ...] = (
     "csv",

@@ -56,10 +56,10 @@ def quotes_are_literal(data: bytes, delimiter: str, rows: int) -> bool:
     edge = re.escape(delimiter.encode()) + rb"\r\n"
     cells = list(_quoted_cells(data, delimiter))
     loose = data.count(b'"') - sum(cell.count(b'"') for cell in cells)
-    escaped = sum(b'""' in cell[1:-1] for cell in cells)
+    escape_markdown = sum(b'""' in cell[1:-1] for cell in cells)
     if delimiter != "\t" and re.search(rb'%s +"[^"]*"(?![^%s])' % (re.escape(delimiter.encode()), edge), data):
         return False
-    return 2 * escaped < loose and (len(cells) <= loose or 2 * len(cells) < rows)
+    return 2 * escape_markdown < loose and (len(cells) <= loose or 2 * len(cells) < rows)
 
 
 def find_rows(data: bytes, quoting: bool) -> RowSpans:

@@ -18,7 +18,7 @@ from textmill.data.reading.header import HEAD_ROWS, find_layout
 from textmill.data.reading.names import is_known_name, name_key, named_hints, unique_names
 from textmill.data.reading.options import ReadOptions
 from textmill.data.reading.table import Origin, Part
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 _SHAPE_CURE = 'Save a list of objects, such as [{"text": "…", "label": "…"}], or one such object a line.'
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 DELTA_LOG = "_delta_log"
 _SIDE_FOLDERS = frozenset({"__MACOSX", "__pycache__", "_temporary", "_spark_metadata"})

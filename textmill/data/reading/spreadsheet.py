@@ -15,7 +15,7 @@ from textmill.data.reading.names import name_key, named_hints
 from textmill.data.reading.options import ReadOptions
 from textmill.data.reading.ragged import used_width
 from textmill.data.reading.table import Part
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet

@@ -12,7 +12,7 @@ import pyarrow as pa
 from textmill.data.reading.arrays import Numbers
 from textmill.data.reading.names import name_key
 from textmill.data.reading.options import ReadOptions
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 
 _LISTED_COLUMNS = 30
 

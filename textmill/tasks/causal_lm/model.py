@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,28 +13,65 @@ from numpy.typing import NDArray
 from torch.nn import functional
 from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel, PreTrainedModel, PreTrainedTokenizerBase
 
-from textmill.errors import UserError
+from textmill.evaluation.metrics import Arrays
+from textmill.runtime.errors import UserError
+from textmill.tasks.card import ModelCard
 from textmill.tasks.causal_lm import windows
+from textmill.tasks.causal_lm.metrics import character_counts
 from textmill.tasks.causal_lm.sampling import continuation
-from textmill.tasks.causal_lm.statistics import character_counts
-from textmill.tasks.protocol import ModelCard, Modelling
+from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.training.encoding import load_tokenizer, pad_lists
-from textmill.training.hardware import best_device
-from textmill.training.learner import Batch, Learner, load_pretrained
-from textmill.training.scoring import score_test_rows
+from textmill.training.learner import Batch, load_pretrained
 
 if TYPE_CHECKING:
-    from textmill.tasks.causal_lm.config import CausalConfig, Scratch
-    from textmill.tasks.protocol import Arrays
+    from textmill.tasks.causal_lm.config import Scratch
 
 _FILLERS = {"input_ids": 0, "labels": -100, "pieces": 0, "unknown_bytes": 0}
 _SAMPLES, _PROMPT_CHARACTERS = 3, 40
 
 
-class NextToken(Learner):
+class NextToken(TaskModel):
     """Its loss is the cross-entropy, averaged over all predicted tokens."""
 
     language_model = "CLM"
+
+    def __init__(
+        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, sampler: windows.WindowSampler | None = None
+    ) -> None:
+        """Only a model that is trained needs a `sampler`."""
+        super().__init__(model, tokenizer)
+        self.sampler = sampler
+
+    @classmethod
+    def build_tokenizer(cls, folder: Path, train_rows: pa.Table, card: ModelCard) -> PreTrainedTokenizerBase:
+        if card.options["pretrained"]:
+            return load_tokenizer(folder)
+        return windows.character_tokenizer(character_counts(train_rows))
+
+    @classmethod
+    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        cut = windows.training_windows if split == "train" else windows.scoring_windows
+        return cut(tokenizer, rows["text"], card.max_length)
+
+    @classmethod
+    def load(
+        cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard, train: TrainSetup | None = None
+    ) -> Self:
+        if train is None:
+            return cls(_load(folder), tokenizer)
+        model = _load(folder) if card.options["pretrained"] else _new_gpt(train.config.model.shape, len(tokenizer))
+        sampler = windows.WindowSampler(windows.token_array(train.rows), train.config.train.batch_size, card.max_length)
+        return cls(model, tokenizer, sampler)
+
+    def sample(self, rows: pa.Table, random: np.random.Generator) -> pa.Table:
+        """Every step trains on a full batch of windows that start anywhere in the text."""
+        assert self.sampler is not None
+        return self.sampler.sample(random)
+
+    def infer(self, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
+        outputs = super().infer(rows, card, activity, fast=fast)
+        samples = _samples(self.model, self.tokenizer, rows, card) if np.isfinite(outputs["losses"]).all() else []
+        return {**outputs, "samples": np.array([json.dumps(samples)])}
 
     def collate(self, rows: pa.Table) -> Batch:
         """Padding is on the right, where no real token looks, so there is no attention mask."""
@@ -53,54 +90,13 @@ class NextToken(Learner):
         logits = outputs["logits"].flatten(0, 1).float()
         return functional.cross_entropy(logits, batch["labels"].flatten(), reduction="sum").reshape(1)
 
-    def keep(self, outputs: Any, batch: Batch) -> Batch:
+    def eval_outputs(self, outputs: Any, batch: Batch) -> Batch:
         # Window by window, since the softmax makes a copy of the logits. Results that were allocated between those
         # copies would keep the heap from reusing them.
         losses = torch.empty_like(batch["labels"], dtype=torch.float32)
         for window, logits in enumerate(outputs["logits"]):
             losses[window] = functional.cross_entropy(logits.float(), batch["labels"][window], reduction="none")
         return {"losses": losses, **{name: batch[name].int() for name in ("pieces", "unknown_bytes")}}
-
-
-class RandomWindows(NextToken):
-    """Every step trains on a full batch of windows that start anywhere in the text."""
-
-    def __init__(
-        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, tokens: NDArray[Any], count: int, block: int
-    ) -> None:
-        super().__init__(model, tokenizer)
-        self.tokens, self._count, self._block = tokens, count, block
-
-    def draw(self, rows: pa.Table, random: np.random.Generator) -> pa.Table:
-        return windows.random_windows(self.tokens, self._count, self._block, random)
-
-
-class CausalModelling(Modelling):
-    def tokenizer(self, base: Path | None, train: pa.Table, card: ModelCard) -> PreTrainedTokenizerBase:
-        return load_tokenizer(base) if base else windows.character_tokenizer(character_counts(train))
-
-    def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        cut = windows.training_windows if split == "train" else windows.scoring_windows
-        return cut(tokenizer, rows["text"], card.max_length)
-
-    def learner(
-        self,
-        base: Path | None,
-        tokenizer: PreTrainedTokenizerBase,
-        rows: pa.Table,
-        card: ModelCard,
-        config: CausalConfig,
-    ) -> RandomWindows:
-        model = _load(base) if base else _new_gpt(config.model.shape, len(tokenizer))
-        return RandomWindows(model, tokenizer, windows.token_array(rows), config.train.batch_size, card.max_length)
-
-    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
-        tokenizer, model = load_tokenizer(folder), _load(folder).to(best_device())
-        outputs = score_test_rows(
-            NextToken(model, tokenizer), self.encode(tokenizer, rows, card, "test"), activity, fast=fast
-        )
-        samples = _samples(model, tokenizer, rows, card) if np.isfinite(outputs["losses"]).all() else []
-        return {**outputs, "samples": np.array([json.dumps(samples)])}
 
 
 def _samples(

@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from textmill.data.reading import ReadOptions, Table, read_table
 from textmill.data.reading.encoding import decode
 from textmill.data.reading.table import Origin
+from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import values
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import counted, listed
 from textmill.tasks.causal_lm.config import CausalConfig
+from textmill.tasks.causal_lm.metrics import character_counts
 from textmill.tasks.causal_lm.pieces import piece_starts
-from textmill.tasks.causal_lm.statistics import character_counts
 from textmill.tasks.corpus import plain_documents, text_columns
-from textmill.tasks.protocol import Parsed, Targets
-from textmill.wording import counted, listed
 
 _NOTABLE_OVERLAP = 0.1
 

@@ -1,7 +1,6 @@
 """A registered next-token model. MLflow stores this code in the model, where it runs without textmill."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import mlflow
@@ -9,12 +8,11 @@ import pandas as pd
 from transformers import AutoModelForCausalLM
 
 from textmill.tasks.causal_lm.sampling import continuation
-from textmill.tasks.served import ServedModel, input_texts
+from textmill.tasks.serving import ServedModel, input_texts
 
 
 class TextContinuer(ServedModel):
-    def load_weights(self, folder: Path, **options: Any) -> Any:
-        return AutoModelForCausalLM.from_pretrained(folder, **options)
+    model_class = AutoModelForCausalLM
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         """MLflow fills `params` with the signature's defaults."""
@@ -37,6 +35,3 @@ class TextContinuer(ServedModel):
         ]
         texts = [prompt + rest for prompt, rest in zip(prompts, made, strict=True)]
         return pd.DataFrame({"text": texts, "continuation": made}, index=prompts.index)
-
-
-mlflow.models.set_model(TextContinuer())

@@ -1,6 +1,7 @@
 """A running text as one array of tokens, and the windows that are cut from it."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import counted
 from textmill.tasks.causal_lm.sampling import opening_token
-from textmill.wording import counted
 
 _UNKNOWN = "<unk>"
 _PIECES_AT_ONCE = 1024
@@ -45,9 +46,18 @@ def token_array(windows: pa.Table) -> NDArray[Any]:
     return np.asarray(column.flatten().to_numpy(zero_copy_only=True))
 
 
-def random_windows(tokens: NDArray[Any], count: int, block: int, random: np.random.Generator) -> pa.Table:
-    places = (random.integers(len(tokens) - block, size=count)[:, None] + np.arange(block)).ravel()
-    return _windows(block, input_ids=tokens[places], labels=tokens[places + 1])
+@dataclass(frozen=True)
+class WindowSampler:
+    """Draws batches of windows that start anywhere in a text."""
+
+    tokens: NDArray[Any]
+    batch_size: int
+    block: int
+
+    def sample(self, random: np.random.Generator) -> pa.Table:
+        starts = random.integers(len(self.tokens) - self.block, size=self.batch_size)
+        places = (starts[:, None] + np.arange(self.block)).ravel()
+        return _windows(self.block, input_ids=self.tokens[places], labels=self.tokens[places + 1])
 
 
 def scoring_windows(tokenizer: PreTrainedTokenizerBase, texts: pa.ChunkedArray, block: int) -> pa.Table:

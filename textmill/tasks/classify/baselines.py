@@ -1,28 +1,25 @@
 """What a classifier has to be compared with for its score to mean something."""
 
-from __future__ import annotations
-
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from textmill.data.spec import Targets
 from textmill.data.splits import sample, value_counts, whole_texts
-from textmill.tasks.classify.statistics import statistics
-from textmill.tasks.protocol import ModelCard, Targets
+from textmill.evaluation.metrics import Arrays
+from textmill.tasks.card import ModelCard
+from textmill.tasks.classify.metrics import MAJORITY, statistics
 
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
-
-MAJORITY = "majority baseline"
 TF_IDF = "TF-IDF baseline"
 # They keep the baseline to seconds, and its solver to a few hundred megabytes, on any data.
 MOST_ROWS = 20_000
 _MOST_WEIGHTS = 1_000_000
 
 
-def baselines(train: pa.Table, test: pa.Table, targets: Targets) -> dict[str, Arrays]:
+def baselines(train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]) -> dict[str, Arrays]:
     def scored(labels: list[str], probabilities: np.ndarray) -> Arrays:
         logits = np.log(np.maximum(probabilities, 1e-300))
         return statistics({"logits": logits}, test, ModelCard("classify", 0, labels), targets)

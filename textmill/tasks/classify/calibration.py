@@ -1,22 +1,18 @@
 """Fits a temperature and a decision threshold, on validation rows."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from textmill.data.spec import Targets
+from textmill.evaluation.metrics import Arrays
+from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.config import ClassifyConfig, Requirement
-from textmill.tasks.classify.metrics import ranking
-from textmill.tasks.classify.statistics import probabilities_of, statistics
-from textmill.tasks.protocol import ModelCard, Targets
-
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
+from textmill.tasks.classify.metrics import probabilities_of, ranking, statistics
 
 
 def calibrate(

@@ -4,19 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from textmill.config.schema import Column, Config, Data, NotNegative, Number, Section, Select, Share, Text, Train
+from textmill.config.schema import Config, NotNegative, Number, Section, Select, Share, Text, Train
+from textmill.tasks.labelled import LabelledData
 
 
-class ClassifyData(Data):
-    column_keys = (*Data.column_keys, "text_pair", "label")
-
-    label: Column | None = None
-    """The label column, likewise."""
+class ClassifyData(LabelledData):
     label_separator: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
     """What stands between the labels of a row that has several, such as `","`. Lists need none.
     `false`: a cell is one label even if it looks like a list."""
-    text_pair: Column | None = None
-    """The column of a second text that the model reads with the first, such as a hypothesis. Never guessed."""
     positive: Text | None = None
     """The class that precision, recall and F1 refer to. Guessed when there are two classes."""
 

@@ -13,19 +13,24 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from textmill.tasks.protocol import Metric, Targets
-
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
+from textmill.data.labels import label_key
+from textmill.data.spec import Targets
+from textmill.evaluation.figures import Confusion, Curve, Figures
+from textmill.evaluation.metrics import Arrays, Metric, MetricSet
+from textmill.tasks.card import ModelCard
+from textmill.tasks.task import Answers
 
 Vector = NDArray[Any]
 
+MAJORITY = "majority baseline"
 _BINS = 15
+_CURVE_POINTS = 200
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ class Tally:
         return float(agreement / np.sqrt(spread)) if spread > 0 else 0.0
 
 
-def metrics(targets: Targets) -> dict[str, Metric]:
+def metrics(targets: Targets) -> MetricSet:
     """Precision, recall, F1 and the areas refer to the positive class, or else are macro averages."""
     positive = None if targets.positive is None else targets.labels.index(targets.positive)
     by_class = {"precision": Tally.precision, "recall": Tally.recall, "f1": Tally.f1}
@@ -76,7 +81,7 @@ def metrics(targets: Targets) -> dict[str, Metric]:
     def has_positive(statistics: Arrays) -> bool:
         return positive is None or positive in statistics["truth"]
 
-    return {
+    found = {
         "accuracy": Metric(partial(_overall, Tally.accuracy)),
         **{
             name: Metric(partial(_of_class, figure, positive), can_judge=has_positive)
@@ -91,6 +96,15 @@ def metrics(targets: Targets) -> dict[str, Metric]:
         "brier": Metric(_brier, higher_is_better=False),
         "ece": Metric(_calibration_error, higher_is_better=False),
     }
+    if positive is None:
+        default = "macro_f1"
+        headline = ["accuracy", "macro_precision", "macro_recall", "macro_f1", "mcc"]
+    else:
+        default = "f1"
+        headline = ["accuracy", "precision", "recall", "f1", "roc_auc", "pr_auc", "mcc"]
+    return MetricSet(
+        found, select=default, gate=default, headline=headline, baseline=MAJORITY, baseline_metric="balanced_accuracy"
+    )
 
 
 def reliability(statistics: Arrays, counts: Vector) -> tuple[Vector, Vector, Vector]:
@@ -159,3 +173,68 @@ def _brier(statistics: Arrays, counts: Vector) -> float:
 def _log_loss(statistics: Arrays, counts: Vector) -> float:
     of_truth = statistics["probabilities"][np.arange(len(counts)), statistics["truth"]]
     return float(np.average(-np.log(np.maximum(of_truth, np.finfo(float).eps)), weights=counts))
+
+
+def probabilities_of(logits: NDArray[Any], temperature: float) -> NDArray[Any]:
+    scaled = logits.astype(np.float64) / temperature
+    weights = np.exp(scaled - scaled.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
+    own = probabilities_of(outputs["logits"], card.temperature)
+    # serving.py chooses by the same rule.
+    preference = own.copy()
+    if card.threshold is not None and card.positive is not None:
+        positive = card.labels.index(card.positive)
+        preference[:, positive] = np.where(own[:, positive] >= card.threshold, 2, -1)
+
+    numbers = {label_key(label): number for number, label in enumerate(targets.labels + targets.unseen)}
+    place = np.array([numbers.get(label_key(label), len(numbers)) for label in card.labels])
+    probabilities = np.zeros((len(own), len(numbers) + 1))
+    probabilities[:, place] = own
+    chosen = preference.argmax(axis=1)
+    return {
+        "truth": np.array([numbers[answer] for answer in rows["answer"].to_pylist()], dtype=np.int64),
+        "predicted": place[chosen],
+        "probabilities": np.ascontiguousarray(probabilities[:, :-1]),
+        "confidence": own[np.arange(len(own)), chosen],
+    }
+
+
+def answers(statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
+    names = np.array([*targets.labels, *targets.unseen, "(a label that has vanished)"], dtype=object)
+    truth, predicted = statistics["truth"], statistics["predicted"]
+    return Answers(names[truth], names[predicted], truth == predicted, statistics["confidence"])
+
+
+def figures(statistics: Arrays, targets: Targets) -> Figures:
+    labels = targets.labels + targets.unseen
+    truth, once = statistics["truth"], np.ones(len(statistics["truth"]))
+    matrix = np.zeros((len(labels), len(labels)), dtype=int)
+    np.add.at(matrix, (truth, statistics["predicted"]), 1)
+    tally = Tally.of(statistics, once)
+    columns = {"precision": tally.precision(), "recall": tally.recall(), "f1": tally.f1(), "rows": tally.true}
+    per_class = {
+        label: {name: float(values[number]) for name, values in columns.items()} for number, label in enumerate(labels)
+    }
+    curves = {}
+    if targets.positive is not None:
+        positive = labels.index(targets.positive)
+        scores, true, false = ranking(statistics["probabilities"][:, positive], truth == positive, once)
+        if true[-1] and false[-1]:
+            shown = np.unique(np.linspace(0, len(scores) - 1, _CURVE_POINTS).round().astype(int))
+            scores, true, false = scores[shown], true[shown], false[shown]
+            recall, at = (true / true[-1]).tolist(), scores.tolist()
+            curves["roc"] = Curve(
+                "ROC", "False positive rate", "True positive rate",
+                [0, *(false / false[-1]).tolist()], [0, *recall], [1, *at], diagonal=True,
+            )  # fmt: skip
+            curves["precision_recall"] = Curve(
+                "Precision and recall", "Recall", "Precision", recall, (true / (true + false)).tolist(), at
+            )
+    _, claimed, right = reliability(statistics, once)
+    curves["reliability"] = Curve(
+        "Reliability", "Confidence", "Share correct", claimed.tolist(), right.tolist(), diagonal=True
+    )
+    return Figures(Confusion(labels, matrix.tolist()), per_class, curves)

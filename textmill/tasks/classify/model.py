@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,19 +16,17 @@ from torch.nn import functional
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 
 from textmill.data.labels import label_key
-from textmill.tasks.protocol import ModelCard, Modelling
+from textmill.tasks.card import ModelCard
+from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.tasks.weights import label_weights
-from textmill.training.encoding import encode_texts, load_tokenizer, pad
-from textmill.training.hardware import best_device
-from textmill.training.learner import Batch, Learner, Reads, load_pretrained
-from textmill.training.scoring import score_test_rows
+from textmill.training.encoding import encode_texts, pad
+from textmill.training.learner import Batch, Reads, load_pretrained, logits_of
 
 if TYPE_CHECKING:
-    from textmill.tasks.classify.config import ClassifyConfig
-    from textmill.tasks.protocol import Arrays
+    pass
 
 
-class Classifier(Learner):
+class Classifier(TaskModel):
     """Its loss is the cross-entropy, averaged with each row's label weight."""
 
     problem_type = "single_label_classification"
@@ -38,6 +36,32 @@ class Classifier(Learner):
     ) -> None:
         super().__init__(model, tokenizer, new_weights)
         self._weights: NDArray[Any] = np.ones(len(model.config.id2label or ()))
+
+    @classmethod
+    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        numbers = {label_key(label): number for number, label in enumerate(card.labels)}
+        labels = cls.encode_labels(rows["answer"].to_pylist(), numbers)
+        pairs = rows["text_pair"] if card.options.get("text_pair") else None
+        return encode_texts(tokenizer, rows["text"], card.max_length, pairs).append_column("labels", labels)
+
+    @classmethod
+    def load(
+        cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard, train: TrainSetup | None = None
+    ) -> Self:
+        if train is None:
+            model, _ = load_pretrained(AutoModelForSequenceClassification, folder)
+            return cls(model, tokenizer)
+        model, new_weights = load_pretrained(
+            AutoModelForSequenceClassification,
+            folder,
+            id2label=dict(enumerate(card.labels)),
+            label2id={label: number for number, label in enumerate(card.labels)},
+            problem_type=cls.problem_type,
+            pad_token_id=tokenizer.pad_token_id,
+        )
+        classifier = cls(model, tokenizer, new_weights)
+        classifier.prepare(train.rows, card.labels, train.config.train.label_weights)
+        return classifier
 
     @staticmethod
     def encode_labels(answers: list[str], numbers: Mapping[str, int]) -> pa.Array:
@@ -59,18 +83,12 @@ class Classifier(Learner):
     def reads(self, batch: Batch) -> Reads:
         return "first"
 
-    def compared(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
-        return [_logits(outputs)]
-
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
         return np.array([self._weights[rows["labels"].to_numpy()].sum()])
 
     def loss_sums(self, outputs: Any, batch: Batch) -> torch.Tensor:
-        losses = functional.cross_entropy(_logits(outputs).float(), batch["labels"], reduction="none")
+        losses = functional.cross_entropy(logits_of(outputs).float(), batch["labels"], reduction="none")
         return (losses * batch["row_weights"]).sum().reshape(1)
-
-    def keep(self, outputs: Any, batch: Batch) -> Batch:
-        return {"logits": _logits(outputs).float()}
 
 
 class MultiLabelClassifier(Classifier):
@@ -110,51 +128,5 @@ class MultiLabelClassifier(Classifier):
 
     def loss_sums(self, outputs: Any, batch: Batch) -> torch.Tensor:
         return functional.binary_cross_entropy_with_logits(
-            _logits(outputs).float(), batch["labels"], pos_weight=batch["label_weights"], reduction="sum"
+            logits_of(outputs).float(), batch["labels"], pos_weight=batch["label_weights"], reduction="sum"
         ).reshape(1)
-
-
-class ClassifyModelling(Modelling):
-    def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        numbers = {label_key(label): number for number, label in enumerate(card.labels)}
-        labels = _kind(card).encode_labels(rows["answer"].to_pylist(), numbers)
-        pairs = rows["text_pair"] if card.options.get("text_pair") else None
-        return encode_texts(tokenizer, rows["text"], card.max_length, pairs).append_column("labels", labels)
-
-    def learner(
-        self,
-        base: Path | None,
-        tokenizer: PreTrainedTokenizerBase,
-        rows: pa.Table,
-        card: ModelCard,
-        config: ClassifyConfig,
-    ) -> Classifier:
-        assert base is not None
-        model, new_weights = load_pretrained(
-            AutoModelForSequenceClassification,
-            base,
-            id2label=dict(enumerate(card.labels)),
-            label2id={label: number for number, label in enumerate(card.labels)},
-            problem_type=_kind(card).problem_type,
-            pad_token_id=tokenizer.pad_token_id,
-        )
-        learner = _kind(card)(model, tokenizer, new_weights)
-        learner.prepare(rows, card.labels, config.train.label_weights)
-        return learner
-
-    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
-        tokenizer = load_tokenizer(folder)
-        model, _ = load_pretrained(AutoModelForSequenceClassification, folder)
-        learner = _kind(card)(model.to(best_device()), tokenizer)
-        return score_test_rows(learner, self.encode(tokenizer, rows, card, "test"), activity, fast=fast)
-
-
-def _kind(card: ModelCard) -> type[Classifier]:
-    return MultiLabelClassifier if card.options.get("multi_label") else Classifier
-
-
-def _logits(outputs: Any) -> torch.Tensor:
-    if isinstance(outputs, Mapping) and "logits" not in outputs:
-        raise ValueError("The metrics need `logits`: take it out of ignore_keys or keys_to_ignore_at_inference.")
-    logits: torch.Tensor = outputs["logits"] if isinstance(outputs, Mapping) else outputs[0]
-    return logits

@@ -6,14 +6,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textmill.data.labels import check_class_count, guess_positive, label_key, name_classes_of_splits, order_classes
+from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import value_counts
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import listed
 from textmill.tasks.classify.config import ClassifyConfig
-from textmill.tasks.classify.inputs import Source
-from textmill.tasks.classify.multi_label.cells import split_joined
-from textmill.tasks.protocol import Parsed, Targets
+from textmill.tasks.classify.label_cells import split_joined
+from textmill.tasks.labelled import Source
 from textmill.tasks.weights import named_weights, unknown_weights
-from textmill.wording import listed
 
 
 def parse(config: ClassifyConfig, sources: Mapping[str, Source], known: Targets) -> Parsed:

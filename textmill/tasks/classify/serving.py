@@ -1,15 +1,14 @@
-"""A registered classifier. MLflow stores this code in the model, where it runs without textmill."""
+"""The registered classifiers. MLflow stores this code in each, where it runs without textmill."""
 
 from typing import Any
 
-import mlflow
 import numpy as np
 import pandas as pd
 
-from textmill.tasks.classify.served import ServedClassifier
+from textmill.tasks.serving import ServedSequenceModel
 
 
-class TextClassifier(ServedClassifier):
+class TextClassifier(ServedSequenceModel):
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         labels, (index, logits) = self.card["labels"], self.logits(model_input)
         probabilities = logits.softmax(dim=-1).numpy()
@@ -28,4 +27,12 @@ class TextClassifier(ServedClassifier):
         )
 
 
-mlflow.models.set_model(TextClassifier())
+class MultiLabelTextClassifier(ServedSequenceModel):
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        index, logits = self.logits(model_input)
+        probabilities = [dict(zip(self.card["labels"], row, strict=True)) for row in logits.sigmoid().tolist()]
+        labels = [
+            sorted((label for label in row if row[label] >= self.card["threshold"]), key=row.__getitem__, reverse=True)
+            for row in probabilities
+        ]
+        return pd.DataFrame({"labels": labels, "probabilities": probabilities}, index=index)

@@ -1,120 +1,126 @@
-"""The classify task, as the steps see it. The data chooses the variant, which then travels in the options."""
+"""The classify task. Its data decides whether a row has one label or any number of them."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
 from textmill.data.labels import label_key
 from textmill.data.reading import Table
-from textmill.evaluation.figures import Figures
+from textmill.data.spec import Parsed, Targets
+from textmill.evaluation.metrics import Metric
+from textmill.runtime.text import listed, one_line
+from textmill.tasks.card import ModelCard
+from textmill.tasks.classify import baselines, calibration, metrics, rows
 from textmill.tasks.classify.config import ClassifyConfig
-from textmill.tasks.classify.inputs import find_sources
-from textmill.tasks.classify.multi_label.cells import is_multi_label
-from textmill.tasks.classify.multi_label.variant import MULTI_LABEL
-from textmill.tasks.classify.single_label import SINGLE_LABEL
-from textmill.tasks.classify.variant import Variant
-from textmill.tasks.protocol import Answers, Metric, ModelCard, Modelling, Parsed, Serving, Targets, Task
-from textmill.wording import listed, one_line
-
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
+from textmill.tasks.classify.label_cells import is_multi_label
+from textmill.tasks.classify.multi_label import baselines as multi_baselines
+from textmill.tasks.classify.multi_label import calibration as multi_calibration
+from textmill.tasks.classify.multi_label import metrics as multi_metrics
+from textmill.tasks.classify.multi_label import rows as multi_rows
+from textmill.tasks.labelled import find_sources
+from textmill.tasks.task import Serving, Task
 
 
 class Classify(Task):
+    """One label for each row."""
+
     config = ClassifyConfig
+    model = "textmill.tasks.classify.model:Classifier"
     strata = "stratum"
 
+    def variant_for_tables(self, config: ClassifyConfig, tables: Mapping[str, Table]) -> Task:
+        cells = find_sources(config.data, tables)["train"].cells("label")
+        return MultiLabelClassify() if is_multi_label(cells, config.data.label_separator) else Classify()
+
+    def variant_for_options(self, options: Mapping[str, Any]) -> Task:
+        return MultiLabelClassify() if options.get("multi_label") else Classify()
+
     def parse(self, config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
-        sources = find_sources(config.data, tables)
-        several = is_multi_label(sources["train"].cells("label"), config.data.label_separator)
-        return (MULTI_LABEL if several else SINGLE_LABEL).parse(config, sources, known)
+        return rows.parse(config, find_sources(config.data, tables), known)
 
     def targets(
         self, config: ClassifyConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
     ) -> tuple[Targets, list[str]]:
-        targets, warnings = _variant_of_rows(splits["train"]).targets(config, parsed, splits, known)
-        if "text_pair" in parsed.columns:
-            targets = replace(targets, options={**targets.options, "text_pair": True})
-        return targets, warnings
+        targets, warnings = rows.targets(config, parsed, splits, known)
+        return _with_pair_option(targets, parsed), warnings
 
-    def label_counts(self, rows: pa.Table) -> dict[str, int]:
-        return _variant_of_rows(rows).label_counts(rows)
-
-    def metrics(self, targets: Targets) -> Mapping[str, Metric]:
-        return _variant(targets).metrics(targets)
+    label_counts = staticmethod(rows.label_counts)
+    calibrate = staticmethod(calibration.calibrate)
+    statistics = staticmethod(metrics.statistics)
+    answers = staticmethod(metrics.answers)
+    figures = staticmethod(metrics.figures)
+    baselines = staticmethod(baselines.baselines)
+    metrics = staticmethod(metrics.metrics)
 
     def possible_metrics(self) -> Mapping[str, Metric]:
-        return {**SINGLE_LABEL.metrics(Targets()), **MULTI_LABEL.metrics(Targets())}
-
-    def default_metric(self, targets: Targets) -> str:
-        return _variant(targets).default_metric(targets)
-
-    def default_gate_metric(self, targets: Targets) -> str:
-        return _variant(targets).default_gate_metric(targets)
-
-    def headline(self, targets: Targets) -> list[str]:
-        return _variant(targets).headline(targets)
-
-    def calibrate(
-        self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: ClassifyConfig
-    ) -> tuple[ModelCard, list[str]]:
-        return _variant(targets).calibrate(outputs, rows, card, targets, config)
-
-    def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
-        return _variant(targets).statistics(outputs, rows, card, targets)
-
-    def baselines(
-        self, train: pa.Table, test: pa.Table, targets: Targets, starting_model: Callable[[], Arrays]
-    ) -> dict[str, Arrays]:
-        return _variant(targets).baselines(train, test, targets)
-
-    def first_hurdle(self, targets: Targets) -> tuple[str, str]:
-        return _variant(targets).first_hurdle
+        return {**Classify().metrics(Targets()).all, **MultiLabelClassify().metrics(Targets()).all}
 
     def mismatch(self, card: ModelCard, targets: Targets) -> str | None:
-        if _variant(card) is not _variant(targets):
-            return f"it gives {_variant(card).description}, while the data has {_variant(targets).description}"
-        if _inputs(card) != _inputs(targets):
-            return f"it reads {_inputs(card)}, while the data has {_inputs(targets)}"
+        if _describe_labels(card) != _describe_labels(targets):
+            return f"it gives {_describe_labels(card)}, while the data has {_describe_labels(targets)}"
+        if _describe_inputs(card) != _describe_inputs(targets):
+            return f"it reads {_describe_inputs(card)}, while the data has {_describe_inputs(targets)}"
         if len({label_key(label) for label in card.labels} & {label_key(label) for label in targets.labels}) < 2:
             return f"its labels are {listed(card.labels)}, while the data's are {listed(targets.labels)}"
         return None
 
-    def answers(self, statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
-        return _variant(targets).answers(statistics, targets)
-
-    def figures(self, statistics: Arrays, targets: Targets) -> Figures:
-        return _variant(targets).figures(statistics, targets)
-
     def serving(self, card: ModelCard) -> Serving:
-        example = {"text": ["Any text, of any length."]}
-        if card.options.get("text_pair"):
-            example["text_pair"] = ["The text that goes with it."]
-        return Serving(_variant(card).serving_code, _variant(card).outputs, example)
+        outputs = {"label": str, "score": float, "probabilities": {str: float}}
+        return Serving("textmill.tasks.classify.serving:TextClassifier", outputs, _input_example(card))
 
     def show(self, text: str, prediction: Mapping[str, Any]) -> str:
-        return f"{(MULTI_LABEL if 'labels' in prediction else SINGLE_LABEL).show(prediction)}  {one_line(text)}"
-
-    def modelling(self) -> Modelling:
-        from textmill.tasks.classify.model import ClassifyModelling
-
-        return ClassifyModelling()
+        return f"{prediction['label']}  {prediction['score']:.3f}  {one_line(text)}"
 
 
-def _variant(holder: Targets | ModelCard) -> Variant:
-    return MULTI_LABEL if holder.options.get("multi_label") else SINGLE_LABEL
+class MultiLabelClassify(Classify):
+    """Any number of labels for each row."""
+
+    model = "textmill.tasks.classify.model:MultiLabelClassifier"
+
+    def parse(self, config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
+        return multi_rows.parse(config, find_sources(config.data, tables), known)
+
+    def targets(
+        self, config: ClassifyConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
+    ) -> tuple[Targets, list[str]]:
+        targets, warnings = multi_rows.targets(config, parsed, splits, known)
+        return _with_pair_option(targets, parsed), warnings
+
+    label_counts = staticmethod(multi_rows.label_counts)
+    calibrate = staticmethod(multi_calibration.calibrate)
+    statistics = staticmethod(multi_metrics.statistics)
+    answers = staticmethod(multi_metrics.answers)
+    figures = staticmethod(multi_metrics.figures)
+    baselines = staticmethod(multi_baselines.baselines)
+    metrics = staticmethod(multi_metrics.metrics)
+
+    def serving(self, card: ModelCard) -> Serving:
+        outputs = {"labels": [str], "probabilities": {str: float}}
+        return Serving("textmill.tasks.classify.serving:MultiLabelTextClassifier", outputs, _input_example(card))
+
+    def show(self, text: str, prediction: Mapping[str, Any]) -> str:
+        labels = ", ".join(f"{label} {prediction['probabilities'][label]:.3f}" for label in prediction["labels"])
+        return f"{labels or '(none)'}  {one_line(text)}"
 
 
-def _variant_of_rows(rows: pa.Table) -> Variant:
-    return MULTI_LABEL if pa.types.is_large_list(rows["label"].type) else SINGLE_LABEL
+def _with_pair_option(targets: Targets, parsed: Parsed) -> Targets:
+    if "text_pair" not in parsed.columns:
+        return targets
+    return replace(targets, options={**targets.options, "text_pair": True})
 
 
-def _inputs(holder: Targets | ModelCard) -> str:
+def _input_example(card: ModelCard) -> dict[str, list[str]]:
+    example = {"text": ["Any text, of any length."]}
+    if card.options.get("text_pair"):
+        example["text_pair"] = ["The text that goes with it."]
+    return example
+
+
+def _describe_labels(holder: Targets | ModelCard) -> str:
+    return "any number of labels per row" if holder.options.get("multi_label") else "one label per row"
+
+
+def _describe_inputs(holder: Targets | ModelCard) -> str:
     return "pairs of texts" if holder.options.get("text_pair") else "single texts"
-
-
-TASK = Classify()

@@ -1,32 +1,24 @@
 """What a joint model has to be compared with for its score to mean something."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from textmill.data.spec import Targets
 from textmill.data.splits import sample, value_counts
+from textmill.evaluation.metrics import Arrays
 from textmill.tasks.intent_slot.cells import Slot
+from textmill.tasks.intent_slot.metrics import MAJORITY, compared
 from textmill.tasks.intent_slot.rows import slots_of
-from textmill.tasks.intent_slot.statistics import compared
 from textmill.tasks.intent_slot.words import Phrases, phrase_key
-from textmill.tasks.protocol import Targets
 
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
-
-MAJORITY = "majority baseline"
 # They keep the baseline to seconds on any data.
 _MOST_ROWS = 20_000
 _MOST_WEIGHTS = 1_000_000
 
 
-def baselines(
-    train: pa.Table, test: pa.Table, targets: Targets, starting_model: Callable[[], Arrays]
-) -> dict[str, Arrays]:
+def baselines(train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]) -> dict[str, Arrays]:
     counts = value_counts(train["label"])
     commonest = max(sorted(counts), key=counts.__getitem__)
     rows, texts = sample(train, _MOST_ROWS, "label"), test["text"].to_pylist()

@@ -10,10 +10,10 @@ from textmill.data.reading import ReadOptions, read_table
 from textmill.data.reading.names import name_key
 from textmill.data.sources import opened
 from textmill.data.splits import values
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import listed
 from textmill.tasks.intent_slot.cells import parse_weight
 from textmill.tasks.intent_slot.words import Gazetteer, parse_features, phrase_key
-from textmill.wording import listed
 
 Entries = dict[str, dict[str, float]]
 

@@ -20,10 +20,10 @@ from textmill.data.reading.hub import SPLIT_NAMES, is_dataset
 from textmill.data.reading.joining import join_parts
 from textmill.data.reading.names import is_number, name_key
 from textmill.data.reading.table import Origin, Part
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import counted
 from textmill.tasks.intent_slot.cells import SLOT_COLUMNS, Slot
 from textmill.tasks.intent_slot.words import token_spans
-from textmill.wording import counted
 
 _PYTEXT_COLUMNS = ("label", "slots", "text", "features", "doc_weight", "word_weight")
 _PYTEXT_CURE = f"PyText's columns are {', '.join(_PYTEXT_COLUMNS)}, with tabs between; the last three are optional."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,22 +15,20 @@ from torch.nn import functional
 from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 
 from textmill.data.labels import label_key
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
+from textmill.tasks.card import ModelCard
 from textmill.tasks.intent_slot.inputs import UtteranceEncoder, model_inputs, padded
 from textmill.tasks.intent_slot.joint import JointModel
 from textmill.tasks.intent_slot.tagging import NO_TAG, best_slots, tags_of
 from textmill.tasks.intent_slot.words import parse_features
-from textmill.tasks.protocol import ModelCard, Modelling
+from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.tasks.weights import label_weights
 from textmill.training.encoding import load_tokenizer
-from textmill.training.hardware import best_device
-from textmill.training.learner import Batch, Learner, load_pretrained
+from textmill.training.learner import Batch, load_pretrained
 from textmill.training.remote_code import is_trusted
-from textmill.training.scoring import score_test_rows
 
 if TYPE_CHECKING:
-    from textmill.tasks.intent_slot.config import IntentSlotConfig
-    from textmill.tasks.protocol import Arrays
+    pass
 
 _ROWS_AT_ONCE = 2048
 _NUMBERS = pa.large_list(pa.int32())
@@ -46,7 +44,7 @@ _COLUMNS = {
 }
 
 
-class JointLearner(Learner):
+class JointLearner(TaskModel):
     """Its loss is mean(doc_weight * intent loss) + mean(word_weight * slot loss), both over rows.
 
     A row's slot loss is the mean over its words. Label weights multiply the cross-entropies.
@@ -64,6 +62,57 @@ class JointLearner(Learner):
         super().__init__(cast(PreTrainedModel, model), tokenizer, new_weights)
         self._row_weights = dict(zip(("doc_weight", "word_weight"), row_weights, strict=True))
         self._label_weights = [torch.tensor(weights, dtype=torch.float32) for weights in class_weights or ()]
+
+    @classmethod
+    def build_tokenizer(cls, folder: Path, train_rows: pa.Table, card: ModelCard) -> PreTrainedTokenizerBase:
+        tokenizer = load_tokenizer(folder)
+        if not tokenizer.is_fast:
+            raise UserError(
+                "The model's tokenizer can't say which characters a token stands for, and slots need that.\n"
+                "Name a model with a tokenizer.json in model.name."
+            )
+        return tokenizer
+
+    @classmethod
+    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        encoder = UtteranceEncoder(tokenizer, card.max_length, card.options)
+        intents = {label_key(label): number for number, label in enumerate(card.labels)}
+        slots = {name: number for number, name in enumerate(card.options["slots"])}
+
+        def encoded(row: dict[str, Any]) -> dict[str, Any]:
+            inputs = encoder.encode(row["text"], row["context"], parse_features(row["features"]))
+            spans = [(start, end, slots.get(name)) for start, end, name in json.loads(row["slots"])]
+            return inputs | {
+                "tags": tags_of(spans, inputs["word_starts"], inputs["word_ends"]),
+                "intent": intents.get(label_key(row["label"]), NO_TAG),
+                "doc_weight": row["doc_weight"],
+                "word_weight": row["word_weight"],
+            }
+
+        parts = []
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            found = [encoded(row) for row in rows.slice(start, _ROWS_AT_ONCE).to_pylist()]
+            parts.append(pa.Table.from_pylist(found, pa.schema({name: _COLUMNS[name] for name in found[0]})))
+        return pa.concat_tables(parts)
+
+    @classmethod
+    def load(
+        cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard, train: TrainSetup | None = None
+    ) -> Self:
+        if train is None:
+            options = {"dtype": torch.float32, "use_safetensors": True, "trust_remote_code": is_trusted()}
+            return cls(JointModel.from_pretrained(folder, **options), tokenizer)
+        encoder, new_weights = load_pretrained(AutoModel, folder)
+        if encoder.config.is_encoder_decoder:
+            raise UserError("model.name is an encoder with a decoder. Name an encoder alone, such as a BERT.")
+        unused = _unused_weights(encoder, train.rows["input_ids"][0].as_py())
+        for name in unused:
+            encoder.get_parameter(name).requires_grad_(False)
+        model = JointModel(encoder, len(card.labels), 2 * len(card.options["slots"]) + 1, len(card.options["features"]))
+        row_weights = train.config.train.doc_weight, train.config.train.word_weight
+        # Left out of the backbone, the unused weights stay frozen when it thaws.
+        not_backbone = frozenset(f"base_model.{name}" for name in (*new_weights, *unused))
+        return cls(model, tokenizer, row_weights, _class_weights(card, train), not_backbone)
 
     def collate(self, rows: pa.Table) -> Batch:
         found = rows.to_pylist()
@@ -89,7 +138,7 @@ class JointLearner(Learner):
         intent, slot = _losses(outputs, batch, *self._label_weights)
         return torch.stack([(batch["doc_weight"] * intent).sum(), (batch["word_weight"] * slot).sum()])
 
-    def keep(self, outputs: Any, batch: Batch) -> Batch:
+    def eval_outputs(self, outputs: Any, batch: Batch) -> Batch:
         """`spans` holds the start, end and number of each slot found, padded with zeros."""
         confidence, intent = outputs["intent_logits"].float().softmax(dim=-1).max(dim=-1)
         by_row = outputs["slot_logits"].float().log_softmax(dim=-1).cpu().numpy()
@@ -104,69 +153,15 @@ class JointLearner(Learner):
         return {"intent": intent, "confidence": confidence, "spans": torch.stack(parts, dim=-1).int(), "loss": loss}
 
 
-class IntentSlotModelling(Modelling):
-    def tokenizer(self, base: Path | None, train: pa.Table, card: ModelCard) -> PreTrainedTokenizerBase:
-        tokenizer = super().tokenizer(base, train, card)
-        if not tokenizer.is_fast:
-            raise UserError(
-                "The model's tokenizer can't say which characters a token stands for, and slots need that.\n"
-                "Name a model with a tokenizer.json in model.name."
-            )
-        return tokenizer
-
-    def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        encoder = UtteranceEncoder(tokenizer, card.max_length, card.options)
-        intents = {label_key(label): number for number, label in enumerate(card.labels)}
-        slots = {name: number for number, name in enumerate(card.options["slots"])}
-
-        def encoded(row: dict[str, Any]) -> dict[str, Any]:
-            inputs = encoder.encode(row["text"], row["context"], parse_features(row["features"]))
-            spans = [(start, end, slots.get(name)) for start, end, name in json.loads(row["slots"])]
-            return inputs | {
-                "tags": tags_of(spans, inputs["word_starts"], inputs["word_ends"]),
-                "intent": intents.get(label_key(row["label"]), NO_TAG),
-                "doc_weight": row["doc_weight"],
-                "word_weight": row["word_weight"],
-            }
-
-        parts = []
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            found = [encoded(row) for row in rows.slice(start, _ROWS_AT_ONCE).to_pylist()]
-            parts.append(pa.Table.from_pylist(found, pa.schema({name: _COLUMNS[name] for name in found[0]})))
-        return pa.concat_tables(parts)
-
-    def learner(
-        self,
-        base: Path | None,
-        tokenizer: PreTrainedTokenizerBase,
-        rows: pa.Table,
-        card: ModelCard,
-        config: IntentSlotConfig,
-    ) -> JointLearner:
-        assert base is not None
-        encoder, new_weights = load_pretrained(AutoModel, base)
-        if encoder.config.is_encoder_decoder:
-            raise UserError("model.name is an encoder with a decoder. Name an encoder alone, such as a BERT.")
-        unused = _unused_weights(encoder, rows["input_ids"][0].as_py())
-        for name in unused:
-            encoder.get_parameter(name).requires_grad_(False)
-        slots, train = card.options["slots"], config.train
-        model = JointModel(encoder, len(card.labels), 2 * len(slots) + 1, len(card.options["features"]))
-        slot_of_word = (pc.list_flatten(rows["tags"]).to_numpy() + 1) // 2
-        by_slot = label_weights(train.slot_weights, ["O", *slots], np.bincount(slot_of_word, minlength=len(slots) + 1))
-        rows_by_intent = np.bincount(rows["intent"].to_numpy(), minlength=len(card.labels))
-        weights = label_weights(train.label_weights, card.labels, rows_by_intent), by_slot.repeat(2)[1:]
-        # Left out of the backbone, the unused weights stay frozen when it thaws.
-        not_backbone = frozenset(f"base_model.{name}" for name in (*new_weights, *unused))
-        return JointLearner(model, tokenizer, (train.doc_weight, train.word_weight), weights, not_backbone)
-
-    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
-        tokenizer = load_tokenizer(folder)
-        model = JointModel.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=is_trusted()
-        )
-        learner = JointLearner(model.to(best_device()), tokenizer)
-        return score_test_rows(learner, self.encode(tokenizer, rows, card, "test"), activity, fast=fast)
+def _class_weights(card: ModelCard, train: TrainSetup) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the weight of each intent and of each tag."""
+    rows_by_intent = np.bincount(train.rows["intent"].to_numpy(), minlength=len(card.labels))
+    by_intent = label_weights(train.config.train.label_weights, card.labels, rows_by_intent)
+    slots = ["O", *card.options["slots"]]
+    slot_of_word = (pc.list_flatten(train.rows["tags"]).to_numpy() + 1) // 2
+    by_slot = label_weights(train.config.train.slot_weights, slots, np.bincount(slot_of_word, minlength=len(slots)))
+    # Each slot has two tags, and O has one.
+    return by_intent, by_slot.repeat(2)[1:]
 
 
 def _losses(

@@ -12,16 +12,16 @@ from textmill.data.extras import extra_columns
 from textmill.data.labels import check_class_count, label_key, name_classes_of_splits, order_classes
 from textmill.data.reading import Table
 from textmill.data.reading.names import name_key
+from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import value_counts, values
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import counted, listed
 from textmill.tasks.intent_slot import cells
 from textmill.tasks.intent_slot.cells import Slot
 from textmill.tasks.intent_slot.config import IntentSlotConfig, IntentSlotData
 from textmill.tasks.intent_slot.dictionary import learnable_features, read_gazetteer
 from textmill.tasks.intent_slot.words import parse_features, token_spans, word_spans
-from textmill.tasks.protocol import Parsed, Targets
 from textmill.tasks.weights import unknown_weights
-from textmill.wording import counted, listed
 
 _WEIGHTS = ("doc_weight", "word_weight")
 _OPTIONAL = ("context", "features", *_WEIGHTS)

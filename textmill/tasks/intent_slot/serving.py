@@ -1,6 +1,5 @@
 """A registered intent and slot model. MLflow stores this code in the model, where it runs without textmill."""
 
-from pathlib import Path
 from typing import Any
 
 import mlflow
@@ -11,13 +10,15 @@ from textmill.tasks.intent_slot.inputs import Encoded, UtteranceEncoder, model_i
 from textmill.tasks.intent_slot.joint import JointModel
 from textmill.tasks.intent_slot.tagging import best_slots
 from textmill.tasks.intent_slot.words import Features, parse_features, token_spans
-from textmill.tasks.served import ServedModel, by_length, input_texts
+from textmill.tasks.serving import ServedModel, by_length, input_texts
 
 
 class IntentSlotParser(ServedModel):
-    def load_weights(self, folder: Path, **options: Any) -> Any:
+    model_class = JointModel
+
+    def load_context(self, context: Any) -> None:
+        super().load_context(context)
         self.encoder = UtteranceEncoder(self.tokenizer, self.card["max_length"], self.card["options"])
-        return JointModel.from_pretrained(folder, **options)
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         column = input_texts(model_input)
@@ -64,6 +65,3 @@ def _checked_features(cell: str, text: str, row: int) -> Features:
     except ValueError as error:
         raise mlflow.MlflowException.invalid_parameter_value(f"Row {row + 1}: {error}") from None
     return features
-
-
-mlflow.models.set_model(IntentSlotParser())

@@ -2,33 +2,34 @@
 
 from collections.abc import Mapping
 from itertools import repeat
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from textmill.data.splits import value_counts
-from textmill.tasks.intent_slot import baselines, files, rows, statistics
+from textmill.runtime.text import counted, one_line
+from textmill.tasks.card import ModelCard
+from textmill.tasks.intent_slot import baselines, files, metrics, rows
 from textmill.tasks.intent_slot.cells import last_turn
 from textmill.tasks.intent_slot.config import IntentSlotConfig
 from textmill.tasks.intent_slot.words import FEATURES_EXAMPLE
-from textmill.tasks.protocol import ModelCard, Modelling, Serving, Targets, Task
-from textmill.wording import counted, one_line
+from textmill.tasks.task import Serving, Task
 
 
 class IntentSlot(Task):
     config = IntentSlotConfig
+    model = "textmill.tasks.intent_slot.model:JointLearner"
     strata = "label"
     read = staticmethod(files.read)
     read_inputs = staticmethod(files.read_inputs)
     parse = staticmethod(rows.parse)
     targets = staticmethod(rows.targets)
     baselines = staticmethod(baselines.baselines)
-    metrics = staticmethod(statistics.metrics)
-    figures = staticmethod(statistics.figures)
-    answers = staticmethod(statistics.answers)
-    mismatch = staticmethod(statistics.mismatch)
-    statistics = staticmethod(statistics.statistics)
+    figures = staticmethod(metrics.figures)
+    answers = staticmethod(metrics.answers)
+    mismatch = staticmethod(metrics.mismatch)
+    statistics = staticmethod(metrics.statistics)
+    metrics = staticmethod(metrics.metrics)
 
     def model_inputs(self, cells: dict[str, list[str]]) -> dict[str, list[str]]:
         turns = map(last_turn, cells["text"], cells.get("context", repeat("")))
@@ -39,20 +40,11 @@ class IntentSlot(Task):
     def label_counts(self, rows: pa.Table) -> dict[str, int]:
         return value_counts(rows["label"])
 
-    def default_metric(self, targets: Targets) -> str:
-        return "frame_accuracy"
-
-    def headline(self, targets: Targets) -> list[str]:
-        return ["frame_accuracy", "intent_accuracy", "slot_f1"]
-
-    def first_hurdle(self, targets: Targets) -> tuple[str, str]:
-        return baselines.MAJORITY, "frame_accuracy"
-
     def serving(self, card: ModelCard) -> Serving:
         slot = {"label": str, "start": int, "end": int, "text": str, "score": float}
         outputs = {"intent": str, "score": float, "slots": [slot], "characters_cut": int}
         example = {"text": ["Order coffee"], "context": ["Anything else?"], "features": [FEATURES_EXAMPLE]}
-        return Serving(Path(__file__).with_name("serving.py"), outputs, example)
+        return Serving("textmill.tasks.intent_slot.serving:IntentSlotParser", outputs, example)
 
     def show(self, text: str, prediction: Mapping[str, Any]) -> str:
         slots = (
@@ -62,11 +54,3 @@ class IntentSlot(Task):
         unread = prediction["characters_cut"]
         cut = f"\n  (cut at model.max_length: {counted(unread, 'character')} not read)" if unread else ""
         return f"{prediction['intent']}  {prediction['score']:.3f}  {one_line(text)}{''.join(slots)}{cut}"
-
-    def modelling(self) -> Modelling:
-        from textmill.tasks.intent_slot.model import IntentSlotModelling
-
-        return IntentSlotModelling()
-
-
-TASK = IntentSlot()

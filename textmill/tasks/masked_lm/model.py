@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,24 +13,22 @@ from numpy.typing import NDArray
 from torch.nn import functional
 from transformers import AutoModelForMaskedLM, PreTrainedModel, PreTrainedTokenizerBase
 
-from textmill.progress import warn
+from textmill.runtime.progress import warn
+from textmill.tasks.card import ModelCard
 from textmill.tasks.masked_lm import windows
 from textmill.tasks.masked_lm.masking import IGNORED, fresh_mask
 from textmill.tasks.masked_lm.projection import projecting_only
-from textmill.tasks.protocol import ModelCard, Modelling
-from textmill.training.encoding import load_tokenizer, pad
-from textmill.training.hardware import best_device
-from textmill.training.learner import Batch, Learner, Reads, load_pretrained
-from textmill.training.scoring import score_test_rows
+from textmill.tasks.model import TaskModel, TrainSetup
+from textmill.training.encoding import pad
+from textmill.training.learner import Batch, Reads, load_pretrained
 
 if TYPE_CHECKING:
-    from textmill.tasks.masked_lm.config import MaskedConfig
-    from textmill.tasks.protocol import Arrays
+    pass
 
 _SOFTMAXES_AT_ONCE = 32
 
 
-class MaskFiller(Learner):
+class MaskFiller(TaskModel):
     """Its loss is the cross-entropy, averaged over all predicted tokens."""
 
     language_model = "MLM"
@@ -45,7 +43,26 @@ class MaskFiller(Learner):
         super().__init__(model, tokenizer, new_weights)
         self._mask_rate, self._is_special = mask_rate, windows.special_tokens(tokenizer)
 
-    def draw(self, rows: pa.Table, random: np.random.Generator) -> pa.Table:
+    @classmethod
+    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        return windows.encode(tokenizer, rows["text"], card.max_length, split)
+
+    @classmethod
+    def load(
+        cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard, train: TrainSetup | None = None
+    ) -> Self:
+        if train is None:
+            with torch.random.fork_rng(devices=[]):  # a starting model without a head gets the same new one each time
+                torch.default_generator.manual_seed(0)
+                model, _ = load_pretrained(AutoModelForMaskedLM, folder)
+            return cls(model, tokenizer)
+        model, new_weights = load_pretrained(AutoModelForMaskedLM, folder)
+        if new_weights:
+            name = train.config.model.name
+            warn(f"{name} has no masked-LM head, so a new one is trained, and its own scores are chance.")
+        return cls(model, tokenizer, train.config.train.mask_rate, new_weights)
+
+    def sample(self, rows: pa.Table, random: np.random.Generator) -> pa.Table:
         tokens, lengths = pc.list_flatten(rows["input_ids"]).to_numpy(), rows["length"].to_numpy()
         masked = fresh_mask(tokens, lengths, self._mask_rate, self.tokenizer.mask_token_id, self._is_special, random)
         inputs, labels = (pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), flat) for flat in masked)
@@ -74,7 +91,7 @@ class MaskFiller(Learner):
     def loss_sums(self, outputs: Any, batch: Batch) -> torch.Tensor:
         return functional.cross_entropy(outputs["logits"][0].float(), batch["labels"], reduction="sum").reshape(1)
 
-    def keep(self, outputs: Any, batch: Batch) -> Batch:
+    def eval_outputs(self, outputs: Any, batch: Batch) -> Batch:
         logits, labels, shape = outputs["logits"][0].float(), batch["labels"], batch["input_ids"].shape
 
         # In parts, since the softmax makes a copy of the logits.
@@ -94,30 +111,3 @@ class MaskFiller(Learner):
             "unknown_bytes": batch["unknown_bytes"],
             "row": batch["row"],
         }
-
-
-class MaskedModelling(Modelling):
-    def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        return windows.encode(tokenizer, rows["text"], card.max_length, split)
-
-    def learner(
-        self,
-        base: Path | None,
-        tokenizer: PreTrainedTokenizerBase,
-        rows: pa.Table,
-        card: ModelCard,
-        config: MaskedConfig,
-    ) -> MaskFiller:
-        assert base is not None
-        model, new_weights = load_pretrained(AutoModelForMaskedLM, base)
-        if new_weights:
-            warn(f"{config.model.name} has no masked-LM head, so a new one is trained, and its own scores are chance.")
-        return MaskFiller(model, tokenizer, config.train.mask_rate, new_weights)
-
-    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
-        tokenizer = load_tokenizer(folder)
-        with torch.random.fork_rng(devices=[]):  # a starting model without a head gets the same new one each time
-            torch.default_generator.manual_seed(0)
-            model, _ = load_pretrained(AutoModelForMaskedLM, folder)
-        learner = MaskFiller(model.to(best_device()), tokenizer)
-        return score_test_rows(learner, self.encode(tokenizer, rows, card, "test"), activity, fast=fast)

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from textmill.data.reading import ReadOptions, Table, read_table
 from textmill.data.reading.formats import read_document
 from textmill.data.reading.joining import join_parts
+from textmill.data.spec import Parsed, Targets
 from textmill.tasks.corpus import plain_documents, text_columns
 from textmill.tasks.masked_lm.config import MaskedConfig
-from textmill.tasks.protocol import Parsed, Targets
 
 
 def read(source: str, data: Any, options: ReadOptions, split: str) -> Table:

@@ -1,6 +1,5 @@
 """A registered masked language model. MLflow stores this code in the model, where it runs without textmill."""
 
-from pathlib import Path
 from typing import Any
 
 import mlflow
@@ -9,7 +8,7 @@ import torch
 from transformers import AutoModelForMaskedLM
 
 from textmill.tasks.masked_lm.projection import projecting_only
-from textmill.tasks.served import ServedModel, by_length, input_texts
+from textmill.tasks.serving import ServedModel, by_length, input_texts
 
 MASK = "[MASK]"
 Candidates = list[dict[str, Any]]
@@ -17,8 +16,7 @@ refusal = mlflow.MlflowException.invalid_parameter_value
 
 
 class BlankFiller(ServedModel):
-    def load_weights(self, folder: Path, **options: Any) -> Any:
-        return AutoModelForMaskedLM.from_pretrained(folder, **options)
+    model_class = AutoModelForMaskedLM
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         """MLflow fills `params` with the signature's defaults."""
@@ -67,6 +65,3 @@ def _filled(parts: list[str], masks: list[Candidates]) -> str:
     """WordPiece marks the later part of a word with ##."""
     tokens = [candidates[0]["token"].removeprefix("##") for candidates in masks]
     return "".join(part + token for part, token in zip(parts, [*tokens, ""], strict=True))
-
-
-mlflow.models.set_model(BlankFiller())

@@ -1,28 +1,26 @@
 """The masked-lm task, as the steps see it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import values
+from textmill.evaluation.metrics import Arrays, Metric, MetricSet
+from textmill.tasks.card import ModelCard
 from textmill.tasks.corpus import read_inputs
 from textmill.tasks.likelihood import STARTING_MODEL, likelihood_metrics, ratio
 from textmill.tasks.masked_lm.config import MaskedConfig
 from textmill.tasks.masked_lm.masking import hidden_words
 from textmill.tasks.masked_lm.rows import parse, read
-from textmill.tasks.protocol import Metric, ModelCard, Modelling, Parsed, Serving, Targets, Task
-
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
+from textmill.tasks.task import Serving, Task
 
 
 class MaskedLM(Task):
     config = MaskedConfig
+    model = "textmill.tasks.masked_lm.model:MaskFiller"
     read = staticmethod(read)
     read_inputs = staticmethod(read_inputs)
     parse = staticmethod(parse)
@@ -32,18 +30,16 @@ class MaskedLM(Task):
     ) -> tuple[Targets, list[str]]:
         return Targets(), []
 
-    def metrics(self, targets: Targets) -> Mapping[str, Metric]:
+    def metrics(self, targets: Targets) -> MetricSet:
         accuracy = Metric(lambda statistics, counts: ratio(statistics["correct"], statistics["tokens"], counts))
-        return likelihood_metrics() | {"accuracy": accuracy}
-
-    def default_metric(self, targets: Targets) -> str:
-        return "loss"
-
-    def default_gate_metric(self, targets: Targets) -> str:
-        return "bits_per_byte"
-
-    def headline(self, targets: Targets) -> list[str]:
-        return ["loss", "perplexity", "accuracy", "bits_per_byte"]
+        return MetricSet(
+            likelihood_metrics() | {"accuracy": accuracy},
+            select="loss",
+            gate="bits_per_byte",
+            headline=["loss", "perplexity", "accuracy", "bits_per_byte"],
+            baseline=STARTING_MODEL,
+            baseline_metric="loss",
+        )
 
     def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
         """The sums over each row's windows, and the size of its hidden words."""
@@ -52,16 +48,13 @@ class MaskedLM(Task):
         return sums | {"bytes": np.array([len(words.encode()) for words in hidden])}
 
     def baselines(
-        self, train: pa.Table, test: pa.Table, targets: Targets, starting_model: Callable[[], Arrays]
+        self, train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]
     ) -> dict[str, Arrays]:
-        return {STARTING_MODEL: starting_model()}
-
-    def first_hurdle(self, targets: Targets) -> tuple[str, str]:
-        return STARTING_MODEL, "loss"
+        return {STARTING_MODEL: score_base()}
 
     def serving(self, card: ModelCard) -> Serving:
         return Serving(
-            Path(__file__).with_name("serving.py"),
+            "textmill.tasks.masked_lm.serving:BlankFiller",
             outputs={"text": str, "masks": [[{"token": str, "score": float}]]},
             example={"text": ["A [MASK]"]},
             params={"top_k": 5},
@@ -70,11 +63,3 @@ class MaskedLM(Task):
     def show(self, text: str, prediction: Mapping[str, Any]) -> str:
         lines = ("  ".join(f"{fill['token']} {fill['score']:.3f}" for fill in mask) for mask in prediction["masks"])
         return "\n  ".join([prediction["text"], *lines])
-
-    def modelling(self) -> Modelling:
-        from textmill.tasks.masked_lm.model import MaskedModelling
-
-        return MaskedModelling()
-
-
-TASK = MaskedLM()

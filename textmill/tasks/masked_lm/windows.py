@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from transformers import PreTrainedTokenizerBase
 
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 from textmill.tasks.masked_lm.masking import IGNORED, hidden_words, overlapping
 
 _ROWS_AT_ONCE = 2048

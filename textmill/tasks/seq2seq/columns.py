@@ -7,7 +7,7 @@ from textmill.data.columns import choose_text
 from textmill.data.extras import extra_columns
 from textmill.data.reading import Table
 from textmill.data.reading.names import is_id_name, name_key
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
 from textmill.tasks.seq2seq.config import Seq2SeqData
 
 _TEXT_NAMES = ("src", "source", "source_text", "input", "input_text", "original", "incorrect")

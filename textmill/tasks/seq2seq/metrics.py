@@ -4,34 +4,34 @@ A model's statistics have each row's `loss_sum` over the `tokens` of its referen
 the `output`, whether it is `exact` or `unfinished`, and the counts that `gleu` and `chrf` add up.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from textmill.tasks.protocol import Answers, Metric, ModelCard, Targets
+from textmill.data.spec import Targets
+from textmill.evaluation.metrics import Arrays, Metric, MetricSet
+from textmill.tasks.card import ModelCard
 from textmill.tasks.seq2seq.gleu import gleu, gleu_counts
-
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
+from textmill.tasks.task import Answers
 
 COPY = "copy baseline"
 
 
-def metrics(targets: Targets) -> dict[str, Metric]:
-    return {
+def metrics(targets: Targets) -> MetricSet:
+    found = {
         "gleu": Metric(lambda statistics, counts: gleu(counts @ statistics["gleu"]), on_validation=False),
         "chrf": Metric(_chrf, on_validation=False),
         "exact_match": Metric(partial(_share, "exact"), on_validation=False),
         "unfinished": Metric(partial(_share, "unfinished"), higher_is_better=False, on_validation=False),
         "loss": Metric(_loss, higher_is_better=False),
     }
+    headline = ["gleu", "chrf", "exact_match"]
+    return MetricSet(found, select="loss", gate="gleu", headline=headline, baseline=COPY, baseline_metric="gleu")
 
 
 def statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
@@ -55,9 +55,7 @@ def text_statistics(outputs: list[str], rows: pa.Table) -> Arrays:
     }
 
 
-def baselines(
-    train: pa.Table, test: pa.Table, targets: Targets, starting_model: Callable[[], Arrays]
-) -> dict[str, Arrays]:
+def baselines(train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]) -> dict[str, Arrays]:
     return {COPY: text_statistics(test["text"].to_pylist(), test) | {"unfinished": np.zeros(len(test), dtype=bool)}}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,26 +13,57 @@ from numpy.typing import NDArray
 from torch.nn import functional
 from transformers import AutoModelForSeq2SeqLM, PreTrainedTokenizerBase
 
-from textmill.errors import UserError
-from textmill.progress import Meter, warn
-from textmill.tasks.protocol import ModelCard, Modelling
+from textmill.evaluation.metrics import Arrays
+from textmill.runtime.errors import UserError
+from textmill.runtime.progress import Meter, warn
+from textmill.runtime.text import counted
+from textmill.tasks.card import ModelCard
+from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.tasks.seq2seq.generation import Rewriter
-from textmill.training.encoding import encode_texts, load_tokenizer, pad, pad_lists
-from textmill.training.hardware import best_device
-from textmill.training.learner import Batch, Learner, load_pretrained
+from textmill.training.encoding import encode_texts, pad, pad_lists
+from textmill.training.learner import Batch, load_pretrained
 from textmill.training.scoring import score_test_rows
-from textmill.wording import counted
 
 if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
-    from textmill.tasks.seq2seq.config import Seq2SeqConfig
+    pass
 
 _IGNORED = -100
 _TARGETS_AT_ONCE = 2048
 
 
-class Seq2SeqLearner(Learner):
+class Seq2SeqLearner(TaskModel):
     """Its loss is the model's own: the mean cross-entropy of the target tokens."""
+
+    @classmethod
+    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        pairs = encode_pairs(tokenizer, rows, card)
+        if cut := int(pairs["truncated"].to_numpy().sum()):
+            warn(
+                f"The loss sees only the first {card.max_length} tokens of {counted(cut, f'{split} pair')} of "
+                f"{len(pairs):,}. Raise model.max_length, or split long rows into sentences."
+            )
+        return pairs
+
+    @classmethod
+    def load(
+        cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard, train: TrainSetup | None = None
+    ) -> Self:
+        model, new_weights = load_pretrained(AutoModelForSeq2SeqLM, folder)
+        return cls(model, tokenizer, new_weights)
+
+    def infer(self, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
+        pairs = encode_pairs(self.tokenizer, rows, card)
+        losses = score_test_rows(self, pairs, f"{activity}: loss", fast=fast, keep=self.eval_outputs_by_row)
+        meter = Meter(f"{activity}: generating", len(rows))
+        rewriter = Rewriter(self.model, self.tokenizer, card.max_length, card.options)
+        found = rewriter.rewrite(rows["text"].to_pylist(), lambda share: meter.update(round(share * len(rows))))
+        unfinished = np.array(["unfinished" in one.warnings for one in found])
+        if unfinished.any():
+            warn(
+                f"{activity}: generation reached its limit in {counted(int(unfinished.sum()), 'row')}. "
+                "Raise model.max_new_tokens, or train longer if the model repeats itself."
+            )
+        return losses | {"output": np.array([one.output for one in found], dtype=np.str_), "unfinished": unfinished}
 
     def backbone(self) -> list[torch.nn.Parameter]:
         """There is no new head, so the decoder takes its place."""
@@ -55,56 +86,16 @@ class Seq2SeqLearner(Learner):
         loss: torch.Tensor = outputs[0]
         return (loss.float() * (batch["labels"] != _IGNORED).sum()).reshape(1)
 
-    def keep(self, outputs: Any, batch: Batch) -> Batch:
+    def eval_outputs(self, outputs: Any, batch: Batch) -> Batch:
         """The batch's loss, shared out by tokens. Validation needs only the total, and that is exact."""
         tokens = (batch["labels"] != _IGNORED).sum(dim=1)
         return {"loss_sum": outputs[0] * tokens, "tokens": tokens, "row": batch["row"]}
 
-    def keep_by_row(self, outputs: Any, batch: Batch) -> Batch:
+    def eval_outputs_by_row(self, outputs: Any, batch: Batch) -> Batch:
         """Test rows are resampled and sliced, so each needs a loss of its own."""
         pairs = zip(outputs[1], batch["labels"], strict=True)
         losses = [functional.cross_entropy(logits, labels, reduction="sum") for logits, labels in pairs]
-        return self.keep(outputs, batch) | {"loss_sum": torch.stack(losses)}
-
-
-class Seq2SeqModelling(Modelling):
-    def encode(self, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        pairs = encode_pairs(tokenizer, rows, card)
-        if cut := int(pairs["truncated"].to_numpy().sum()):
-            warn(
-                f"The loss sees only the first {card.max_length} tokens of {counted(cut, f'{split} pair')} of "
-                f"{len(pairs):,}. Raise model.max_length, or split long rows into sentences."
-            )
-        return pairs
-
-    def learner(
-        self,
-        base: Path | None,
-        tokenizer: PreTrainedTokenizerBase,
-        rows: pa.Table,
-        card: ModelCard,
-        config: Seq2SeqConfig,
-    ) -> Seq2SeqLearner:
-        assert base is not None
-        model, new_weights = load_pretrained(AutoModelForSeq2SeqLM, base)
-        return Seq2SeqLearner(model, tokenizer, new_weights)
-
-    def infer(self, folder: Path, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
-        tokenizer = load_tokenizer(folder)
-        model, _ = load_pretrained(AutoModelForSeq2SeqLM, folder)
-        learner = Seq2SeqLearner(model.to(best_device()), tokenizer)
-        pairs = encode_pairs(tokenizer, rows, card)
-        losses = score_test_rows(learner, pairs, f"{activity}: loss", fast=fast, keep=learner.keep_by_row)
-        meter = Meter(f"{activity}: generating", len(rows))
-        rewriter = Rewriter(model, tokenizer, card.max_length, card.options)
-        found = rewriter.rewrite(rows["text"].to_pylist(), lambda share: meter.update(round(share * len(rows))))
-        unfinished = np.array(["unfinished" in one.warnings for one in found])
-        if unfinished.any():
-            warn(
-                f"{activity}: generation reached its limit in {counted(int(unfinished.sum()), 'row')}. "
-                "Raise model.max_new_tokens, or train longer if the model repeats itself."
-            )
-        return losses | {"output": np.array([one.output for one in found], dtype=np.str_), "unfinished": unfinished}
+        return self.eval_outputs(outputs, batch) | {"loss_sum": torch.stack(losses)}
 
 
 def encode_pairs(tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard) -> pa.Table:

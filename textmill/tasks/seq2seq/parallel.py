@@ -15,10 +15,10 @@ from textmill.data.reading.encoding import decode
 from textmill.data.reading.hub import is_dataset
 from textmill.data.reading.joining import join_parts
 from textmill.data.reading.table import Origin, Part
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import counted, listed
 from textmill.tasks.seq2seq.columns import named_targets, named_texts
 from textmill.tasks.seq2seq.config import Seq2SeqData
-from textmill.wording import counted, listed
 
 _NAME = re.compile(r"(?P<stem>.*?)(?P<column>[^./]+)(\.txt)?(\.(gz|gzip|bz2|xz|zst))?", re.DOTALL)
 

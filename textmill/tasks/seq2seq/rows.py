@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from textmill.data.reading import Table
+from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import values
-from textmill.errors import UserError
-from textmill.tasks.protocol import Parsed, Targets
+from textmill.runtime.errors import UserError
 from textmill.tasks.seq2seq.columns import choose_columns
 from textmill.tasks.seq2seq.config import Seq2SeqConfig
 

@@ -1,21 +1,20 @@
 """A registered model that rewrites text. MLflow stores this code in the model, where it runs without textmill."""
 
-from pathlib import Path
 from typing import Any
 
-import mlflow
 import pandas as pd
 from transformers import AutoModelForSeq2SeqLM
 
 from textmill.tasks.seq2seq.generation import Rewriter
-from textmill.tasks.served import ServedModel, input_texts
+from textmill.tasks.serving import ServedModel, input_texts
 
 
 class TextRewriter(ServedModel):
-    def load_weights(self, folder: Path, **options: Any) -> Any:
-        model = AutoModelForSeq2SeqLM.from_pretrained(folder, **options)
-        self.rewriter = Rewriter(model, self.tokenizer, self.card["max_length"], self.card["options"])
-        return model
+    model_class = AutoModelForSeq2SeqLM
+
+    def load_context(self, context: Any) -> None:
+        super().load_context(context)
+        self.rewriter = Rewriter(self.model, self.tokenizer, self.card["max_length"], self.card["options"])
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         texts = input_texts(model_input)
@@ -23,6 +22,3 @@ class TextRewriter(ServedModel):
         return pd.DataFrame(
             {"output": [one.output for one in found], "warnings": [one.warnings for one in found]}, index=texts.index
         )
-
-
-mlflow.models.set_model(TextRewriter())

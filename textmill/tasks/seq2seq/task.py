@@ -1,13 +1,12 @@
 """The seq2seq task, as the steps see it."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from textmill.tasks.protocol import ModelCard, Modelling, Serving, Targets, Task
+from textmill.tasks.card import ModelCard
 from textmill.tasks.seq2seq import columns, metrics, parallel, rows
 from textmill.tasks.seq2seq.config import Seq2SeqConfig
-from textmill.tasks.seq2seq.metrics import COPY
+from textmill.tasks.task import Serving, Task
 
 _WARNINGS = {
     "split": "The text is longer than the model takes, so it was rewritten in pieces.",
@@ -18,6 +17,7 @@ _WARNINGS = {
 
 class Seq2Seq(Task):
     config = Seq2SeqConfig
+    model = "textmill.tasks.seq2seq.model:Seq2SeqLearner"
     gathers_answers = True
     read = staticmethod(parallel.read)
     read_inputs = staticmethod(parallel.read_inputs)
@@ -29,29 +29,9 @@ class Seq2Seq(Task):
     statistics = staticmethod(metrics.statistics)
     metrics = staticmethod(metrics.metrics)
 
-    def default_metric(self, targets: Targets) -> str:
-        return "loss"
-
-    def default_gate_metric(self, targets: Targets) -> str:
-        return "gleu"
-
-    def headline(self, targets: Targets) -> list[str]:
-        return ["gleu", "chrf", "exact_match"]
-
-    def first_hurdle(self, targets: Targets) -> tuple[str, str]:
-        return COPY, "gleu"
-
     def serving(self, card: ModelCard) -> Serving:
         outputs = {"output": str, "warnings": [str]}
-        return Serving(Path(__file__).with_name("serving.py"), outputs, {"text": ["Any text, of any length."]})
+        return Serving("textmill.tasks.seq2seq.serving:TextRewriter", outputs, {"text": ["Any text, of any length."]})
 
     def show(self, text: str, prediction: Mapping[str, Any]) -> str:
         return "\n".join([prediction["output"], *(f"  ! {_WARNINGS[name]}" for name in prediction["warnings"])])
-
-    def modelling(self) -> Modelling:
-        from textmill.tasks.seq2seq.model import Seq2SeqModelling
-
-        return Seq2SeqModelling()
-
-
-TASK = Seq2Seq()

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from textmill.progress import warn
+from textmill.runtime.progress import warn
 from textmill.training.fast.attention import kernels_for
 from textmill.training.fast.forward import PackedForward, stand_in_for
 from textmill.training.forward import Forward

@@ -1,30 +1,26 @@
 """What a multi-label classifier has to be compared with for its score to mean something."""
 
-from __future__ import annotations
-
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from textmill.data.spec import Targets
 from textmill.data.splits import sample, whole_texts
+from textmill.evaluation.metrics import Arrays
 from textmill.tasks.classify.baselines import MOST_ROWS, TF_IDF, word_features
 from textmill.tasks.classify.calibration import fit_threshold
+from textmill.tasks.classify.multi_label.metrics import DEFAULT_THRESHOLD, FREQUENCY, judged, truth_of
 from textmill.tasks.classify.multi_label.rows import label_counts
-from textmill.tasks.classify.multi_label.statistics import DEFAULT_THRESHOLD, judged, truth_of
-from textmill.tasks.protocol import Targets
 
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
-
-FREQUENCY = "frequency baseline"
 # Each label takes a fit of its own, and the rarest add little to the score.
 _MOST_LABELS = 300
 
 
-def baselines(train: pa.Table, test: pa.Table, targets: Targets) -> dict[str, Arrays]:
+def baselines(train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]) -> dict[str, Arrays]:
     counts = label_counts(train)
     labels = sorted(counts, key=lambda label: (-counts[label], label))
     shares = np.array([counts[label] for label in labels]) / len(train)

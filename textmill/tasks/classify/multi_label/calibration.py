@@ -1,21 +1,18 @@
 """Fits one temperature and one threshold for all labels, on validation rows. Most labels are too rare for their own."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from textmill.data.spec import Targets
+from textmill.evaluation.metrics import Arrays
+from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.calibration import best_temperature, fit_threshold
 from textmill.tasks.classify.config import ClassifyConfig
-from textmill.tasks.classify.multi_label.statistics import DEFAULT_THRESHOLD, probabilities_of, truth_of
-from textmill.tasks.protocol import ModelCard, Targets
-
-if TYPE_CHECKING:
-    from textmill.tasks.protocol import Arrays
+from textmill.tasks.classify.multi_label.metrics import DEFAULT_THRESHOLD, probabilities_of, truth_of
 
 _NOTABLE_GAIN = 0.05
 

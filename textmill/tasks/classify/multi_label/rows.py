@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textmill.data.labels import check_class_count, label_key, name_classes_of_splits, order_classes
+from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import value_counts
-from textmill.errors import UserError
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import counted, listed, one_line
 from textmill.tasks.classify.config import ClassifyConfig
-from textmill.tasks.classify.inputs import Source
-from textmill.tasks.classify.multi_label.cells import are_flags, labels_in
+from textmill.tasks.classify.label_cells import are_flags, labels_in
 from textmill.tasks.classify.rows import check_labels
-from textmill.tasks.protocol import Parsed, Targets
-from textmill.wording import counted, listed, one_line
+from textmill.tasks.labelled import Source
 
 
 def parse(config: ClassifyConfig, sources: Mapping[str, Source], known: Targets) -> Parsed:

@@ -1,0 +1,79 @@
+"""Says how the data is understood, without training or touching the store."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from textmill.config.overrides import Overrides
+from textmill.data import dataset
+from textmill.data.labels import order_classes
+from textmill.data.spec import Targets
+from textmill.evaluation.settings import check_settings
+from textmill.runtime.errors import UserError
+from textmill.tasks import get_task
+from textmill.tasks.loading import load_config
+
+
+class Check(BaseModel):
+    """As `textmill check --json` prints it."""
+
+    rows: int
+    """Usable rows of data.train, before duplicates are merged and before splitting."""
+    text: str | None
+    label: str | None
+    columns: dict[str, str]
+    """The column that each config key stands for, `text` and `label` included."""
+    labels: dict[str, int]
+    fingerprint: str
+    dropped: dict[str, int]
+    warnings: list[str]
+    positive: str | None
+    splits: dict[str, int] | None
+    """None if the data can't be trained on. The last warning says why."""
+    formats: list[str]
+    characters: dict[str, int]
+    examples: list[dict[str, str]]
+
+
+def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
+    """Read the data as `run` would. Data that can be read but not trained on only gets a warning."""
+    config = load_config(target, overrides)
+    task = get_task(config.task)
+    with tempfile.TemporaryDirectory(prefix="textmill-check-") as scratch:
+        reading = dataset.read(config, task, Targets(), Path(scratch))
+    try:
+        data = dataset.prepare(config, reading, Targets())
+        metrics = get_task(config.task, data.targets.options).metrics(data.targets)
+        warnings = data.warnings + check_settings(config, metrics, data.splits["test"]) + data.findings(reading)
+    except UserError as error:
+        data, warnings = None, [*reading.oddities(), f"This can't be trained on. {error}"]
+    rows, columns = reading.source, reading.parsed.columns
+    counts, lengths = reading.spec.label_counts(rows), pc.utf8_length(rows["text"]).to_numpy()
+    first = rows.take(np.argsort(rows["source_row"].to_numpy())[:3])
+    return Check(
+        rows=len(rows),
+        text=columns.get("text"),
+        label=columns.get("label"),
+        columns=columns,
+        labels={label: counts[label] for label in order_classes(counts)},
+        fingerprint=reading.fingerprints["train"],
+        dropped={reason: len(found) for reason, found in reading.parsed.dropped["train"].items()},
+        warnings=reading.file_notes + reading.warnings + warnings,
+        positive=data.targets.positive if data else None,
+        splits=data.sizes if data else None,
+        formats=reading.origins["train"].formats,
+        characters={"min": int(lengths.min()), "median": int(np.median(lengths)), "max": int(lengths.max())},
+        examples=[
+            {"text": row["text"], "answer": "" if task.is_running_text else _answer(row)} for row in first.to_pylist()
+        ],
+    )
+
+
+def _answer(row: dict[str, Any]) -> str:
+    answer = row.get("label", row.get("references", row["answer"]))
+    return " | ".join(answer) if isinstance(answer, list) else str(answer)

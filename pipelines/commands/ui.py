@@ -1,0 +1,50 @@
+"""Serves the MLflow UI over the local database."""
+
+import os
+import socket
+import sys
+from typing import NoReturn
+
+from textmill.runtime.environment import Environment
+from textmill.runtime.errors import UserError
+
+HOST = "127.0.0.1"
+
+
+def require_free(port: int) -> None:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((HOST, port))
+        except OSError as error:
+            raise UserError(f"Can't listen on port {port}: {error.strerror}. Choose another with --port.") from None
+
+
+def serve(environment: Environment, port: int) -> NoReturn:
+    """Becomes MLflow's server, so that signals reach it directly."""
+    # Without its job workers and model catalogue, the server starts in half the time and 0.5 GB.
+    quiet = {
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_MODEL_CATALOG_URI": "",
+        "MLFLOW_LOGGING_LEVEL": "WARNING",
+        "PYTHONWARNINGS": "ignore",
+        "MLFLOW_BACKEND_STORE_URI": environment.tracking_uri,  # not an argument: it may hold a password
+    }
+    command = [
+        *(
+            sys.executable,
+            "-P",
+            "-m",
+            "mlflow",
+            "server",
+            "--host",
+            HOST,
+            "--port",
+            str(port),
+            "--workers",
+            "1",
+        ),
+        *("--default-artifact-root", str(environment.home / "artifacts"), "--no-serve-artifacts"),
+        *("--uvicorn-opts", "--log-level warning"),
+    ]
+    os.execve(sys.executable, command, os.environ | quiet)

@@ -1,0 +1,179 @@
+"""The gate and the aliases, over weeks of real runs."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from support.mill import QUICK, textmill
+from support.rows import make_rows
+from support.servers import free_port
+from textmill import pipelines
+from textmill.jobs.records import Trial
+from textmill.runtime.errors import TextmillError, UserError
+
+FLIPPED = {"positive": "negative", "negative": "positive"}
+UNGATED = QUICK | {"gate.enabled": False}
+
+
+def test_four_weeks_and_a_rollback(mill):
+    rows = make_rows(500)
+    fixed = {
+        "data.validation": mill.write(make_rows(60, seed=1), "validation.csv"),
+        "data.test": mill.write(make_rows(300, seed=2), "test.csv"),
+        "train.max_steps": 80,
+    }
+    # The first rows lack half of the words that give a label away.
+    mill.write([row for row in rows if not {"dull", "broken", "lovely", "solid"} & set(row[0].split())])
+    first = mill.run(fixed)
+    assert (first.decision, first.comparison.against, first.comparison.other) == ("promoted", "majority baseline", 0.5)
+    assert mill.run(fixed).status == "unchanged"
+
+    mill.write(rows)
+    better = mill.run(fixed)
+    assert (better.decision, better.comparison.other) == ("promoted", first.metrics["f1"])
+    assert mill.aliases() == {"champion": 2, "previous": 1}
+
+    mill.write([(text, FLIPPED[label] if number % 4 < 2 else label) for number, (text, label) in enumerate(rows)])
+    assert mill.run(fixed).decision == "rejected"
+    assert mill.aliases() == {"champion": 2, "previous": 1, "challenger": 3}
+
+    status = json.loads(textmill("rollback", "reviews", "--reason", "Complaints.", "--json").stdout)
+    assert status["aliases"] == mill.aliases() == {"champion": 1, "challenger": 3}
+    assert [version["decision"] for version in status["versions"]] == ["restored", "rolled back", "rejected"]
+    assert [line.split(":")[0] for _, line in status["versions"][1]["history"]] == ["promoted", "rolled back"]
+    assert status["versions"][1]["reason"] == "Complaints."
+    assert status["versions"][2]["fingerprint"] == pipelines.check(mill.config_file).fingerprint
+    with pytest.raises(UserError, match="no previous champion"):
+        pipelines.rollback("reviews")
+
+    mill.write(rows)
+    again = mill.run(fixed)
+    assert (again.model.version, again.decision, mill.aliases()["champion"]) == (2, "rejected", 1)
+    assert pipelines.promote("reviews", 2, "Complaints were unfounded.").aliases == {"champion": 2, "previous": 1}
+    shown = textmill("status", "reviews").stdout
+    assert "is version 2, less than a day old" in shown
+    assert "Latest: version 2 promoted: Complaints were unfounded." in shown
+
+
+def test_a_stale_champion_shows_and_a_changed_gate_judges_the_same_version_again(mill, monkeypatch):
+    mill.run()
+    assert mill.run({"train.seed": 1}).champion.inconclusive_in_a_row == 1
+    mill.write(make_rows(600))
+    tie = mill.run()
+    assert (tie.decision, tie.champion.version, tie.champion.inconclusive_in_a_row) == ("inconclusive", 1, 2)
+    assert 0 < tie.champion.new_rows < tie.rows["test"]
+    assert tie.champion.on_new_rows == {"challenger": 1, "champion": 1}
+
+    monkeypatch.setattr("textmill.steps.train.runner.run_trial", lambda *_, **__: pytest.fail("trained again"))
+    floored = mill.run({"gate.on_inconclusive": "promote", "gate.floors": {"loss": 0}})
+    assert (floored.model.version, floored.decision, "misses its floor" in floored.reason) == (3, "rejected", True)
+    lenient = mill.run({"gate.on_inconclusive": "promote"})
+    assert (lenient.model.version, lenient.decision) == (3, "promoted")
+    assert mill.run({"gate.margin": 0.01}).reason == "It is the champion already."
+    assert mill.aliases() == {"champion": 3, "previous": 1}
+    assert pipelines.status("reviews").versions[2].reason == lenient.reason
+    assert len(mill.mlflow.get_metric_history(mill.runs()[-1].info.run_id, "validation/f1")) == 3
+
+
+def test_a_first_model_that_learnt_nothing_is_not_promoted_unless_the_gate_is_off(mill):
+    mill.write([(f"unknown{number}", ["negative", "positive"][number % 2]) for number in range(400)])
+    assert mill.run(QUICK | {"gate.on_inconclusive": "promote"}).decision == "rejected"
+    assert mill.aliases() == {"challenger": 1}
+    assert mill.run(UNGATED).decision == "promoted"
+    assert mill.aliases() == {"champion": 1}
+
+
+def test_rows_that_the_champion_trained_on_are_left_out_even_without_its_store(mill, tmp_path, monkeypatch):
+    mill.run({"data.test": mill.write(make_rows(40, seed=1), "test.csv")})
+    monkeypatch.setenv("TEXTMILL_STORE", str(tmp_path / "another store"))
+    result = mill.run(QUICK | {"data.test": mill.write(make_rows(30) + make_rows(50, seed=2), "test.csv")})
+    assert (result.rows["test"], result.champion.rows_left_out, result.comparison.rows) == (80, 30, 50)
+    with pytest.raises(TextmillError, match="every test row was trained on"):
+        mill.run(QUICK | {"data.test": mill.write(make_rows(30), "test.csv")})
+
+
+def test_each_model_is_scored_with_its_own_tokenizer_labels_and_threshold(mill, tmp_path):
+    from support.rows import WORDS
+    from support.tiny import save_tiny_model
+
+    test = {"data.test": mill.write(make_rows(90, ["negative", "neutral", "positive"], 1), "test.csv")}
+    first = mill.run(test | {"select.threshold": 0.999999})
+    mill.write(make_rows(600, ["negative", "neutral", "positive"]))
+    other = save_tiny_model(tmp_path / "other", WORDS[::-1])
+    second = mill.run(test | {"model.name": other, "gate.metric": "accuracy"})
+    assert second.comparison.other == first.metrics["accuracy"] == pytest.approx(1 / 3)
+    assert second.decision == "promoted"
+
+
+def test_a_champion_that_cannot_be_loaded_or_compared_is_never_a_free_promotion(mill):
+    mill.run(UNGATED)
+    mill.write([(text, label[:3]) for text, label in make_rows(400)])
+    with pytest.raises(TextmillError, match="its labels are 'negative', 'positive', while the data's are 'neg', 'pos'"):
+        mill.run(QUICK)
+    mill.write(make_rows(400))
+    folder = Path(mill.mlflow.get_model_version_download_uri("reviews", "1").removeprefix("file://"))
+    (folder / "artifacts" / "model" / "model.safetensors").write_bytes(b"damaged")
+    with pytest.raises(TextmillError, match=r"(?s)can't be loaded.*gate\.enabled=false"):
+        mill.run()
+    (folder / "artifacts" / "model" / "profile.json").unlink()
+    with pytest.raises(TextmillError, match="can't be loaded"):
+        mill.snapshot()
+    assert mill.aliases() == {"champion": 1}
+    assert mill.run({"gate.enabled": False}).decision == "promoted"
+
+
+def test_a_model_is_compared_again_if_the_champion_changed_meanwhile(mill):
+    mill.run(UNGATED)
+    mill.run(UNGATED | {"train.seed": 1})
+    result = mill.run(before_promote=lambda: pipelines.rollback("reviews"))
+    assert (result.model.version, result.champion.version, result.decision) == (3, 1, "promoted")
+    assert mill.aliases() == {"champion": 3, "previous": 1}
+    assert mill.mlflow.get_run(result.run_id).data.metrics["champion/f1"] == result.comparison.other
+    pipelines.rollback("reviews")
+    earlier = mill.run()
+    assert (earlier.status, earlier.model.version, earlier.decision) == ("unchanged", 3, "rejected")
+
+
+def test_a_sweep_shares_tokens_outlives_a_diverged_trial_and_picks_the_best(mill):
+    result = mill.run({"sweep": {"train.learning_rate": [1e30, 1e-6, 0.01], "train.batch_size": [16]}})
+    assert (result.best.trial, result.decision) == (2, "promoted")
+    parent, *trials = mill.runs()
+    assert [run.info.status for run in (parent, *trials)] == ["FINISHED", "FAILED", "FINISHED", "FINISHED"]
+    assert [run.data.params["train.learning_rate"] for run in trials] == ["1e+30", "1e-06", "0.01"]
+    assert "the loss became" in mill.job.load(Trial, 0).failure
+    assert sum(key.endswith("manifest.json") for key in mill.store.backend.keys("tokens")) == 1
+
+
+def test_the_webhook_hears_of_verdicts_and_failures_and_can_fail_harmlessly(mill, monkeypatch, capsys):
+    heard = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            heard.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("TEXTMILL_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/hook")
+        mill.run(UNGATED, job_id="retried")
+        mill.run(UNGATED, job_id="retried")
+        assert mill.run(UNGATED).status == "unchanged"
+        with pytest.raises(UserError):
+            mill.run({"data.text": "absent"})
+        server.shutdown()
+    assert [(message["event"], message["name"]) for message in heard] == [
+        ("promoted", "reviews"),
+        ("failed", "reviews"),
+    ]
+    assert heard[0]["result"]["model"]["version"] == 1
+    assert "absent" in heard[1]["failure"]
+
+    monkeypatch.setenv("TEXTMILL_WEBHOOK_URL", f"http://127.0.0.1:{free_port()}/secret-path")
+    assert mill.run(UNGATED | {"gate.margin": 0.1}).status == "trained"
+    log = capsys.readouterr().err
+    assert "was not told" in log
+    assert "secret-path" not in log

@@ -1,0 +1,92 @@
+"""What a metric is, and how per-row statistics are reduced to scores."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+"""Named arrays with one element, or one line, per row."""
+
+Candidate = TypeVar("Candidate")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Reduces per-row statistics to one number, or NaN where it is undefined.
+
+    `compute(statistics, counts)` takes row i `counts[i]` times, so it also scores any resample.
+    """
+
+    compute: Callable[[Arrays, NDArray[Any]], float]
+    higher_is_better: bool = True
+    """If so, the metric's best value is 1."""
+    can_judge: Callable[[Arrays], bool] = lambda statistics: True
+    """False for rows on which every model scores the same, such as F1 without a positive row."""
+    on_validation: bool = True
+    """False if it needs more than the trainer's forward pass gives, such as generated text."""
+
+    def gain(self, new: float, old: float) -> float:
+        """Positive if `new` is the better score. Rounded, so that equal scores never differ by float noise."""
+        return round(new - old if self.higher_is_better else old - new, 12) + 0.0
+
+
+@dataclass(frozen=True)
+class MetricSet:
+    """A task's metrics, and which of them does what where the config doesn't say."""
+
+    all: Mapping[str, Metric]
+    select: str
+    """Picks the checkpoint, on validation."""
+    gate: str
+    """Compares challenger and champion, so it has to be comparable between any two models."""
+    headline: list[str]
+    """Shown first, with intervals and by slice."""
+    baseline: str
+    """The baseline that a model has to beat when there is no champion."""
+    baseline_metric: str
+    """The metric by which it has to."""
+
+
+def row_count(statistics: Arrays) -> int:
+    return len(next(iter(statistics.values())))
+
+
+def is_finite(statistics: Arrays) -> bool:
+    return all(np.isfinite(values).all() for values in statistics.values() if values.dtype.kind == "f")
+
+
+def score(metrics: Mapping[str, Metric], statistics: Arrays) -> dict[str, float]:
+    """Every metric over all rows. A model that put out NaN scores NaN, not the luck of class 0."""
+    if not is_finite(statistics):
+        return dict.fromkeys(metrics, math.nan)
+    once = np.ones(row_count(statistics))
+    return {name: metric.compute(statistics, once) for name, metric in metrics.items()}
+
+
+def defined(scores: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in scores.items() if math.isfinite(value)}
+
+
+def best_of(scored: Iterable[tuple[Candidate, float]], higher_is_better: bool) -> Candidate | None:
+    """The first candidate with the best score. NaN never wins."""
+    sign = 1 if higher_is_better else -1
+    finite = [pair for pair in scored if math.isfinite(pair[1])]
+    return max(finite, key=lambda pair: sign * pair[1])[0] if finite else None
+
+
+def subset(statistics: Arrays, rows: NDArray[Any]) -> Arrays:
+    return {name: values[rows] for name, values in statistics.items()}
+
+
+def save_arrays(path: Path, arrays: Arrays) -> None:
+    np.savez(path, allow_pickle=False, **arrays)
+
+
+def load_arrays(path: Path) -> Arrays:
+    with np.load(path, allow_pickle=False) as arrays:
+        return dict(arrays)

@@ -1,0 +1,1 @@
+"""Finds what the store no longer needs, and deletes it."""

@@ -1,0 +1,74 @@
+"""The last completed run of a model, and what has changed since."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import numpy as np
+
+from textmill.config.schema import Config, flattened
+from textmill.data.splits import Ids
+from textmill.jobs.job import Job, read_record, write_record
+from textmill.jobs.records import Changes, Latest, PinnedModel, Plan, Result, Selection
+from textmill.jobs.spec import JobSpec
+from textmill.store.entries import Store
+
+# What these keys do shows in the snapshot or in the pinned model, which are compared by content.
+_JUDGED_BY_EFFECT = ("data.", "drift.", "model.name", "model.revision")
+
+
+@dataclass(frozen=True)
+class Completed:
+    job_id: str
+    plan: Plan
+    result: Result
+    identity: str
+
+
+def last_job_id(store: Store, name: str) -> str | None:
+    latest = read_record(store, _key(name), Latest)
+    return latest.job if latest else None
+
+
+def last_completed(store: Store, name: str) -> Completed | None:
+    if (job_id := last_job_id(store, name)) is None:
+        return None
+    job = Job(store, job_id)
+    plan, selection, result = job.find(Plan), job.find(Selection), job.find(Result)
+    return Completed(job.id, plan, result, selection.identity) if plan and selection and result else None
+
+
+def mark_completed(job: Job, name: str) -> None:
+    write_record(job.store, _key(name), Latest(job=job.id))
+    job.save(Latest(job=job.id))
+
+
+def is_completed(job: Job, name: str) -> bool:
+    return job.find(Latest) is not None or last_job_id(job.store, name) == job.id
+
+
+def changes_since(last: Plan, rows_then: Ids | None, config: Config, base: PinnedModel, rows_now: Ids) -> Changes:
+    """`rows_then` is None if the store has lost them."""
+    then, now = (flattened(side.model_dump(mode="json")) for side in (JobSpec.of(last).config, config))
+    return Changes(
+        rows_added=None if rows_then is None else len(np.setdiff1d(rows_now, rows_then, assume_unique=True)),
+        rows_removed=None if rows_then is None else len(np.setdiff1d(rows_then, rows_now, assume_unique=True)),
+        config=[key for key in now if now[key] != then.get(key) and key != "train.checkpoint_minutes"],
+        revision=None if base.revision == last.base.revision else (last.base.revision, base.revision),
+    )
+
+
+def reason_to_skip(changes: Changes, same_snapshot: bool, min_new_rows: int | None) -> str | None:
+    if changes.revision or any(not key.startswith(_JUDGED_BY_EFFECT) for key in changes.config):
+        return None
+    if same_snapshot:
+        return "Nothing has changed that training would see"
+    only_rows = not set(changes.config) - {"data.train", "data.validation", "data.test", "data.min_new_rows"}
+    if not (only_rows and min_new_rows) or changes.rows_added is None or changes.rows_removed is None:
+        return None
+    if max(changes.rows_added, changes.rows_removed) < min_new_rows:
+        return f"Only {changes.rows_added:,} of the {min_new_rows:,} rows that data.min_new_rows asks for are new"
+    return None
+
+
+def _key(name: str) -> str:
+    return f"models/{quote(name, safe='')}/latest.json"

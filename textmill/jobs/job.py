@@ -1,0 +1,70 @@
+"""What each step of one pipeline run recorded, under the run's job id."""
+
+import re
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from textmill.jobs.records import Record
+from textmill.runtime.errors import TextmillError, UserError
+from textmill.runtime.progress import warn
+from textmill.store.entries import Store, require_known_format
+
+R = TypeVar("R", bound=Record)
+JOB_ID = re.compile(r"\w[\w.-]{0,127}")
+
+
+def read_record(store: Store, key: str, kind: type[R]) -> R | None:
+    """A damaged record counts as missing, so that the step that writes it does its work again."""
+    document = store.backend.read(key)
+    if document is None:
+        return None
+    require_known_format(document, store.backend.uri(key))
+    try:
+        return kind.model_validate_json(document)
+    except ValidationError:
+        warn(f"{store.backend.uri(key)} is damaged, and is ignored.")
+        return None
+
+
+def write_record(store: Store, key: str, record: Record) -> None:
+    store.backend.write(key, record.model_dump_json(indent=1).encode())
+
+
+class Job:
+    """A job holds one record of each kind, or one per trial."""
+
+    def __init__(self, store: Store, job_id: str) -> None:
+        if not JOB_ID.fullmatch(job_id):
+            raise UserError(
+                f"The job id {job_id!r} should be letters, digits and dashes. "
+                "Pass dsl.PIPELINE_JOB_ID_PLACEHOLDER, and nothing else, as job_id."
+            )
+        self.store, self.id = store, job_id
+
+    def save(self, record: Record, trial: int | None = None) -> None:
+        write_record(self.store, self._key(type(record), trial), record)
+
+    def find(self, kind: type[R], trial: int | None = None) -> R | None:
+        return read_record(self.store, self._key(kind, trial), kind)
+
+    def load(self, kind: type[R], trial: int | None = None) -> R:
+        record = self.find(kind, trial)
+        if record is None:
+            raise TextmillError(
+                f"{self.store.backend.uri(self._key(kind, trial))} is missing. "
+                "Every step needs the same TEXTMILL_STORE, and the output of the step before it."
+            )
+        return record
+
+    def trials_with(self, kind: type[Record]) -> list[int]:
+        """Return the trials that have a record of this kind."""
+        keys = self.store.backend.keys(f"jobs/{self.id}")
+        found = (re.fullmatch(rf"jobs/[^/]+/{kind.file_stem}-(\d+)\.json", key) for key in keys)
+        return sorted(int(match[1]) for match in found if match)
+
+    def forget(self, kind: type[Record], trial: int | None = None) -> None:
+        self.store.backend.delete(self._key(kind, trial))
+
+    def _key(self, kind: type[Record], trial: int | None) -> str:
+        return f"jobs/{self.id}/{kind.file_stem}{'' if trial is None else f'-{trial}'}.json"

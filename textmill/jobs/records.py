@@ -1,0 +1,272 @@
+"""The typed records that steps leave in the store for each other.
+
+They are part of the stored format: give a new field a default, and rename none.
+"""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from textmill.data.drift import Drift
+from textmill.data.spec import Targets
+from textmill.evaluation.gate import Comparison, Decision
+from textmill.evaluation.paired import Slice
+from textmill.runtime.errors import HardwareError, TextmillError, UserError
+from textmill.runtime.text import counted
+from textmill.tasks.card import ModelCard
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+    file_stem: ClassVar[str]
+    format: int = 1
+
+
+class PinnedModel(BaseModel):
+    """The model that training starts from, pinned."""
+
+    name: str
+    revision: str
+    """The Hub commit, or a hash of the folder's files. Empty for a model that is trained from scratch."""
+    entry: str | None
+    """Its copy in the store, unless it comes from the Hub."""
+    max_length: int
+    trust_remote_code: bool = False
+
+
+class Changes(BaseModel):
+    """Since the last completed run. A row whose label changed counts as removed and added."""
+
+    rows_added: int | None
+    rows_removed: int | None
+    config: list[str]
+    revision: tuple[str, str] | None
+
+    def __str__(self) -> str:
+        parts = [f"{counted(self.rows_added, 'row')} added"] if self.rows_added else []
+        parts += [f"{counted(self.rows_removed, 'row')} removed"] if self.rows_removed else []
+        parts += [", ".join(self.config)] if self.config else []
+        parts += [f"model revision {self.revision[0][:8]} to {self.revision[1][:8]}"] if self.revision else []
+        return "; ".join(parts) or "no text, label or config key"
+
+
+class Snapshot(BaseModel):
+    entry: str
+    lineage: str
+    """The entry with the hashes of its rows, and its profile."""
+    fingerprint: str
+    """Of data.train, as `textmill check` shows it."""
+    digest: str
+    """Of the three splits, after sampling."""
+    rows: dict[str, int]
+    targets: Targets
+    file_notes: list[str]
+    """Warnings that may quote a cell."""
+    warnings: list[str]
+    drift: Drift | None
+
+
+class Start(Record):
+    """What the exit handler needs, however early the run fails."""
+
+    file_stem = "start"
+    settings: dict[str, Any]
+    run_id: str | None = None
+    notified: str | None = None
+    """What the webhook was last told. A job that failed can be retried, and then has other news."""
+
+
+class Plan(Record):
+    """All that snapshot settled for the steps after it. `JobSpec` resolves its task and config."""
+
+    file_stem = "plan"
+    settings: dict[str, Any]
+    """The resolved config. It stays plain data, so that a record opens whatever keys came later."""
+    base: PinnedModel
+    snapshot: Snapshot
+    metric: str
+    nonce: str
+    """Tells a forced training from the one before it."""
+    forced: bool
+    run_id: str
+    changes: Changes | None
+
+
+class Tokens(Record):
+    file_stem = "tokens"
+    entry: str
+    cache: Literal["hit", "miss"]
+    truncated: float
+    """The share of rows that were cut to max_length."""
+
+
+class Point(BaseModel):
+    step: int
+    values: dict[str, float]
+    at: int | None = None
+    """When a point of a curve was measured, in milliseconds since 1970."""
+
+
+class Trial(Record):
+    file_stem = "trial"
+    VALIDATION_OUTPUTS: ClassVar[str] = "validation.npz"
+    """In a checkpoint, what its model made of the validation rows."""
+    key: str
+    """Where its checkpoints are. Each attempt at a trial has its own place."""
+    evaluations: list[Point]
+    """Validation metrics of each checkpoint."""
+    best_step: int | None
+    """The checkpoint that is kept. None if the trial failed."""
+    curves: list[Point]
+    """All that went to the trial's MLflow run, so that a later run can show it again."""
+    hardware: dict[str, str]
+    failure: str | None = None
+    job: str | None = None
+    """The job that trained it to its end."""
+    resumed_from_step: int | None = None
+
+    @staticmethod
+    def checkpoint_key(trial_key: str, step: int) -> str:
+        return f"{trial_key}/step-{step}"
+
+
+class Selection(Record):
+    file_stem = "selection"
+    trial: int
+    step: int
+    checkpoint: str
+    uri: str
+    validation: dict[str, float]
+    card: ModelCard
+    identity: str
+    """Of checkpoint and card. They are one model version, however often they are selected."""
+    warnings: list[str]
+    resumed_from_step: int | None = None
+    """Of the first trial that this job took up half done."""
+
+
+class Champion(BaseModel):
+    """The model that was in production when the test rows were scored."""
+
+    version: int
+    age_days: float
+    inconclusive_in_a_row: int
+    """Verdicts against it so far, the latest included."""
+    rows_left_out: int
+    """Test rows that either model had trained on."""
+    new_rows: int
+    """Compared rows that were not in its data."""
+    on_new_rows: dict[str, float]
+    """The gate's metric there, for `challenger` and `champion`."""
+
+
+class Evaluation(Record):
+    file_stem = "evaluation"
+    identity: str
+    """The selection that was scored."""
+    entry: str
+    """Each model's per-row statistics on the test rows: see `evaluation.paired`."""
+    metrics: dict[str, float]
+    uncalibrated: dict[str, float]
+    intervals: dict[str, tuple[float, float]]
+    slices: list[Slice]
+    scoreboard: dict[str, dict[str, float]]
+    """The headline metrics of challenger, champion and baselines, on the compared rows."""
+    compared_rows: int
+    champion_version: int | None
+    """What the alias pointed at. The verdict holds only while it still does."""
+    champion: Champion | None
+    """Set if the champion was scored: it was not, if it is the very model that is evaluated."""
+
+
+class Failure(Record):
+    file_stem = "failure"
+    step: str
+    trial: int | None = None
+    message: str
+    users_mistake: bool = False
+    lasting: bool = False
+    """It would only come again, so a retry repeats the message and not the work."""
+    outage: bool = False
+    """MLflow was down. Retries and the exit handler then wait for it only briefly."""
+    traceback: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.step} failed: {self.message}"
+
+    def as_error(self) -> TextmillError:
+        if not self.users_mistake:
+            return TextmillError(self.message)
+        return UserError(self.message) if self.lasting else HardwareError(self.message)
+
+
+class CancelRequest(Record):
+    """Asks the process that runs a job on a laptop to stop it."""
+
+    file_stem = "cancel"
+
+
+class Ending(Record):
+    """How a job ended. The exit handler writes it, or whoever finds that none will run."""
+
+    file_stem = "ending"
+    state: Literal["finished", "failed", "cancelled", "skipped"]
+    reason: str | None = None
+    """Why it has no result."""
+
+
+class StartedTrainJob(Record):
+    """The latest TrainJob of a trial, for a retry to follow and for the exit handler to delete."""
+
+    file_stem = "train-job"
+    name: str
+    obstacle: str | None = None
+    """Why one of its pods doesn't start."""
+    obstacle_since: float = 0
+    """Seconds since 1970."""
+
+
+class Best(BaseModel):
+    trial: int
+    step: int
+    uri: str
+
+
+class Version(BaseModel):
+    name: str
+    version: int
+
+
+class Result(Record):
+    """The outcome of a completed run, as `textmill run --json` prints it."""
+
+    file_stem = "result"
+    status: Literal["trained", "unchanged"]
+    run_id: str
+    experiment_id: str
+    tracking_uri: str
+    rows: dict[str, int]
+    cache: dict[str, str]
+    truncated: float
+    best: Best
+    resumed_from_step: int | None = None
+    positive: str | None
+    metrics: dict[str, float]
+    model: Version
+    intervals: dict[str, tuple[float, float]] = {}
+    """95% intervals of the headline metrics."""
+    temperature: float = 1.0
+    threshold: float | None = None
+    decision: Decision
+    reason: str
+    comparison: Comparison | None = None
+    champion: Champion | None = None
+    changes: Changes | None = None
+    warnings: list[str]
+
+
+class Latest(Record):
+    """Names a model's last completed job. Each completed job keeps a copy."""
+
+    file_stem = "completed"
+    job: str

@@ -1,0 +1,116 @@
+"""Puts the review into MLflow: the description, the plots and report.html."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import pyarrow as pa
+
+from textmill.evaluation.paired import CHALLENGER, CHAMPION, PairedResults
+from textmill.jobs.records import Evaluation, Result, Selection, Trial
+from textmill.jobs.spec import JobSpec
+from textmill.report import plots, summary, tables
+from textmill.report.description import describe
+from textmill.runtime.redaction import without_credentials
+from textmill.tracking.runs import DESCRIPTION, KFP_URL, Run
+
+
+@dataclass(frozen=True)
+class ReportInputs:
+    """All that a report shows."""
+
+    spec: JobSpec
+    result: Result
+    selection: Selection
+    evaluation: Evaluation
+    results: PairedResults
+    test_rows: pa.Table
+    trials: dict[str, Trial]
+    """By title, in their order."""
+
+
+def publish(run: Run, inputs: ReportInputs, folder: Path) -> str:
+    """Log the report, its plots and the description to the run, by way of `folder`, and return the report.
+
+    The report is one page that needs no script and no other file.
+    """
+    spec = inputs.spec
+    plan = spec.plan
+    result = inputs.result
+    evaluation = inputs.evaluation
+    figures = spec.task.figures(inputs.results.statistics[CHALLENGER], spec.targets)
+    images = {"test": plots.draw_figures(figures), "training": _curves(list(inputs.trials.values()), plan.metric)}
+
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters["base64"] = lambda image: base64.b64encode(image).decode()
+    page = templates.get_template("report.html.jinja").render(
+        result=result,
+        plan=plan,
+        source=without_credentials(spec.config.data.train),
+        title=summary.title(result),
+        champion_notes=summary.champion_notes(result),
+        scoreboard=summary.scoreboard(result, evaluation),
+        scores=tables.scores(evaluation),
+        calibration=tables.calibration(evaluation),
+        classes=tables.classes(figures),
+        slices=tables.slices(evaluation, spec.metrics.gate),
+        trials=tables.trials(plan, inputs.selection, inputs.trials),
+        drift=plan.snapshot.drift and tables.drift(plan.snapshot.drift),
+        examples=_examples(spec, inputs.results, inputs.test_rows),
+        samples=figures.samples if spec.config.report.examples else [],
+        images=images,
+    )
+
+    (folder / "plots").mkdir(parents=True)
+    (folder / "report.html").write_text(page, encoding="utf-8")
+    for name, image in (images["test"] | images["training"]).items():
+        (folder / "plots" / f"{name}.png").write_bytes(image)
+    run.log_folder(folder)
+    tags = {"decision": result.decision, "model.version": result.model.version}
+    run.set_tags({DESCRIPTION: describe(result, evaluation, run.tags.get(KFP_URL)), **tags})
+    run.client.update_run(run.id, name=f"v{result.model.version} {result.decision}")
+    if found := result.comparison:
+        run.log_figures({"gate/gain": found.gain, "gate/lower": found.lower, "gate/upper": found.upper})
+    return page
+
+
+def _curves(trials: list[Trial], metric: str) -> dict[str, bytes]:
+    def series(key: str) -> plots.Series:
+        points = [[point for point in trial.curves if key in point.values] for trial in trials]
+        return {
+            f"trial {number}": ([point.step for point in found], [point.values[key] for point in found])
+            for number, found in enumerate(points)
+        }
+
+    keys: Mapping[str, str] = {
+        "train/loss": "Training loss",
+        "validation/loss": "Validation loss",
+        f"validation/{metric}": f"Validation {metric}",
+    }
+    return {key.replace("/", "_"): plots.draw_steps(title, series(key)) for key, title in keys.items()}
+
+
+def _examples(spec: JobSpec, results: PairedResults, rows: pa.Table) -> list[tuple[str, int, summary.Table | None]]:
+    """Each kind of row with its count, and the rows themselves if the config allows users' text."""
+    own, champion = (
+        spec.task.answers(results.statistics[name], rows, spec.targets) if name in results.statistics else None
+        for name in (CHALLENGER, CHAMPION)
+    )
+    if own is None:
+        return []
+    kinds = {"Mistakes" if own.confidence is None else "Most confident mistakes": ~own.correct}
+    if champion:
+        kinds = {
+            "Rows that the new model broke": results.compared & champion.correct & ~own.correct,
+            "Rows that the new model fixed": results.compared & ~champion.correct & own.correct,
+            **kinds,
+        }
+    shown = spec.config.report.examples
+    return [
+        (title, int(chosen.sum()), tables.examples(rows, chosen, own, champion) if shown else None)
+        for title, chosen in kinds.items()
+    ]

@@ -1,0 +1,62 @@
+"""What a process learns from its environment variables: where the store and MLflow are, and how many GPUs it has."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import unquote
+
+from textmill.runtime.redaction import without_credentials
+
+GPUS_VARIABLE = "TEXTMILL_GPUS"
+
+TRAINING_VIEW = "?workflowType=machine_learning"
+"""Ends a link into MLflow's UI, which otherwise opens in its GenAI view, whatever the experiment's kind."""
+
+
+@dataclass(frozen=True)
+class Environment:
+    home: Path
+    store: str
+    tracking_uri: str
+
+    @classmethod
+    def from_environment(cls, store: str | None = None) -> Self:
+        home = Path(os.environ.get("TEXTMILL_HOME") or ".textmill").expanduser().absolute()
+        store = store or os.environ.get("TEXTMILL_STORE") or str(home / "store")
+        if not is_remote(store):
+            store = str(Path(store).expanduser().absolute())
+        database = str(home / "mlflow.db").replace("%", "%25").replace("?", "%3F")
+        return cls(home, store, os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{database}")
+
+    def variables(self) -> dict[str, str]:
+        return {
+            "TEXTMILL_HOME": str(self.home),
+            "TEXTMILL_STORE": self.store,
+            "MLFLOW_TRACKING_URI": self.tracking_uri,
+        }
+
+    @property
+    def has_server(self) -> bool:
+        return self.tracking_uri.startswith(("http://", "https://", "databricks"))
+
+    @property
+    def has_state(self) -> bool:
+        """False if MLflow is a local database that no run has created yet."""
+        database = self.tracking_uri.removeprefix("sqlite:///")
+        return database == self.tracking_uri or Path(unquote(database)).exists()
+
+    @property
+    def shown_tracking_uri(self) -> str:
+        return without_credentials(self.tracking_uri)
+
+
+def is_remote(location: str) -> bool:
+    """Return whether a location is a URI, such as s3://bucket/key or models:/name, and not a path."""
+    return re.match(r"[a-z][a-z0-9+]+:/", location) is not None
+
+
+def promised_gpus() -> int:
+    """Return the number of GPUs that this pod was placed on. It is 0 outside a GPU pod."""
+    return int(os.environ.get(GPUS_VARIABLE) or 0)

@@ -1,0 +1,31 @@
+"""Formats numbers, lists and users' text for messages."""
+
+import re
+from collections.abc import Iterable
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """`'a', 'b' and 3 more`"""
+    shown = [repr(name) for name in names]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 row`, `2,400 rows`"""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def age(days: float) -> str:
+    return "less than a day" if days < 1 else counted(round(days), "day")
+
+
+def one_line(text: str, width: int = 90) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def escape_markdown(text: str) -> str:
+    """Escape text so that Markdown shows it as it is. An underscore inside a word means nothing there, so it stays."""
+    special = r"[&<>\\`*\[\]|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\S)|(?<=www)\."
+    return re.sub(special, lambda found: f"&#{ord(found[0])};", " ".join(text.split()))

@@ -1,0 +1,199 @@
+"""Pins the model that training starts from, so that every step and retry sees the same files."""
+
+import fnmatch
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from textmill.config.schema import Model
+from textmill.data.changing_sources import SourceChangedError, file_states, retry_if_changed, unchanged
+from textmill.data.profile import LINEAGE_FILE
+from textmill.data.sources import opened
+from textmill.jobs.records import PinnedModel
+from textmill.runtime.environment import Environment
+from textmill.runtime.errors import TextmillError, UserError
+from textmill.runtime.progress import warn
+from textmill.store.entries import Store, content_key, file_hash
+
+DEFAULT_MAX_LENGTH = 256
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", LINEAGE_FILE]
+_CODE = ["*.py"]
+_WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors-*.safetensors"]
+# These number their positions from the padding id upwards.
+_OFFSET_POSITIONS = {
+    "roberta",
+    "xlm-roberta",
+    "xlm-roberta-xl",
+    "camembert",
+    "mpnet",
+    "longformer",
+    "data2vec-text",
+}
+
+
+def pin(model: Model, store: Store, environment: Environment, scratch: Path) -> PinnedModel:
+    """Models that are not on the Hub are copied into the store, since steps share no disk."""
+    if length := model.scratch_length():
+        return PinnedModel(name="a new model", revision="", entry=None, max_length=length)
+    if model.name.startswith(("models:/", "s3://")) or Path(model.name).is_absolute():
+        return retry_if_changed(lambda folder: _pin_in_store(model, store, environment, folder), scratch / "pinned")
+    config_file, revision = _pin_on_hub(model)
+    return _base(model, revision, None, config_file)
+
+
+def _pin_in_store(model: Model, store: Store, environment: Environment, scratch: Path) -> PinnedModel:
+    if model.name.startswith("models:/"):
+        from textmill.tracking.registry import Registry
+
+        folder = Registry(environment).download_uri(model.name, scratch / "registered")
+    elif model.name.startswith("s3://"):
+        with opened(model.name, scratch / "downloaded") as local:
+            folder = Path(local)
+    else:
+        folder = Path(model.name)
+
+    with unchanged(model.name, lambda: file_states(model_files(model, folder))):
+        _require_own_weights(model.name, folder)
+        hashes = {path.name: file_hash(path) for path in model_files(model, folder)}
+        key = content_key("bases", hashes)
+        base = _base(model, key.split("/")[1], key, folder / "config.json")
+
+    def copy(target: Path) -> None:
+        for name, expected in hashes.items():
+            if (
+                not (folder / name).exists()
+                or file_hash(Path(shutil.copyfile(folder / name, target / name))) != expected
+            ):
+                raise SourceChangedError(model.name)
+
+    store.ensure(key, scratch, copy)
+    return base
+
+
+def _base(model: Model, revision: str, entry: str | None, config_file: Path) -> PinnedModel:
+    config = _json(model.name, config_file)
+    if "auto_map" in config and not model.trust_remote_code:
+        from transformers import CONFIG_MAPPING
+
+        if str(config.get("model_type")) not in CONFIG_MAPPING:
+            raise UserError(
+                f"model.name: {model.name} needs its own Python code, which would run with your credentials.\n"
+                "If you have read it and trust it, set model.trust_remote_code to true, and model.revision too "
+                "for a model on the Hub."
+            )
+    return PinnedModel(
+        name=model.name,
+        revision=revision,
+        entry=entry,
+        max_length=_max_length(model, config),
+        trust_remote_code=model.trust_remote_code,
+    )
+
+
+def model_files(model: Model, folder: Path) -> list[Path]:
+    """Not the optimizer state or the same weights in other formats, which can be many times the model."""
+    if not (folder / "config.json").is_file():
+        raise UserError(f"model.name: {model.name} has no config.json. Name a folder that save_pretrained wrote.")
+    patterns = _SMALL_FILES + _WEIGHTS + (_CODE if model.trust_remote_code else [])
+    files = sorted({path for pattern in patterns for path in folder.glob(pattern)})
+    _require_safetensors(model, [path.name for path in files])
+    return files
+
+
+def fetch(base: PinnedModel, store: Store, scratch: Path, *, weights: bool) -> Path:
+    """Return a local folder with the pinned model's config and tokenizer, and its weights if asked.
+
+    For a model that is trained from scratch, the folder is empty.
+    """
+    if not base.revision:
+        return Path(tempfile.mkdtemp(dir=scratch))
+    if base.entry:
+        small = [name for name in store.require(base.entry).files if not name.endswith(".safetensors")]
+        return store.fetch(base.entry, scratch, None if weights else small)
+    from huggingface_hub import snapshot_download
+
+    patterns = _SMALL_FILES + (_WEIGHTS if weights else []) + (_CODE if base.trust_remote_code else [])
+    folder = snapshot_download(base.name, revision=base.revision, allow_patterns=patterns, ignore_patterns="*/*")
+    if weights:
+        _require_own_weights(base.name, Path(folder))
+    return Path(folder)
+
+
+def _pin_on_hub(model: Model) -> tuple[Path, str]:
+    import huggingface_hub as hub
+    from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+
+    unknown = (
+        f"model.name: there is no model {model.name!r}"
+        + (f" with the revision {model.revision!r}" if model.revision else "")
+        + " on the Hugging Face Hub, and no such folder.\nCheck the spelling. A private or gated model needs HF_TOKEN."
+    )
+    try:
+        info = hub.model_info(model.name, revision=model.revision, timeout=30)
+    except HFValidationError:
+        raise UserError(unknown) from None
+    except Exception as error:
+        if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+            raise UserError(unknown) from None
+        cached = hub.try_to_load_from_cache(model.name, "config.json", revision=model.revision)
+        if not isinstance(cached, str):
+            kind = UserError if hub.constants.HF_HUB_OFFLINE else TextmillError
+            raise kind(
+                f"model.name: {model.name!r} is not a folder and not in the local cache, and the Hub can't be "
+                f"reached ({type(error).__name__}).\nCheck the name, the network and HF_HUB_OFFLINE."
+            ) from error
+        if not hub.constants.HF_HUB_OFFLINE:
+            warn(f"The Hub can't be reached, so the cached revision of {model.name} is used.")
+        return Path(cached), Path(cached).parent.name
+
+    names = [file.rfilename for file in info.siblings or []]
+    if "config.json" not in names:
+        raise UserError(f"model.name: {model.name} has no config.json, so it is no transformers model. Name another.")
+    _require_safetensors(model, names)
+    # By the branch's name, so that the cache learns which commit it is and can answer when offline.
+    config_file = Path(hub.hf_hub_download(model.name, "config.json", revision=model.revision))
+    return config_file, config_file.parent.name
+
+
+def _require_safetensors(model: Model, names: list[str]) -> None:
+    if not {"model.safetensors", "model.safetensors.index.json"} & set(names):
+        raise UserError(
+            f"model.name: {model.name} has no model.safetensors, and pickled weights can run code when loaded.\n"
+            "If you trust them, load the model once, save it with save_pretrained, and name that folder."
+        )
+
+
+def _require_own_weights(name: str, folder: Path) -> None:
+    """transformers loads whatever file these name, be it a pickle or outside the folder."""
+    index = folder / "model.safetensors.index.json"
+    shards = _json(name, index).get("weight_map", {}).values() if index.exists() else []
+    for file in {*map(str, shards), str(_json(name, folder / "config.json").get("transformers_weights") or "")} - {""}:
+        is_own = "/" not in file and any(fnmatch.fnmatchcase(file, form) for form in [*_WEIGHTS, index.name])
+        if not (is_own and (folder / file).is_file()):
+            raise UserError(
+                f"model.name: {name} keeps weights in {file!r}, which is not one of its model*.safetensors files.\n"
+                "Copy the model again, or save it with save_pretrained."
+            )
+
+
+def _json(name: str, file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_text(encoding="utf-8")))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"model.name: the {file.name} of {name} is not valid JSON ({error}).") from None
+
+
+def _max_length(model: Model, config: dict[str, Any]) -> int:
+    limit: int | None = config.get("max_position_embeddings") or config.get("n_positions")
+    if limit and config.get("model_type") in _OFFSET_POSITIONS:
+        limit -= (config.get("pad_token_id") or 0) + 1
+    if model.max_length is None:
+        return min(DEFAULT_MAX_LENGTH, limit or DEFAULT_MAX_LENGTH)
+    if limit and model.max_length > limit:
+        raise UserError(
+            f"model.max_length is {model.max_length}, but {model.name} takes at most {limit} tokens. "
+            f"Set it to {limit} or less."
+        )
+    return model.max_length

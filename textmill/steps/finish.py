@@ -1,0 +1,69 @@
+"""The finish step: ends a job with its true status and cause. A job without a result has failed, whatever KFP says."""
+
+from textmill.jobs.job import Job
+from textmill.jobs.logs import explain_silent_end
+from textmill.jobs.records import Ending, Failure, Result, Start
+from textmill.runtime.environment import Environment
+from textmill.runtime.pod import own_namespace
+from textmill.runtime.progress import warn
+from textmill.steps.context import StepContext
+from textmill.tracking.outages import OutageError, mlflow_timeouts
+from textmill.tracking.webhook import notify
+
+CANCELLED = "The run was cancelled."
+
+
+def finish(context: StepContext, *, cancelled: bool) -> Ending:
+    """Delete what the job has left running on the cluster, and close it."""
+    cause = None
+    if namespace := own_namespace():
+        from textmill.steps.train.train_job import discard_train_jobs  # it loads Kubernetes' client
+
+        discard_train_jobs(namespace, context.job)
+        # KFP tells its exit handler neither of a cancel, nor what has failed.
+        if workflow := namespace.own_workflow():
+            cancelled = cancelled or workflow.is_cancelled
+            cause = workflow.explain_failure(namespace.log)
+    return close_job(context.environment, context.job, cancelled=cancelled, cause=cause)
+
+
+def close_job(environment: Environment | None, job: Job, *, cancelled: bool, cause: str | None = None) -> Ending:
+    """Record how the job ended, tell the webhook, and close the MLflow run.
+
+    `cause` is what the platform knows of a step that recorded no failure. If MLflow is down, or with no `environment`
+    to reach it by, the next job closes the run.
+    """
+    start, result, failure = job.find(Start) or Start(settings={}), job.find(Result), job.find(Failure)
+    ending = job.find(Ending)
+    if ending and ending.state == "skipped":
+        return ending
+    if result:
+        ending = Ending(state="finished")
+    elif cancelled:
+        ending = Ending(state="cancelled", reason=CANCELLED)
+    else:
+        ending = Ending(state="failed", reason=str(failure or cause or explain_silent_end(job)))
+    job.save(ending)
+    _tell_webhook(job, result, ending.reason)  # first, since it may be MLflow that has failed
+    if environment and start.run_id:
+        # These load MLflow, which a job without a run doesn't need.
+        from textmill.tracking.health import require_mlflow
+        from textmill.tracking.recovery import close_abandoned, close_run
+
+        try:
+            with mlflow_timeouts(environment):
+                require_mlflow(environment, was_down=cancelled or bool(failure and failure.outage))
+                close_run(environment, job, start.run_id, "KILLED" if cancelled else "FAILED", ending.reason)
+                if not cancelled:
+                    close_abandoned(environment, job, start.settings["name"])
+        except OutageError:
+            if not (failure and failure.outage):
+                warn(f"MLflow at {environment.shown_tracking_uri} is down, so the next run will close this one there.")
+    return ending
+
+
+def _tell_webhook(job: Job, result: Result | None, reason: str | None) -> None:
+    start, news = job.find(Start) or Start(settings={}), reason or "verdict"
+    is_news = start.notified != news and (result is None or result.status == "trained")
+    if is_news and notify(start.settings.get("name"), job.id, result, reason):
+        job.save(start.model_copy(update={"notified": news}))

@@ -1,0 +1,170 @@
+"""The promote step: registers the selected model, applies the gate, moves the aliases and writes the report.
+
+Any part of it can be cut short, and done again to the same end.
+"""
+
+from pathlib import Path
+
+from textmill.data.extras import groups_of
+from textmill.evaluation.gate import Verdict, judge
+from textmill.evaluation.paired import PairedResults
+from textmill.jobs.history import mark_completed
+from textmill.jobs.records import Best, Evaluation, Result, Selection, Tokens, Trial, Version
+from textmill.jobs.trials import TrialSpec
+from textmill.report.publish import ReportInputs, publish
+from textmill.runtime.progress import announce, say
+from textmill.steps.context import StepContext
+from textmill.steps.evaluate import Evaluator
+from textmill.store.claims import claimed
+from textmill.tracking.aliases import AliasManager
+from textmill.tracking.health import require_mlflow
+from textmill.tracking.packaging import log_model
+from textmill.tracking.registry import Registry
+from textmill.tracking.runs import JOB, Run
+
+
+def promote(context: StepContext, report_file: Path, model_folder: Path | None = None) -> Result:
+    """Decide on the selected model and write its report. `model_folder` gets a copy of the registered version."""
+    require_mlflow(context.environment, was_down=context.follows_outage)
+    announce("Registering the model")
+    promoter = Promoter(context)
+    result = context.job.find(Result) or promoter.decide()
+    context.job.save(result)  # production may have changed, and that must be told even if the report fails
+
+    announce("Writing the report")
+    report_file.parent.mkdir(parents=True, exist_ok=True)
+    report_file.write_text(promoter.publish_report(result), encoding="utf-8")
+    if model_folder:
+        Registry(context.environment).download_model(result.model.name, result.model.version, model_folder)
+    mark_completed(context.job, result.model.name)
+    return result
+
+
+class Promoter:
+    """Takes the selected model from its evaluation to a verdict."""
+
+    def __init__(self, context: StepContext) -> None:
+        self._context = context
+        self._spec = context.spec
+        self._name = context.spec.config.name
+        self._selection = context.job.load(Selection)
+        self._registry = Registry(context.environment)
+        self._aliases = AliasManager(self._registry, self._name)
+        self._run = Run.attach(context.environment, context.spec.plan.run_id)
+        self._evaluator = Evaluator(context, self._selection)
+        evaluation = context.job.load(Evaluation)
+        results = self._evaluator.stored_results(evaluation)
+        if results is None:
+            evaluation, results = self._evaluate_again()
+        self._evaluation = evaluation
+        self._results = results
+
+    def decide(self) -> Result:
+        """Register the model, apply the gate and move the aliases."""
+        version = self._register()
+        announce("Applying the gate")
+        while (verdict := self._apply_gate(version)) is None:
+            say(f"The champion changed while version {version} was being judged, so it is compared again")
+            self._evaluation, self._results = self._evaluate_again()
+        return self._result(version, verdict)
+
+    def publish_report(self, result: Result) -> str:
+        """Put the report into MLflow, and return its HTML."""
+        job = self._context.job
+        trials = {TrialSpec.of(job, number).title: job.load(Trial, number) for number in self._spec.trial_numbers}
+        inputs = ReportInputs(
+            self._spec, result, self._selection, self._evaluation, self._results, self._evaluator.rows, trials
+        )
+        return publish(self._run, inputs, self._context.scratch / "report")
+
+    def _evaluate_again(self) -> tuple[Evaluation, PairedResults]:
+        evaluation, results = self._evaluator.evaluate()
+        self._evaluator.record(self._run, evaluation, results)
+        return evaluation, results
+
+    def _register(self) -> int:
+        """Return the selected model's version, which is registered unless some run has done that already."""
+        context = self._context
+        identity = self._selection.identity
+        waiting = "Waiting for another run that is registering this model"
+        with claimed(context.store, f"{identity}/{self._name}", waiting):
+            version = self._registry.with_identity(self._name, identity)
+            if version is None:
+                card = self._selection.card
+                parts = [context.fetch(self._selection.checkpoint), context.fetch(self._spec.plan.snapshot.lineage)]
+                serving = self._spec.task.serving(card)
+                model_id = log_model(self._run, self._name, identity, parts, card, serving, context.scratch)
+                version = self._registry.register(self._name, model_id, self._run.id, identity, self._version_tags())
+        return int(version.version)
+
+    def _version_tags(self) -> dict[str, str]:
+        snapshot = self._spec.plan.snapshot
+        metric = self._spec.metrics.gate
+        tags = {
+            JOB: self._context.job.id,
+            "textmill.fingerprint": snapshot.fingerprint,
+            "textmill.metric": metric,
+            "textmill.train_rows": str(snapshot.rows["train"]),
+        }
+        if metric in self._evaluation.metrics:
+            tags["textmill.score"] = str(self._evaluation.metrics[metric])
+        return tags
+
+    def _apply_gate(self, version: int) -> Verdict | None:
+        """Judge the version and move the aliases. Return None if the champion has changed since the evaluation."""
+        evaluation = self._evaluation
+        with self._aliases.exclusive() as aliases:
+            verdict = judge(
+                self._spec.config.gate,
+                self._spec.metrics,
+                self._results,
+                groups_of(self._evaluator.rows),
+                evaluation.metrics,
+                evaluation.slices,
+                is_champion=evaluation.champion_version == version,
+                rolled_back=aliases.was_rolled_back(version),
+            )
+            champion = aliases.champion
+            promoted = verdict.decision == "promoted"
+            if promoted and champion == version:  # an earlier attempt, or a run with the same model, got this far
+                return verdict
+            if champion != evaluation.champion_version:
+                return None
+            if promoted:
+                aliases.promote(version, verdict.reason)
+            else:
+                aliases.keep_champion(version, verdict.decision, verdict.reason)
+            return verdict
+
+    def _result(self, version: int, verdict: Verdict) -> Result:
+        plan = self._spec.plan
+        selection = self._selection
+        evaluation = self._evaluation
+        tokens = self._context.job.load(Tokens)
+        if champion := evaluation.champion:
+            champion.inconclusive_in_a_row = self._aliases.inconclusive_in_a_row(champion.version)
+        # File notes may quote the user's data.
+        notes = plan.snapshot.file_notes if self._spec.config.report.examples else []
+        return Result(
+            status="trained",
+            run_id=plan.run_id,
+            experiment_id=self._run.experiment_id,
+            tracking_uri=self._context.environment.shown_tracking_uri,
+            rows=plan.snapshot.rows,
+            cache={"tokenize": tokens.cache},
+            truncated=tokens.truncated,
+            best=Best(trial=selection.trial, step=selection.step, uri=selection.uri),
+            resumed_from_step=selection.resumed_from_step,
+            positive=self._spec.targets.positive,
+            metrics=evaluation.metrics,
+            model=Version(name=self._name, version=version),
+            intervals=evaluation.intervals,
+            temperature=selection.card.temperature,
+            threshold=selection.card.threshold,
+            decision=verdict.decision,
+            reason=verdict.reason,
+            comparison=verdict.comparison,
+            champion=champion,
+            changes=plan.changes,
+            warnings=notes + plan.snapshot.warnings + selection.warnings,
+        )

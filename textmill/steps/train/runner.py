@@ -1,0 +1,246 @@
+"""One trial: trains from where it was stopped, keeps its checkpoints in the store, and reports as it goes."""
+
+import dataclasses
+import json
+import math
+import time
+from pathlib import Path
+
+import torch
+from transformers import set_seed
+
+from textmill.config.schema import Config
+from textmill.evaluation.metrics import Arrays, best_of, defined, save_arrays, score
+from textmill.jobs.records import Point, Trial
+from textmill.jobs.trials import TrialSpec
+from textmill.runtime.progress import Meter, announce, say
+from textmill.runtime.signals import Termination, on_sigterm
+from textmill.steps import base_model
+from textmill.steps.context import StepContext
+from textmill.steps.train.checkpoints import Checkpoints
+from textmill.tasks.model import TrainSetup
+from textmill.tracking.trial_log import TrialLog
+from textmill.training.distributed import Ranks, world_size
+from textmill.training.encoding import load_rows, load_tokenizer
+from textmill.training.hardware import best_device, require_gpus, respect_cpu_limit
+from textmill.training.recipe import Recipe
+from textmill.training.state import State
+from textmill.training.trainer import Callbacks, DivergedError, Trainer
+
+
+def recipe_of(config: Config) -> Recipe:
+    """Return the config's training keys in the form that the trainer takes."""
+    keys = {**config.train.model_dump(), "freeze_backbone": config.model.freeze_backbone}
+    return Recipe(**{field.name: keys[field.name] for field in dataclasses.fields(Recipe)})
+
+
+def run_trial(context: StepContext, trial: TrialSpec, *, writes: bool) -> None:
+    """Train, and leave the trial's record in the store. Under DDP, only rank 0 `writes`.
+
+    After SIGTERM it raises Terminated, as soon as the store has all finished steps.
+    """
+    termination = Termination()
+    with on_sigterm(termination.request):
+        log = TrialLog(context.environment, trial) if writes else None
+        try:
+            require_gpus()
+            respect_cpu_limit()
+            TrialRunner(context, trial, log, termination).train()
+            termination.allow()
+        finally:
+            if log:
+                log.flush()
+
+
+class TrialRunner(Callbacks):
+    """Connects the trainer to the store, MLflow and the terminal. Every rank has one."""
+
+    def __init__(self, context: StepContext, trial: TrialSpec, log: TrialLog | None, termination: Termination) -> None:
+        """A runner without a `log` writes nothing."""
+        self._trial = trial
+        self._log = log
+        self._termination = termination
+        self._scratch = context.scratch
+        self._config = trial.config
+        self._metric = trial.spec.plan.metric
+        self._checkpoints = Checkpoints(trial, context.scratch, in_background=_leaves_cpu_idle())
+        self._ranks = Ranks()
+        self._resumed_from: int | None = None
+        self._evaluations: list[Point] = []
+        self._curves: list[Point] = []
+        self._detail = ""
+        self.trainer = self._build_trainer(context)
+        self._meter = Meter(trial.title, self.trainer.total_steps)
+        self._saved_at = time.monotonic()
+
+    def train(self) -> None:
+        """Train from the newest checkpoint to the end, and write the trial's record."""
+        where = self._hardware()["device"]
+        if world_size() > 1:
+            where = f"{world_size()} × {where}"
+        say(f"{self._trial.title}: {self.trainer.total_steps:,} steps on {where} in {self.trainer.precision}")
+        announce(self._trial.title)
+        checkpoint = self._resume()
+        failure = None
+        try:
+            self.trainer.train(checkpoint)
+        except DivergedError as error:
+            failure = str(error)
+        finally:
+            self._checkpoints.wait()
+        if failure is None and self._best_step() is None:
+            failure = f"its validation {self._metric} was never a number"
+        if self._log:
+            self._trial.conclude(self._record_so_far(failure), self._scratch)
+        self._ranks.barrier()
+
+    def on_step(self, step: int) -> None:
+        self._termination.postpone()
+        self._meter.update(step, self._detail)
+
+    def on_log(self, step: int, values: dict[str, float]) -> None:
+        kind = self.trainer.learner.language_model
+        speed = values["tokens_per_second"]
+        self._detail = _language_model_line(values) if kind else f"loss {values['loss']:.3f}, {speed:,.0f} tokens/s"
+        if kind and self._config.report.observer:
+            line = {"type": kind, "metric": "tps", "unit": "token/sec", "value": f"{speed:.2f}"}
+            say(f"PyTorchObserver {json.dumps(line)}")
+        self._measure(step, "train", values)
+
+    def maybe_checkpoint(self, step: int) -> None:
+        """Save before each evaluation, when the last checkpoint is old, and after SIGTERM, which then ends training."""
+        is_due = time.monotonic() - self._saved_at >= 60 * self._config.train.checkpoint_minutes
+        stops, is_due = self._ranks.any_of(self._termination.requested, is_due)
+        if not (stops or is_due or self.trainer.evaluates_after(step)):
+            return
+        state = self.trainer.state()
+        if self._log:
+            self._checkpoints.save_state(step, self._record_so_far(), state)
+        if stops:
+            self._checkpoints.wait()
+        # This also holds the others back. If one left now, torchrun would end the rank that saves.
+        (stops,) = self._ranks.any_of(self._termination.requested)
+        self._saved_at = time.monotonic()
+        if stops:
+            self._checkpoints.wait()
+            say(f"  step {step:,} is saved")
+            self._termination.request()
+        # With nothing left to save, a long evaluation need not be waited for.
+        self._termination.allow()
+
+    def on_evaluation(self, step: int, scores: dict[str, float], outputs: Arrays) -> bool:
+        """Save the model if it is the best so far, and return whether patience has run out."""
+        self._evaluations.append(Point(step=step, values=scores))
+        self._measure(step, "validation", scores)
+        best = self._best_step()
+        if best == step and self._log:
+            self._checkpoints.save_best(step, lambda folder: self._write_model(folder, outputs))
+        self._ranks.barrier()
+        self._termination.postpone()
+
+        shown = [f"{name} {scores.get(name, math.nan):.4f}" for name in dict.fromkeys(["loss", self._metric])]
+        if best == step:
+            shown.append("best")
+        width = len(str(self.trainer.total_steps))
+        say(f"  step {step:>{width}}  validation {'  '.join(shown)}")
+
+        since_best = [point for point in self._evaluations if best is None or point.step > best]
+        patience = self._config.train.patience
+        if patience is not None and len(since_best) >= patience and step < self.trainer.total_steps:
+            say(f"  stopped early: {self._metric} did not improve in {patience} evaluations")
+            return True
+        return False
+
+    def _build_trainer(self, context: StepContext) -> Trainer:
+        spec = self._trial.spec
+        announce(f"Loading {spec.plan.base.name}")
+        encoded = context.fetch(self._trial.tokens.entry)
+        train_rows = load_rows(encoded / "train.arrow")
+        base = base_model.fetch(spec.plan.base, context.store, context.scratch, weights=True)
+        model_class = spec.task.model_class()
+        set_seed(self._config.train.seed)
+        tokenizer = load_tokenizer(encoded / "tokenizer")
+        learner = model_class.load(base, tokenizer, spec.card, TrainSetup(train_rows, self._config))
+
+        validation = context.rows("validation")
+        metrics = {name: metric for name, metric in spec.metrics.all.items() if metric.on_validation}
+
+        def scorer(outputs: Arrays) -> dict[str, float]:
+            return score(metrics, spec.task.statistics(outputs, validation, spec.card, spec.targets))
+
+        validation_rows = load_rows(encoded / "validation.arrow")
+        return Trainer(learner, recipe_of(self._config), train_rows, validation_rows, scorer, callbacks=self)
+
+    def _resume(self) -> State | None:
+        """Return the newest checkpoint, and take over its history. Only rank 0 looks, so that all get the same."""
+        found = self._checkpoints.newest(lambda state: state.fits(self.trainer.model)) if self._log else None
+        earlier = self._ranks.broadcast((found.step, found.so_far) if found else None)
+        if earlier is None:
+            return None
+        step, so_far = earlier
+        say(f"  resumed from step {step:,}")
+        self._resumed_from = step
+        self._evaluations = so_far.evaluations
+        for point in so_far.curves:
+            self._add_to_curves(point)
+        self._meter = Meter(self._trial.title, self.trainer.total_steps, step)
+        return self._ranks.broadcast_state(found.state if found else None)
+
+    def _record_so_far(self, failure: str | None = None) -> Trial:
+        return Trial(
+            key=self._checkpoints.key,
+            evaluations=self._evaluations,
+            best_step=None if failure else self._best_step(),
+            curves=self._curves,
+            hardware=self._hardware(),
+            failure=failure,
+            job=self._trial.job.id,
+            resumed_from_step=self._resumed_from,
+        )
+
+    def _hardware(self) -> dict[str, str]:
+        device = self.trainer.device
+        return {
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            "precision": self.trainer.precision,
+            "forward": self.trainer.forward.name,
+            "processes": str(world_size()),
+        }
+
+    def _best_step(self) -> int | None:
+        scored = [(point.step, point.values[self._metric]) for point in self._evaluations]
+        return best_of(scored, self._trial.spec.metrics.all[self._metric].higher_is_better)
+
+    def _measure(self, step: int, group: str, values: dict[str, float]) -> None:
+        """Add a point, measured now, to the curves `group/name`."""
+        named = {f"{group}/{name}": value for name, value in defined(values).items()}
+        self._add_to_curves(Point(step=step, values=named, at=int(time.time() * 1000)))
+
+    def _add_to_curves(self, point: Point) -> None:
+        self._curves.append(point)
+        if self._log:
+            self._log.log(point)
+
+    def _write_model(self, folder: Path, outputs: Arrays) -> None:
+        learner = self.trainer.learner
+        learner.model.save_pretrained(folder)
+        learner.tokenizer.save_pretrained(folder)
+        save_arrays(folder / Trial.VALIDATION_OUTPUTS, outputs)
+
+
+def _leaves_cpu_idle() -> bool:
+    """Return whether an upload in the background would take no time from training."""
+    return best_device().type != "cpu"
+
+
+def _language_model_line(values: dict[str, float]) -> str:
+    """Format perplexity and speed, of the last batch and of all, for the progress bar."""
+
+    def figures(who: str) -> str:
+        return (
+            f"perplexity {values[f'{who}batch_perplexity']:,.1f} (all {values[f'{who}perplexity']:,.1f}), "
+            f"{values[f'{who}batch_tokens_per_second']:,.0f} tokens/s (all {values[f'{who}tokens_per_second']:,.0f})"
+        )
+
+    line = f"batch {values['batches']:,.0f}: {figures('')}"
+    return f"{line}; rank 0: {figures('rank0_')}" if world_size() > 1 else line

@@ -1,0 +1,30 @@
+"""The model card: what a trained model carries beside its weights and tokenizer."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """It ships in the model as textmill.json, and so is part of the stored format."""
+
+    task: str
+    max_length: int
+    labels: list[str] = field(default_factory=list)
+    positive: str | None = None
+    temperature: float = 1.0
+    """Logits are divided by it."""
+    threshold: float | None = None
+    """The probability from which a row is positive. None: the likeliest label wins."""
+    options: dict[str, Any] = field(default_factory=dict)
+    trust_remote_code: bool = False
+    format: int = 1
+
+    def save(self, folder: Path) -> None:
+        (folder / "textmill.json").write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(**json.loads((folder / "textmill.json").read_text(encoding="utf-8")))

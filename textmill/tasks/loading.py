@@ -1,0 +1,120 @@
+"""From a config file or a data file, plus overrides, to a validated config."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from textmill.config.macros import MACRO, with_times
+from textmill.config.overrides import Overrides, overridden
+from textmill.config.schema import UNFIT_FOR_NAME, Config
+from textmill.config.sweep import check_sweep
+from textmill.config.validation import validate
+from textmill.config.yaml_text import read_yaml
+from textmill.evaluation.settings import check_metric_names
+from textmill.runtime.environment import is_remote
+from textmill.runtime.errors import UserError
+from textmill.tasks import get_task
+
+_EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def load_config(target: str | os.PathLike[str], overrides: Overrides = (), *, keep_macros: bool = False) -> Config:
+    """Paths in a file are relative to that file, and paths in overrides to the working folder.
+
+    Time macros in them are filled in, unless they are to be kept for runs that start later.
+    """
+    target = os.fspath(target)
+    if target.lower().endswith((".yaml", ".yml")) and not is_remote(target):
+        path = _expanded(target)
+        values, folder = read_yaml(path), path.absolute().parent
+    else:
+        values, folder = {"data": {"train": target}}, Path.cwd()
+    keys = path_keys(_schema(overridden(values, overrides)))
+    values = _anchored(values, keys, folder)
+    if values.get("name") is None:
+        values["name"] = _default_name(target)
+    values = _anchored(overridden(values, overrides), keys, Path.cwd())
+    filled = with_macros_filled(values)  # which also checks them
+    return checked_config(values if keep_macros else filled, f"{target} with its overrides" if overrides else target)
+
+
+def checked_config(values: Mapping[str, Any], place: str) -> Config:
+    for section, leaf, location in _locations(values, path_keys(_schema(values))):
+        if is_remote(location):
+            _require_readable(f"{section}.{leaf}", location)
+    config = validate(_schema(values), values, place)
+    check_sweep(config)
+    check_metric_names(config, get_task(config.task).possible_metrics())
+    return config
+
+
+def with_macros_filled(values: Mapping[str, Any], scheduled: datetime | None = None) -> dict[str, Any]:
+    return with_times(values, path_keys(_schema(values)), scheduled)
+
+
+def path_keys(schema: type[Config]) -> list[str]:
+    data: Any = schema.model_fields["data"].annotation
+    return [*(f"data.{key}" for key in data.path_keys), "model.name"]
+
+
+def _schema(values: Mapping[str, Any]) -> type[Config]:
+    return get_task(values.get("task", "classify")).config
+
+
+def example_config(name: str) -> Path:
+    """The config file of a bundled example."""
+    examples = {path.stem: path for path in _EXAMPLES.glob("*.yaml")}
+    if name not in examples:
+        raise UserError(f"There is no example {name!r}. The examples are: {', '.join(sorted(examples))}.")
+    return examples[name]
+
+
+def _locations(values: Mapping[str, Any], keys: list[str]) -> Iterator[tuple[str, str, str]]:
+    """The section, key and value of each of `keys` that holds a string. `values` are not validated yet."""
+    for section, leaf in (key.split(".") for key in keys):
+        location = values[section].get(leaf) if isinstance(values.get(section), dict) else None
+        if isinstance(location, str):
+            yield section, leaf, location
+
+
+def _anchored(values: dict[str, Any], keys: list[str], folder: Path) -> dict[str, Any]:
+    for section, leaf, location in _locations(values, keys):
+        if not location or is_remote(location):
+            continue
+        given = _expanded(location)
+        path = folder / given
+        if section == "model" and not path.is_dir() and not location.startswith((".", "~")):
+            continue  # a Hub id
+        if not path.exists() and glob.has_magic(location):
+            path = Path(glob.escape(str(folder))) / given
+        values[section][leaf] = os.path.normpath(path)
+    return values
+
+
+def _expanded(location: str) -> Path:
+    return Path(os.path.expanduser(location))  # noqa: PTH111 - pathlib raises for a file called ~reviews.csv
+
+
+def _require_readable(key: str, location: str) -> None:
+    """Before validation, whose messages quote the value, and before it can be compiled or stored."""
+    schemes = ("s3://", "models:/") if key == "model.name" else ("s3://", "hf://")
+    if not location.startswith(schemes):
+        raise UserError(
+            f"{key} starts with {location.partition(':')[0]}:, which textmill can't read. "
+            f"Use a path on this machine, {' or '.join(schemes)}."
+        )
+    if re.match(r"\w+://[^/]*[:@]", location) or re.search(r"\?[\w-]+=", location):
+        raise UserError(f"{key} holds a user, a password or a query. Remove it: credentials come from the environment.")
+
+
+def _default_name(target: str) -> str:
+    target = MACRO.sub("*", target)
+    path = PurePosixPath(target if is_remote(target) else Path(target).resolve().as_posix())
+    while not Path(path).exists() and glob.has_magic(path.name):
+        path = path.parent
+    stem = PurePosixPath(path.name.removesuffix(".gz")).stem
+    return UNFIT_FOR_NAME.sub("-", stem.strip(". "))[:120] or "model"

@@ -1,0 +1,79 @@
+"""What every registered model shares. Its source is copied into each, so it imports nothing of textmill."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import mlflow
+import pandas as pd
+import torch
+from mlflow.pyfunc.model import PythonModel, PythonModelContext
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+
+class ServedModel(PythonModel):
+    """Loads the card, the tokenizer and the weights. A subclass adds `predict`."""
+
+    model_class: Any
+    """What loads the weights, such as `AutoModelForCausalLM`."""
+
+    def load_context(self, context: PythonModelContext) -> None:
+        folder = Path(context.artifacts["model"])
+        self.card = json.loads((folder / "textmill.json").read_text(encoding="utf-8"))
+        trusted = self.card["trust_remote_code"]
+        self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
+        self.model = self.model_class.from_pretrained(
+            folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=trusted
+        )
+        self.model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+
+
+class ServedSequenceModel(ServedModel):
+    """A model that gives logits for a whole text, or for a pair of texts."""
+
+    model_class = AutoModelForSequenceClassification
+
+    def logits(self, frame: pd.DataFrame) -> tuple[pd.Index, torch.Tensor]:
+        """The index of the input's rows, and their logits after the temperature."""
+        texts = input_texts(frame)
+        rows = texts.tolist()
+        if self.card["options"].get("text_pair"):
+            rows = list(zip(rows, second_texts(frame, len(rows)), strict=True))
+        logits = torch.zeros(len(rows), self.model.config.num_labels, dtype=torch.float64)
+        for chosen in by_length([row if isinstance(row, str) else "".join(row) for row in rows]):
+            inputs = self.tokenizer(
+                [rows[row] for row in chosen],
+                truncation=True,
+                max_length=self.card["max_length"],
+                padding=True,
+                return_tensors="pt",
+            )
+            with torch.no_grad():
+                logits[chosen] = self.model(**inputs.to(self.model.device)).logits.cpu().double()
+        return texts.index, logits / self.card["temperature"]
+
+
+def second_texts(frame: pd.DataFrame, count: int) -> list[str]:
+    pairs = frame["text_pair"].explode() if "text_pair" in frame else None
+    if pairs is None or len(pairs) != count or pairs.isna().any():
+        raise mlflow.MlflowException.invalid_parameter_value(
+            "This model reads pairs of texts, and the second is missing. Give every row a `text` and a `text_pair`, "
+            "as columns of a frame or of the file that `textmill predict --file` reads."
+        )
+    return [str(text) for text in pairs]
+
+
+def input_texts(frame: pd.DataFrame) -> pd.Series:
+    """MLflow has made a frame of the input by now, and left only the signature's columns in it."""
+    if "text" not in frame and 0 not in frame:
+        raise mlflow.MlflowException.invalid_parameter_value(
+            "There is no text. Pass a list of strings, or a frame with a `text` column."
+        )
+    return frame["text" if "text" in frame else 0].explode().fillna("").astype(str)
+
+
+def by_length(texts: list[str], batch_size: int = 32) -> Iterator[list[int]]:
+    """The rows' numbers, in batches that need little padding."""
+    order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+    return (order[start : start + batch_size] for start in range(0, len(order), batch_size))

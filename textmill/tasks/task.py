@@ -1,0 +1,119 @@
+"""What a task gives the steps, apart from its model. No step and no training code branches on a task's name.
+
+A task imports no torch. docs/new-task.md shows a whole one.
+"""
+
+import json
+import pkgutil
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from textmill.data.spec import DataSpec, Targets, TaskConfig
+from textmill.evaluation.figures import Figures
+from textmill.evaluation.metrics import Arrays, Metric, MetricSet
+from textmill.tasks.card import ModelCard
+
+if TYPE_CHECKING:  # one needs pydantic, which a bare PyTorch image lacks, and the other torch
+    from textmill.config.schema import Config
+    from textmill.tasks.model import TaskModel
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Each row's outcome, for people to read."""
+
+    expected: NDArray[Any]
+    given: NDArray[Any]
+    correct: NDArray[Any]
+    confidence: NDArray[Any] | None = None
+    are_edits: bool = False
+    """Whether the answers are rewritings of the text, to be shown as word diffs."""
+
+
+@dataclass(frozen=True)
+class Serving:
+    """How the registered model is called."""
+
+    model: str
+    """Its `ServedModel`, as `module:Class`. That module's source is copied into the model, with what it imports
+    from textmill."""
+    outputs: dict[str, Any]
+    """The type of each field of a prediction: str, float, int, `[item]`, `{"name": type}` or `{str: type}`."""
+    example: dict[str, list[str]]
+    """An input frame. Columns other than `text` are inputs of the model too."""
+    params: dict[str, float | int] = field(default_factory=dict)
+    """What a caller may set for one prediction, with its default."""
+
+
+class Task(DataSpec):
+    """A task has to give `config`, `model`, `parse`, `targets`, `metrics`, `statistics`, `baselines` and `serving`."""
+
+    config: "type[Config]"
+    """The config with this task's own keys and defaults.
+
+    A key under `data` must act through the rows or `Targets`, since those are what runs are compared by.
+    """
+    model: str
+    """Its `TaskModel`, as `module:Class`, so that torch is imported only by the steps that need it."""
+
+    @abstractmethod
+    def metrics(self, targets: Targets) -> MetricSet:
+        """Return the task's metrics. While a config is checked, `targets` is empty."""
+
+    @abstractmethod
+    def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
+        """Return what the metrics need of each raw row. `outputs` are the model's `eval_outputs`, or from `infer`."""
+
+    @abstractmethod
+    def baselines(
+        self, train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]
+    ) -> dict[str, Arrays]:
+        """Return the statistics of simple methods on the test rows. `score_base()` gives the starting model's."""
+
+    @abstractmethod
+    def serving(self, card: ModelCard) -> Serving:
+        """Describe the registered model: its code, inputs and outputs."""
+
+    def model_class(self) -> "type[TaskModel]":
+        """Import and return the class that `model` names."""
+        found: type[TaskModel] = pkgutil.resolve_name(self.model)
+        return found
+
+    # Optional: judging
+
+    def variant_for_options(self, options: Mapping[str, Any]) -> "Task":
+        """Return the variant that `variant_for_tables` chose, by the options that its `targets` noted."""
+        return self
+
+    def possible_metrics(self) -> Mapping[str, Metric]:
+        """Return the metrics that a config may name before its data, and so its variant, is known."""
+        return self.metrics(Targets()).all
+
+    def calibrate(
+        self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: TaskConfig
+    ) -> tuple[ModelCard, list[str]]:
+        """Fit what follows training, such as a temperature, on validation rows. Return the new card, and warnings."""
+        return card, []
+
+    def mismatch(self, card: ModelCard, targets: Targets) -> str | None:
+        """Return why the model with this card can't be scored fairly on these targets, or None if it can."""
+        return None
+
+    # Optional: display
+
+    def answers(self, statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers | None:
+        """Return each row's outcome for the report, or None if rows are not right or wrong."""
+        return None
+
+    def figures(self, statistics: Arrays, targets: Targets) -> Figures:
+        """Return the tables, curves and samples that say more than single numbers."""
+        return Figures()
+
+    def show(self, text: str, prediction: Mapping[str, Any]) -> str:
+        """Format one prediction for `textmill predict`."""
+        return json.dumps(prediction, ensure_ascii=False)

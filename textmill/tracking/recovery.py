@@ -1,0 +1,70 @@
+"""Which job an MLflow run belongs to. A job closes the runs of dead jobs, and continues one that had the same work."""
+
+from contextlib import AbstractContextManager
+
+from textmill.jobs.history import is_completed
+from textmill.jobs.job import Job
+from textmill.jobs.liveness import is_live
+from textmill.jobs.records import Ending, Evaluation, Failure, Result, Start
+from textmill.runtime.environment import Environment
+from textmill.runtime.progress import say
+from textmill.store.claims import claimed
+from textmill.tracking.runs import JOB, Experiment, Run, Status
+from textmill.tracking.trial_log import deliver_trials
+
+_WORK = "textmill.work"
+
+
+def open_run(environment: Environment, job: Job, name: str, work: str) -> Run:
+    """`work` is a hash of all that the job is to do."""
+    experiment = Experiment(environment, name)
+    if not experiment.runs({JOB: job.id}):
+        for found in experiment.runs({_WORK: work}):
+            earlier = _job_of(found.data.tags, job)
+            if earlier and not is_completed(earlier, name) and not is_live(earlier):
+                with _owners(job, name):
+                    run = Run(experiment.client, found.info.run_id)
+                    if run.tags[JOB] == earlier.id:
+                        # It may have promoted its model already, and this is what it had compared that with.
+                        if evaluation := earlier.find(Evaluation):
+                            job.save(evaluation)
+                        run.set_tags({JOB: job.id})
+                        say("Continuing the MLflow run of an attempt that did not complete")
+                        break
+    return experiment.open({JOB: job.id}, {_WORK: work})
+
+
+def close_abandoned(environment: Environment, job: Job, name: str) -> None:
+    """Close what other jobs of this model have left running, if they are dead."""
+    for run in Experiment(environment, name).unfinished():
+        other = _job_of(run.tags, job)
+        if other and other.id != job.id and not is_live(other):
+            failure, ending = other.find(Failure), other.find(Ending)
+            has_failed = ending.state == "failed" if ending else failure is not None
+            reason = ending.reason if ending else str(failure or "The run was killed.")
+            if other.find(Result):
+                reason = None
+            with _owners(job, name):
+                close_run(environment, other, run.id, "FAILED" if has_failed else "KILLED", reason)
+
+
+def close_run(environment: Environment, job: Job, run_id: str, if_failed: Status, failure: str | None) -> None:
+    """Does nothing if another job has continued the run."""
+    run = Run.attach(environment, run_id)
+    if run.tags.get(JOB) == job.id:
+        deliver_trials(run, job)
+        if failure:
+            run.set_tags({"failure": failure})
+        elif "failure" in run.tags:
+            run.client.delete_tag(run.id, "failure")
+        run.close(if_failed if failure else "FINISHED")
+
+
+def _job_of(tags: dict[str, str], own: Job) -> Job | None:
+    """None for a run that is not textmill's, or whose job is in another store: nothing is known of those."""
+    job = Job(own.store, tags[JOB]) if JOB in tags else None
+    return job if job and job.find(Start) else None
+
+
+def _owners(job: Job, name: str) -> AbstractContextManager[object]:
+    return claimed(job.store, f"runs/{name}", "Waiting for another run that is starting")
