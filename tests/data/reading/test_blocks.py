@@ -54,6 +54,7 @@ FORMS = {
     "titled.csv": "sep=;\r\nExport of March\r\n\r\n" + as_csv(HEADER + make(AWKWARD, seed=2), delimiter=";"),
     "marked.csv": as_csv(HEADER + make(AWKWARD, seed=3), quoting=csv.QUOTE_ALL).encode("utf-8-sig"),
     "wide.csv": as_csv(HEADER + make(AWKWARD, seed=4)).encode("utf-16"),
+    "unmarked.csv": as_csv(HEADER + make(AWKWARD, seed=4)).encode("utf-16-be"),
     "legacy.csv": as_csv(HEADER + make(PLAIN), lineterminator="\r").encode("cp1252"),
     "hive.txt": as_csv([("label", "text"), *((n, f"{text}\n" * 3) for text, n in make(["ok"]))], delimiter="\x01"),
     "spark.csv": "text,label\n" + "".join('"{}",{}\n'.format(t.replace('"', '\\"'), n) for t, n in make(AWKWARD)),
@@ -101,11 +102,11 @@ def test_a_stray_quote_neither_swallows_rows_nor_holds_up_the_blocks(save, monke
     assert spooled(path, parts)["text"].to_pylist() == [text for text, _ in rows]
 
 
-def test_utf8_that_follows_a_guessed_code_page_is_read_as_utf8(save):
-    content = as_csv(HEADER + make(["café"], 40)).encode("cp1252") + as_csv(make(["café"])).encode()
-    path = save("a.csv", content)
-    texts = spooled(path, blocks.read_blocks(path, ReadOptions()))["text"].to_pylist()
-    assert texts == [text for text, _ in make(["café"], 40) + make(["café"])]
+@pytest.mark.parametrize("legacy_rows", [40, 300])
+def test_utf8_that_follows_a_guessed_code_page_is_refused_at_its_line(save, legacy_rows):
+    content = as_csv(HEADER + make(["café"], legacy_rows)).encode("cp1252") + as_csv(make(["café"])).encode()
+    with pytest.raises(UserError, match=rf"a\.csv:{legacy_rows + 2} is UTF-8, unlike earlier lines"):
+        list(blocks.read_blocks(save("a.csv", content), ReadOptions()))
 
 
 def test_an_empty_parquet_column_keeps_its_type(tmp_path):

@@ -1,5 +1,6 @@
 import pytest
 
+from textmill.data.reading.encoding import Text, decode
 from textmill.runtime.errors import UserError
 
 TEXTS = {
@@ -43,10 +44,34 @@ def test_the_whole_file_is_judged(read, rows):
     assert "'café' on line 30002" in table.notes[0]
 
 
-def test_joined_files_of_two_encodings(read, rows):
-    table = read("a.tsv", content("déjà vu").encode() + "café noir\t1\n".encode("cp1252"))
-    assert [rows(table)[0][0], rows(table)[-1][0]] == ["déjà vu 0", "café noir"]
-    assert table.notes[0].startswith("a.tsv:8: not UTF-8")
+@pytest.mark.parametrize(
+    ("first", "second", "cause"), [("utf-8", "cp1252", "is not UTF-8"), ("cp1252", "utf-8", "is UTF-8")]
+)
+def test_joined_files_of_two_encodings_are_refused(read, first, second, cause):
+    with pytest.raises(UserError, match=rf"a\.tsv:8 {cause}, unlike earlier lines.*two encodings.*\nSave each part"):
+        read("a.tsv", content("déjà vu").encode(first) + "café noir\t1\n".encode(second))
+
+
+def test_a_legacy_line_that_is_utf8_by_accident_is_no_second_encoding(read, rows):
+    body = content(TEXTS["gb18030"])
+    table = read("a.tsv", f"{body}值\t1\n{TEXTS['gb18030']}\t0\n".encode("gb18030"))
+    assert rows(table)[-2] == ("值", "1")
+
+
+@pytest.mark.parametrize("start", ["+/v8 a +AGE-", "~{<:Ky2;S{#,~}", '<meta charset="koi8-r">', "a\x01b\x01", "a\0b"])
+def test_valid_utf8_is_read_as_utf8_whatever_else_it_looks_like(start):
+    data = f"{start} and some more words in a line\n".encode()
+    assert decode(data, "a.txt", None) == Text("a.txt", data, "UTF-8")
+
+
+def test_a_nul_on_every_line_leaves_utf8_as_it_is():
+    data = f"{TEXTS['cp1252']}\0\n".encode() * 200
+    assert decode(data, "a.txt", None) == Text("a.txt", data, "UTF-8")
+
+
+def test_shift_jis_keeps_its_backslashes():
+    text = content(TEXTS["cp932"] + r" C:\new ~")
+    assert decode(text.encode("cp932"), "a.tsv", None).data.decode() == text
 
 
 def test_the_setting_overrides_the_guess(read, rows):
@@ -61,6 +86,7 @@ def test_a_wrong_setting_names_the_line(read):
         read("a.tsv", content("x"), encoding="base64")
 
 
-def test_binary_files_are_refused(read):
+@pytest.mark.parametrize("data", [bytes(range(256)) * 4, bytes(1000), b"%PDF-1.4\n1 0 obj\n<< >>\nendobj\n"])
+def test_binary_files_are_refused(read, data):
     with pytest.raises(UserError, match="neither text nor a table"):
-        read("a.csv", bytes(range(256)) * 4)
+        read("a.csv", data)

@@ -143,8 +143,10 @@ def test_ordinary_files_need_no_heavy_imports(save, workbook, zipped):
         "from textmill.data.reading import ReadOptions, read_table\n"
         "for path in sys.argv[1:]:\n"
         "    choose_columns(read_table(path, ReadOptions()), None, None)\n"
-        "print(*{'pandas', 'torch', 'datasets', 'charset_normalizer', 'python_calamine'} & set(sys.modules))"
+        "    assert 'chardet' not in sys.modules or path == sys.argv[-1], path\n"
+        "print(*{'pandas', 'torch', 'datasets', 'python_calamine'} & set(sys.modules))"
     )
-    paths = [save(name, content) for name, content in forms.items() if name != "a.xlsx"]
+    names = [name for name in forms if name not in ("a.xlsx", "legacy.csv")]
+    paths = [save(name, forms[name]) for name in [*names, "legacy.csv"]]
     result = subprocess.run([sys.executable, "-c", script, *paths], capture_output=True, text=True, check=True)
     assert result.stdout.split() == []

@@ -14,7 +14,7 @@ from textmill.data.reading.class_folders import is_class_tree, read_class_tree
 from textmill.data.reading.columnar import parquet_blocks
 from textmill.data.reading.delimiter import DELIMITER_NAMES
 from textmill.data.reading.documents import Document, open_documents
-from textmill.data.reading.encoding import as_utf8, decode, has_utf8_lines, wide_codec
+from textmill.data.reading.encoding import chunks_to_utf8, decode, refuse_mixed_encodings, wide_codec
 from textmill.data.reading.formats import is_one_json_value, placed, read_document, stated_format
 from textmill.data.reading.hub import is_dataset, read_dataset
 from textmill.data.reading.options import ReadOptions
@@ -45,7 +45,7 @@ def _document_blocks(document: Document, options: ReadOptions, read: Reader) -> 
     if kind == "parquet" and document.file and not document.packing:
         yield from (placed(part, document) for part in parquet_blocks(document.file, document.name, BLOCK_BYTES))
     elif len(head) < BLOCK_BYTES:
-        yield read(replace(document, load=lambda: head), options)
+        yield read(_with_content(document, head), options)
     elif kind in ("parquet", "arrow", "xlsx"):
         yield read(document, options)
     else:
@@ -58,25 +58,31 @@ def _text_blocks(
     chunks: Iterable[bytes] = chain([head], rest)
     encoding = options.encoding
     if wide := wide_codec(head, encoding):
-        chunks, encoding = as_utf8(chunks, wide, document.name), "utf-8"
+        chunks = chunks_to_utf8(chunks, wide, document.name)
+        encoding = "utf-8"
     blocks = _whole_rows(chunks, options.delimiter, document.name)
     first = next(blocks)
     text = decode(first, document.name, encoding)
     if is_one_json_value(text, document.suffix, options):
         yield read(document, options)
         return
-    part = read(replace(document, load=lambda: first), replace(options, encoding=encoding))
+    part = read(_with_content(document, first), replace(options, encoding=encoding))
     yield part
 
     assert part.dialect is not None
     header = _header(first, part)
     dialect = replace(part.dialect, encoding=text.codec, header=bool(header), skip_rows=0)
-    line = 1 + _count_lines(first) - _count_lines(header)
+    is_encoding_guessed = bool(text.notes)
+    line = 1 + _count_lines(first)
     for block in blocks:
-        # A code page that was only guessed must not be forced on a UTF-8 file that was joined to this one.
-        own = replace(dialect, encoding=None) if text.notes and has_utf8_lines(block) else dialect
-        yield read(replace(document, load=(header + block).__bytes__, first_line=line), own)
+        if is_encoding_guessed:
+            refuse_mixed_encodings(block, document.name, line, follows_legacy=True)
+        yield read(_with_content(document, header + block, line - _count_lines(header)), dialect)
         line += _count_lines(block)
+
+
+def _with_content(document: Document, data: bytes, first_line: int = 1) -> Document:
+    return replace(document, load=lambda: data, first_line=first_line)
 
 
 def _header(block: bytes, part: Part) -> bytes:
