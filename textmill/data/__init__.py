@@ -1,1 +1,4 @@
-"""From the files that users have to checked, split and fingerprinted rows."""
+"""Turns the files that users have into checked, split and fingerprinted rows.
+
+Start at dataset.py: `read` parses the sources, and `prepare` splits them. reading/ turns files into tables of text.
+"""

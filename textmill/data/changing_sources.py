@@ -19,6 +19,8 @@ _TICK_NANOSECONDS = 20_000_000
 
 
 class SourceChangedError(TextmillError):
+    """A source was written to while it was read."""
+
     def __init__(self, source: str) -> None:
         super().__init__(f"{source} changed while it was read. Run again when its writer has finished.")
         self.source = source
@@ -26,7 +28,10 @@ class SourceChangedError(TextmillError):
 
 @contextlib.contextmanager
 def unchanged(source: str, state: Callable[[], object]) -> Iterator[None]:
-    """Raises if `state` differs afterwards, also in place of an error that the half-written source has caused."""
+    """Raise SourceChangedError if `state()` differs after the block from what it was before.
+
+    That also replaces any other error of the block, which the half-written source has probably caused.
+    """
     before = state()
     try:
         yield
@@ -41,7 +46,7 @@ def unchanged(source: str, state: Callable[[], object]) -> Iterator[None]:
 
 
 def retry_if_changed(read: Callable[[Path], T], scratch: Path) -> T:
-    """Repeats `read`, each time with an empty folder, while it meets a source that is changing."""
+    """Return the result of `read`, calling it again with a new empty folder while its source is changing."""
     for attempt, pause in enumerate(PAUSES):
         try:
             return read(scratch / str(attempt))
@@ -53,11 +58,15 @@ def retry_if_changed(read: Callable[[Path], T], scratch: Path) -> T:
 
 
 def file_states(files: Iterable[Path]) -> dict[Path, tuple[int, int, int] | None]:
-    """The time is that of the inode, which a copy that keeps modification times can't set."""
+    """Return each file's change time, size and inode, or None where it is no regular file.
+
+    The time is that of the inode, which a copy that keeps modification times can't set.
+    """
     states: dict[Path, tuple[int, int, int] | None] = dict.fromkeys(files)
     for path in states:
         with contextlib.suppress(OSError):  # the reader explains it
-            if stat.S_ISREG((status := path.stat()).st_mode):
+            status = path.stat()
+            if stat.S_ISREG(status.st_mode):
                 states[path] = status.st_ctime_ns, status.st_size, status.st_ino
     # File times advance in ticks, and a second write within one would not show.
     if any(state and abs(time.time_ns() - state[0]) < _TICK_NANOSECONDS for state in states.values()):

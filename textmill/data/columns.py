@@ -21,6 +21,8 @@ _NESTED_VALUE = re.compile(r'\{".*\}|\[[-\d\[{].*[\d\]}]\]|\[\d?\]', re.DOTALL)
 
 @dataclass(frozen=True)
 class _Column:
+    """What a sample of a column's cells looks like."""
+
     name: str
     example: str
     is_id: bool
@@ -30,16 +32,16 @@ class _Column:
 
 
 def choose_text(table: Table, text: str | int | None, exclude: Collection[str] = ()) -> str:
-    """The text column of a table that needs no labels. Columns in `exclude` are never guessed."""
+    """Return the text column of a table that needs no labels. Columns in `exclude` are never guessed."""
     if text is not None:
         return table.column(text, "data.text")
-    return _guess_text(table, _profile(table, exclude))
+    return _guess_text(table, _describe_columns(table, exclude))
 
 
 def choose_columns(
     table: Table, text: str | int | None, label: str | int | None, exclude: Collection[str] = ()
 ) -> tuple[str, str]:
-    """The text and label columns. Columns in `exclude` are never guessed."""
+    """Return the text and label columns, as given or guessed. Columns in `exclude` are never guessed."""
     text_name = None if text is None else table.column(text, "data.text")
     label_name = None if label is None else table.column(label, "data.label")
     if text_name is not None and label_name is not None:
@@ -47,7 +49,7 @@ def choose_columns(
             raise UserError(f"data.text and data.label are both the column {text_name!r}. Change one of them.")
         return text_name, label_name
 
-    columns = [column for column in _profile(table, exclude) if column.name not in (text_name, label_name)]
+    columns = [column for column in _describe_columns(table, exclude) if column.name not in (text_name, label_name)]
     if text_name is None:
         text_name = _guess_text(table, columns)
     if label_name is None:
@@ -57,7 +59,7 @@ def choose_columns(
 
 def _guess_text(table: Table, columns: Sequence[_Column]) -> str:
     if exact := _named(columns, {"text"}):
-        return _only(table, exact, "text")
+        return _only_candidate(table, exact, "text")
     labels = _named(columns, LABEL_NAMES)
     words = [column for column in columns if column.is_words and not column.is_id and column not in labels]
     named = _named(words, TEXT_NAMES)
@@ -65,27 +67,31 @@ def _guess_text(table: Table, columns: Sequence[_Column]) -> str:
     likely = [column for column in words if column in prose or (column in named and not column.is_category)]
     repeated_prose = [column for column in words if column.is_prose]
     varied = [column for column in words if not column.is_category]
-    return _only(table, likely or named or repeated_prose or varied or words, "text")
+    best_first = [likely, named, repeated_prose, varied, words]
+    return _only_candidate(table, next(filter(None, best_first), []), "text")
 
 
 def _guess_label(table: Table, columns: Sequence[_Column]) -> str:
     if exact := _named(columns, {"label", "labels"}):
-        return _only(table, exact, "label")
+        return _only_candidate(table, exact, "label")
     if declared := [column for column in columns if column.name in table.class_names]:
-        return _only(table, declared, "label")
+        return _only_candidate(table, declared, "label")
     usable = [column for column in columns if column.example and not column.is_id]
     named = _named(usable, LABEL_NAMES)
     if len(named) == 1 and _named(named, _TARGET_NAMES):
         return named[0].name
     likely = [column for column in usable if column.is_category or column in named]
-    return _only(table, likely or [column for column in usable if not column.is_prose], "label")
+    if not likely:
+        likely = [column for column in usable if not column.is_prose]
+    return _only_candidate(table, likely, "label")
 
 
 def _named(columns: Sequence[_Column], names: Collection[str]) -> list[_Column]:
     return [column for column in columns if name_key(column.name) in names]
 
 
-def _only(table: Table, candidates: Sequence[_Column], role: str) -> str:
+def _only_candidate(table: Table, candidates: Sequence[_Column], role: str) -> str:
+    """Return the name of the one candidate for a role. Raise UserError if there is none, or several."""
     if len(candidates) == 1:
         return candidates[0].name
     if not candidates and table.cells.num_columns == 1:
@@ -105,7 +111,7 @@ def _only(table: Table, candidates: Sequence[_Column], role: str) -> str:
     )
 
 
-def _profile(table: Table, exclude: Collection[str]) -> list[_Column]:
+def _describe_columns(table: Table, exclude: Collection[str]) -> list[_Column]:
     sample = spread_sample(table.cells, _SAMPLE_ROWS)
     return [_describe(name, sample[name].to_pylist()) for name in sample.column_names if name not in exclude]
 
@@ -114,7 +120,7 @@ def _describe(name: str, cells: Sequence[str | None]) -> _Column:
     values = [cell.strip()[:200] for cell in cells if cell and not cell.isspace()]
     count = len(values)
     distinct = len({label_key(value) for value in set(values)})
-    machine = sum(is_date(value) or bool(_ADDRESS.fullmatch(value)) for value in values)
+    dates_and_addresses = sum(is_date(value) or bool(_ADDRESS.fullmatch(value)) for value in values)
     nested = sum(bool(_NESTED_VALUE.fullmatch(cell)) for cell in cells if cell)
     lists = sum(value.startswith(('["', "['")) for value in values)
     numbers = sum(map(is_number, values))
@@ -122,13 +128,15 @@ def _describe(name: str, cells: Sequence[str | None]) -> _Column:
     # Ids without digits, such as "edgurhb", give themselves away by their fixed length.
     fixed_width = count >= 20 and len({len(value) for value in values}) == 1 and all(map(_is_token, values))
     all_different = count >= 4 and distinct >= 0.95 * count
+    holds_ids = 2 * dates_and_addresses > count or (all_different and (2 * codes > count or fixed_width))
+    most_classes = count / 2 if count > 20 else count - 1
     return _Column(
         name=name,
         example=values[0] if values else "",
-        is_id=is_id_name(name) or 2 * machine > count or (all_different and (2 * codes > count or fixed_width)),
+        is_id=is_id_name(name) or holds_ids,
         is_words=2 * (numbers + nested) < count,
         is_prose=2 * lists < count and sum(map(_word_count, values)) > 2 * count,
-        is_category=2 * count >= len(cells) and 2 <= distinct <= (count / 2 if count > 20 else count - 1),
+        is_category=2 * count >= len(cells) and 2 <= distinct <= most_classes,
     )
 
 

@@ -1,15 +1,21 @@
-"""From a config to the rows that a run trains, selects and tests on."""
+"""Turns a config into the rows that a run trains, selects and tests on: `read`, then `prepare`."""
 
 import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textmill.config.schema import Config
-from textmill.data import extras, holdout, splits
-from textmill.data.oddities import oddities
+from textmill.data import extras, splits
+from textmill.data.findings import (
+    warn_of_conflicts,
+    warn_of_mixed_splits,
+    warn_of_near_duplicates,
+    warn_of_spoiled_cells,
+)
 from textmill.data.reading import Table
 from textmill.data.sources import read_sources
 from textmill.data.spec import DataSpec, Parsed, Targets
@@ -21,7 +27,7 @@ SPLITS = ("train", "validation", "test")
 
 @dataclass(frozen=True)
 class Reading:
-    """How the sources were understood."""
+    """The usable rows of each source before they are split, and how the sources were understood."""
 
     spec: DataSpec
     """The variant of the task that the data calls for."""
@@ -29,6 +35,7 @@ class Reading:
     source: pa.Table
     """All usable rows of data.train, even if the task has split them already."""
     origins: dict[str, Table]
+    """Each source's table without its cells, which still says where a row came from."""
     fingerprints: dict[str, str]
     """Of each source's usable rows."""
     file_notes: list[str]
@@ -38,35 +45,48 @@ class Reading:
     """Set if so many rows were dropped that no run should go on."""
 
     def oddities(self) -> list[str]:
-        sources = {} if self.spec.is_running_text else self.origins
-        return [warning for split, origin in sources.items() for warning in oddities(self.parsed.rows[split], origin)]
+        """Return warnings on cells that an export has probably spoiled."""
+        if self.spec.is_running_text:
+            return []
+        warnings = []
+        for split, origin in self.origins.items():
+            warnings += warn_of_spoiled_cells(self.parsed.rows[split], origin)
+        return warnings
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """The train, validation and test rows of a run, and what the model is to learn from them."""
+
     splits: dict[str, pa.Table]
     targets: Targets
     given: frozenset[str]
     """The splits that have a source of their own."""
     duplicates: int
+    """How many rows of data.train were merged into an equal one."""
     warnings: list[str]
 
     @property
     def sizes(self) -> dict[str, int]:
+        """The number of rows in each split."""
         return {split: len(self.splits[split]) for split in SPLITS}
 
     @property
     def digest(self) -> str:
-        """Follows every row of every split."""
+        """A hash of the text and answer of every row of every split."""
         parts = " ".join(splits.fingerprint(self.splits[split]) for split in SPLITS)
         return hashlib.sha256(parts.encode()).hexdigest()
 
     @property
     def extras_digest(self) -> list[str]:
+        """A hash of the groups and slices of each split."""
         return [extras.extras_digest(self.splits[split]) for split in SPLITS]
 
     def findings(self, reading: Reading) -> list[str]:
-        """Warnings that take a closer look at the rows than an unchanged run needs."""
+        """Return warnings on spoiled cells, conflicting labels and near-duplicates.
+
+        They take a closer look at the rows than an unchanged run needs, so `prepare` leaves them out.
+        """
 
         def place(split: str, row: int) -> str:
             source = reading.origins[split if split in self.given else "train"]
@@ -74,20 +94,25 @@ class Dataset:
 
         if reading.spec.is_running_text:
             return []
-        conflicts = [] if reading.spec.gathers_answers else holdout.conflicts(self.splits, place)
-        return reading.oddities() + conflicts + holdout.near_repeats(self.splits, place)
+        conflicts = [] if reading.spec.gathers_answers else warn_of_conflicts(self.splits, place)
+        return reading.oddities() + conflicts + warn_of_near_duplicates(self.splits, place)
 
     def save(self, folder: Path) -> None:
+        """Write each split to `<split>.parquet` in the folder."""
         folder.mkdir(parents=True, exist_ok=True)
         for split, rows in self.splits.items():
             pq.write_table(rows.drop_columns("source_row"), folder / f"{split}.parquet", compression="zstd")
 
 
 def read(config: Config, spec: DataSpec, known: Targets, scratch: Path) -> Reading:
+    """Read and parse the sources that the config names, and return their usable rows.
+
+    `known` holds the champion's labels. Remote sources are copied to `scratch`.
+    """
     tables = read_sources(spec, config.data, scratch)
     spec = spec.variant_for_tables(config, tables)
     parsed = spec.parse(config, tables, known)
-    warnings = holdout.mixed_splits(tables["train"]) + parsed.notes
+    warnings = warn_of_mixed_splits(tables["train"]) + parsed.notes
     refusal = None
     for split, table in tables.items():
         notes = [_dropped_note(table, reason, rows) for reason, rows in parsed.dropped[split].items()]
@@ -103,31 +128,30 @@ def read(config: Config, spec: DataSpec, known: Targets, scratch: Path) -> Readi
     rows, notes = extras.with_extras(parsed.rows, tables, config.data)
     rows = {split: splits.identified(found) for split, found in rows.items()}
     parsed = replace(parsed, rows=rows)
-    quoting = list(dict.fromkeys(note for table in tables.values() for note in table.notes))
-    # Without their cells, the tables still say where a row came from.
+    file_notes = list(dict.fromkeys(note for table in tables.values() for note in table.notes))
     origins = {split: replace(table, cells=pa.table({})) for split, table in tables.items()}
     source = pa.concat_tables(rows[split] for split in rows if split == "train" or split not in tables)
     fingerprints = {split: splits.fingerprint(source if split == "train" else rows[split]) for split in tables}
-    return Reading(spec, parsed, source, origins, fingerprints, quoting, warnings + notes, refusal)
+    return Reading(spec, parsed, source, origins, fingerprints, file_notes, warnings + notes, refusal)
 
 
 def prepare(config: Config, reading: Reading, known: Targets) -> Dataset:
-    """Split, sample and check the rows. Raises UserError if they can't be trained on."""
+    """Split, sample and check the rows, and return them. Raise UserError if they can't be trained on."""
     if reading.refusal:
         raise UserError(reading.refusal)
     spec = reading.spec
-    found = _divide(spec, reading)
+    found = _split_rows(spec, reading)
     limits = {split: config.data.max_train_rows if split == "train" else config.data.max_eval_rows for split in SPLITS}
     sampled = {split: splits.sample(found.rows[split], limits[split], spec.strata) for split in SPLITS}
-    targets, of_task = spec.targets(config, reading.parsed, sampled, known)
+    targets, task_warnings = spec.targets(config, reading.parsed, sampled, known)
     for split, rows in sampled.items():
         if not len(rows):
             raise UserError(f"There are too few rows to leave any for {split}. Add rows, or give a data.{split}.")
-    return Dataset(sampled, targets, found.given, found.duplicates, found.warnings + of_task)
+    return Dataset(sampled, targets, found.given, found.duplicates, found.warnings + task_warnings)
 
 
 @dataclass(frozen=True)
-class _Division:
+class _Unsampled:
     """The rows of each split before sampling. The other fields are those of `Dataset`."""
 
     rows: dict[str, pa.Table]
@@ -136,19 +160,48 @@ class _Division:
     warnings: list[str]
 
 
-def _divide(spec: DataSpec, reading: Reading) -> _Division:
+def _split_rows(spec: DataSpec, reading: Reading) -> _Unsampled:
+    """Return the three splits, without duplicates or overlap. Those without a source are taken from data.train."""
     if spec.is_running_text:
-        return _Division(reading.parsed.rows, frozenset(reading.origins) - {"train"}, 0, [])
+        return _Unsampled(reading.parsed.rows, frozenset(reading.origins) - {"train"}, 0, [])
     given = {split: splits.ordered(rows) for split, rows in reading.parsed.rows.items()}
     source = given.pop("train")
     notes = []
-    if given.keys() == {"validation", "test"} and holdout.is_within(given["validation"], given["test"]):
+    if given.keys() == {"validation", "test"} and _has_only_texts_of(given["validation"], given["test"]):
         del given["validation"]
         notes.append("Every validation row is also in test, which must not steer choices. A tenth of train validates.")
     distinct = source if spec.gathers_answers else splits.without_duplicates(source)
     found = splits.split_off(distinct, extras.groups_of(distinct), set(SPLITS) - set(given)) | given
-    found, warnings = holdout.separated(found)
-    return _Division(found, frozenset(given), len(source) - len(distinct), notes + warnings)
+    found, warnings = _drop_overlap(found)
+    return _Unsampled(found, frozenset(given), len(source) - len(distinct), notes + warnings)
+
+
+def _drop_overlap(found: dict[str, pa.Table]) -> tuple[dict[str, pa.Table], list[str]]:
+    """Return the splits with each text and each group in only one of them, and warnings. Test stays whole."""
+    kept = dict(found)
+    warnings = []
+    for split, other in (("train", "test"), ("train", "validation"), ("validation", "test")):
+        for shared_by in ("text", "group"):
+            column = f"{shared_by}_id"
+            if column not in kept[split].column_names:
+                continue
+            shared = np.isin(kept[split][column].to_numpy(), kept[other][column].to_numpy())
+            if not shared.any():
+                continue
+            if shared.all():
+                held_out = other if split == "train" else split
+                raise UserError(
+                    f"The {shared_by} of every {split} row is also in {other}, so no {split} rows are left.\n"
+                    f"Give different rows in each, or leave data.{held_out} out to have it split off data.train."
+                )
+            kept[split] = kept[split].filter(~shared)
+            rows = counted(int(shared.sum()), f"{split} row")
+            warnings.append(f"Dropped {rows} whose {shared_by} is also in {other}.")
+    return kept, warnings
+
+
+def _has_only_texts_of(rows: pa.Table, others: pa.Table) -> bool:
+    return bool(np.isin(rows["text_id"].to_numpy(), others["text_id"].to_numpy()).all())
 
 
 def _dropped_note(table: Table, reason: str, rows: list[int]) -> str:

@@ -1,4 +1,4 @@
-"""How the data differs from the champion's, and whether that should stop the run."""
+"""Measures how the data differs from the champion's, and whether that should stop the run."""
 
 import numpy as np
 from pydantic import BaseModel
@@ -16,7 +16,7 @@ _NOTABLE = DriftLimits(
 
 
 class Drift(BaseModel):
-    """Against the champion's data. Pairs are then and now."""
+    """How data.train differs from the champion's. Each pair is (then, now)."""
 
     rows: tuple[int, int]
     rows_lost: float
@@ -28,10 +28,10 @@ class Drift(BaseModel):
 
 
 def measure(then: Profile, texts_then: Ids, now: Profile, texts_now: Ids) -> Drift:
+    """Return the drift from the champion's data to this run's, given the profile and the text ids of each."""
     names = {label_key(label): label for label in [*then.classes, *now.classes]}
-    before, after = (
-        {label_key(label): rows / side.rows for label, rows in side.classes.items()} for side in (then, now)
-    )
+    before = _class_shares(then)
+    after = _class_shares(now)
     shares = {label: (before.get(key, 0.0), after.get(key, 0.0)) for key, label in sorted(names.items())}
     return Drift(
         rows=(then.rows, now.rows),
@@ -45,23 +45,29 @@ def measure(then: Profile, texts_then: Ids, now: Profile, texts_now: Ids) -> Dri
 
 
 def notable(drift: Drift) -> list[str]:
+    """Return a warning for each kind of drift that is large, whatever limits the config sets."""
     return [f"Drift: {finding}." for finding in breaches(drift, _NOTABLE).values()]
 
 
 def breaches(drift: Drift, limits: DriftLimits) -> dict[str, str]:
-    """What is past its limit, by the limit's key."""
+    """Return a description of each kind of drift that is past its limit, by the limit's key."""
     old, new = drift.median_characters
     figures = {
         "max_rows_lost": (drift.rows_lost, f"{drift.rows_lost:.0%} of the champion's rows are gone"),
         "max_class_shift": (drift.class_shift, f"the class shares moved by {drift.class_shift:.0%}"),
         "max_length_ratio": (max(old / new, new / old), f"the median length went from {old:g} to {new:g} characters"),
     }
-    found = {
-        key: finding
-        for key, (figure, finding) in figures.items()
-        if getattr(limits, key) is not None and figure > getattr(limits, key)
-    }
-    for key, words in (("new_labels", "new labels"), ("vanished_labels", "labels that vanished")):
-        if getattr(limits, key) == "stop" and getattr(drift, key):
-            found[key] = f"there are {words}: {listed(getattr(drift, key))}"
+    found = {}
+    for key, (figure, finding) in figures.items():
+        limit = getattr(limits, key)
+        if limit is not None and figure > limit:
+            found[key] = finding
+    if limits.new_labels == "stop" and drift.new_labels:
+        found["new_labels"] = f"there are new labels: {listed(drift.new_labels)}"
+    if limits.vanished_labels == "stop" and drift.vanished_labels:
+        found["vanished_labels"] = f"there are labels that vanished: {listed(drift.vanished_labels)}"
     return found
+
+
+def _class_shares(profile: Profile) -> dict[str, float]:
+    return {label_key(label): rows / profile.rows for label, rows in profile.classes.items()}

@@ -16,36 +16,34 @@ SLICE_PREFIX = "slice:"
 
 
 def extra_columns(table: Table, data: Data) -> list[str]:
-    """The columns of this table that are spoken for, and so are no guess for the text or the label."""
-    found = [_find(table, column) for column in (data.group, *data.slices) if column is not None]
+    """Return the columns that data.group and data.slices name, which are no guess for the text or the label."""
+    found = [_find_column(table, column) for column in (data.group, *data.slices) if column is not None]
     return [column for column in found if column is not None]
 
 
 def with_extras(
     rows: Mapping[str, pa.Table], tables: Mapping[str, Table], data: Data
 ) -> tuple[dict[str, pa.Table], list[str]]:
-    """Each split's rows with `group_id` and the slice columns, and warnings."""
-    extended, warnings = dict(rows), []
+    """Return each split's rows with `group_id` and the slice columns added, and warnings."""
+    extended = dict(rows)
+    warnings = []
+    source_of_test = "test" if "test" in tables else "train"
     for split, table in tables.items():
-
-        def cells(column: str, table: Table = table, split: str = split) -> pa.ChunkedArray:
-            return pc.utf8_trim_whitespace(pc.fill_null(table.cells[column].take(rows[split]["source_row"]), ""))
-
         if data.group is not None:
-            column = table.column(data.group, "data.group") if split == "train" else _find(table, data.group)
+            column = table.column(data.group, "data.group") if split == "train" else _find_column(table, data.group)
             if column is None:
                 warnings.append(f"data.{split} has no column {data.group!r}, so each of its rows is its own group.")
-            names = splits.values(cells(column)) if column is not None else [""] * len(rows[split])
-            pairs = zip(names, splits.values(splits.whole_texts(rows[split])), strict=True)
-            ids = splits.text_ids(f"group\0{name}" if name else text for name, text in pairs)
+            ids = _group_ids(rows[split], table, column)
             extended[split] = extended[split].append_column("group_id", pa.array(ids))
-        if split == ("test" if "test" in tables else "train"):
+        if split == source_of_test:
             for column in dict.fromkeys(table.column(wanted, "data.slices") for wanted in data.slices):
-                extended[split] = extended[split].append_column(SLICE_PREFIX + column, cells(column))
+                cells = _source_cells(rows[split], table, column)
+                extended[split] = extended[split].append_column(SLICE_PREFIX + column, cells)
     return extended, warnings
 
 
 def extras_digest(rows: pa.Table) -> str:
+    """Return a hash of the rows' groups and slices."""
     digest = hashlib.sha256()
     for name in rows.column_names:
         if name == "group_id" or name.startswith(SLICE_PREFIX):
@@ -54,11 +52,23 @@ def extras_digest(rows: pa.Table) -> str:
 
 
 def groups_of(rows: pa.Table) -> splits.Ids:
-    """Equal for rows that are not independent of each other. Without data.group, those are equal texts."""
+    """Return ids that are equal for rows that depend on each other: those of one group, or else of one text."""
     return np.asarray(rows["group_id" if "group_id" in rows.column_names else "text_id"].to_numpy())
 
 
-def _find(table: Table, column: str | int) -> str | None:
+def _group_ids(rows: pa.Table, table: Table, column: str | None) -> splits.Ids:
+    """Return the hash of each row's group, or of its text if it has no group."""
+    names = [""] * len(rows) if column is None else splits.values(_source_cells(rows, table, column))
+    texts = splits.values(splits.whole_texts(rows))
+    return splits.text_ids(f"group\0{name}" if name else text for name, text in zip(names, texts, strict=True))
+
+
+def _source_cells(rows: pa.Table, table: Table, column: str) -> pa.ChunkedArray:
+    """Return the cells that the rows had in a column of their source, trimmed, with "" for a missing one."""
+    return pc.utf8_trim_whitespace(pc.fill_null(table.cells[column].take(rows["source_row"]), ""))
+
+
+def _find_column(table: Table, column: str | int) -> str | None:
     try:
         return table.column(column, "")
     except UserError:

@@ -28,12 +28,12 @@ _NEGATIVE_POSITIVE = (
 
 
 def label_key(spelling: str) -> str:
-    """What all spellings of one class share. Stored fingerprints depend on it, so it never changes."""
+    """Return the key that all spellings of one class share. Stored fingerprints depend on it, so it never changes."""
     return _tidy(unicodedata.normalize("NFKC", spelling).casefold())
 
 
 def name_classes(counts: Mapping[str, int], known: Sequence[str] = ()) -> tuple[dict[str, str], list[str]]:
-    """Maps each spelling to its class name, and says what was merged.
+    """Return the class name of each spelling, and notes on the spellings that were merged.
 
     A class takes its name from `known`, the previous model's labels, or else from its commonest spelling.
     """
@@ -56,7 +56,7 @@ def name_classes(counts: Mapping[str, int], known: Sequence[str] = ()) -> tuple[
 def name_classes_of_splits(
     counts: Mapping[str, Mapping[str, int]], known: Sequence[str]
 ) -> tuple[dict[str, str], list[str]]:
-    """As `name_classes`, but training's spellings name the classes, so that a test file can't rename one."""
+    """Return `name_classes` of all splits. Training's spellings name the classes, so a test file can't rename one."""
     names_in_train, notes = name_classes(counts["train"], known)
     spellings = sum(map(Counter, counts.values()), Counter[str]())
     names, all_notes = name_classes(spellings, sorted(set(names_in_train.values())))
@@ -64,7 +64,7 @@ def name_classes_of_splits(
 
 
 def order_classes(names: Iterable[str]) -> list[str]:
-    """The distinct names in class-id order: numbers by value, then words regardless of case."""
+    """Return the distinct names in class-id order: numbers by value, then words regardless of case."""
 
     def rank(name: str) -> tuple[bool, Decimal, str, str]:
         key = label_key(name)
@@ -75,7 +75,7 @@ def order_classes(names: Iterable[str]) -> list[str]:
 
 
 def guess_positive(counts: Mapping[str, int]) -> str:
-    """The positive one of two classes: by convention, else the rarer, else the later in class order."""
+    """Return the positive one of two classes: by convention, else the rarer, else the later in class order."""
     by_key = {label_key(name): name for name in counts}
     for negative, positive in _NEGATIVE_POSITIVE:
         if by_key.keys() == {negative, positive}:
@@ -84,7 +84,7 @@ def guess_positive(counts: Mapping[str, int]) -> str:
 
 
 def check_class_count(count: int, column: str) -> None:
-    """Refuses a column with so many values that it can hardly be the label."""
+    """Raise UserError if a column has so many values that it can hardly be the label."""
     if count > MAX_CLASSES:
         raise UserError(
             f"The column {column!r} has {count:,} different labels; the limit is {MAX_CLASSES:,} classes.\n"
@@ -93,6 +93,7 @@ def check_class_count(count: int, column: str) -> None:
 
 
 def _tidy(spelling: str) -> str:
+    """Return the spelling with its white space collapsed, and a whole number in its plainest form."""
     text = " ".join(unicodedata.normalize("NFC", spelling.translate(_LOOKALIKES)).split())
     plain = f"{Decimal(text):f}" if _SCIENTIFIC.fullmatch(text) else text
     if number := _WHOLE_NUMBER.fullmatch(plain):
@@ -102,9 +103,8 @@ def _tidy(spelling: str) -> str:
 
 
 def _commonest(counts: Mapping[str, int]) -> str:
-    totals: dict[str, int] = {}
+    totals = Counter[str]()
     for spelling, count in counts.items():
-        name = _tidy(spelling)
-        totals[name] = totals.get(name, 0) + count
+        totals[_tidy(spelling)] += count
     # Lower case sorts last, so it wins a tie.
     return max(totals, key=lambda name: (totals[name], name))

@@ -29,6 +29,7 @@ class Profile(BaseModel):
 
 
 def profile_of(reading: Reading, data: Dataset) -> Profile:
+    """Return the summary of data.train against which a later run measures drift."""
     source = reading.source
     return Profile(
         rows=len(source),
@@ -53,24 +54,31 @@ class Lineage:
 
     @classmethod
     def of(cls, reading: Reading, data: Dataset, inherited: Self | None) -> Self:
+        """Return the hashes of a run's rows. `inherited` is the lineage of the model that it starts from."""
         sources = reading.parsed.rows
-        fitted = [data.splits["train"], data.splits["validation"]]
-        seen = [ids for rows in fitted for ids in (rows["text_id"].to_numpy(), groups_of(rows))]
+        seen = []
+        for rows in (data.splits["train"], data.splits["validation"]):
+            seen += [rows["text_id"].to_numpy(), groups_of(rows)]
+        if inherited:
+            seen.append(inherited.seen)
         return cls(
             rows=_union([rows["row_id"].to_numpy() for rows in sources.values()]),
             texts=_union([rows["text_id"].to_numpy() for rows in sources.values()]),
             train_texts=_union([reading.source["text_id"].to_numpy()]),
-            seen=_union(seen + ([inherited.seen] if inherited else [])),
+            seen=_union(seen),
         )
 
     def has_seen(self, rows: pa.Table) -> "np.typing.NDArray[np.bool_]":
+        """Return which rows have a text or a group that training or selection saw."""
         return np.isin(rows["text_id"].to_numpy(), self.seen) | np.isin(groups_of(rows), self.seen)
 
     def save(self, path: Path) -> None:
+        """Write the hashes to an .npz file."""
         np.savez(path, **{field.name: getattr(self, field.name) for field in fields(self)})
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Return the lineage that `save` wrote."""
         with np.load(path, allow_pickle=False) as arrays:
             return cls(**{field.name: arrays[field.name] for field in fields(cls)})
 

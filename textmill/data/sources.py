@@ -14,8 +14,9 @@ from textmill.runtime.errors import UserError
 
 
 def read_sources(spec: DataSpec, data: Data, scratch: Path) -> dict[str, Table]:
-    """The table of each split that has a source, be it named in the config or part of data.train."""
-    given = {split: source for split in ("validation", "test") if (source := getattr(data, split)) is not None}
+    """Return the table of each split that has a source, be it named in the config or part of data.train."""
+    held_out = {"validation": data.validation, "test": data.test}
+    given = {split: source for split, source in held_out.items() if source is not None}
 
     def read(folder: Path) -> dict[str, Table]:
         with ExitStack() as held:  # to the end, so that the splits are of one moment
@@ -31,19 +32,20 @@ def read_sources(spec: DataSpec, data: Data, scratch: Path) -> dict[str, Table]:
 
 @contextmanager
 def opened(source: str, scratch: Path) -> Iterator[str]:
-    """The source in a form that the reader can open. Its errors name the source, not a local copy.
+    """Yield the source in a form that the reader can open: an s3:// source is copied to `scratch`.
 
-    Raises SourceChangedError if it is not the same at the end.
+    Errors name the source, not its copy. Raise SourceChangedError if it is not the same at the end.
     """
     if source.startswith("s3://"):
-        from textmill.store.s3_inputs import S3Input
+        from textmill.store.s3_inputs import S3Input  # boto3 is slow to import
 
         remote = S3Input(source)
         try:
             with unchanged(source, remote.objects):
                 yield remote.download(scratch)
         except UserError as error:
-            raise UserError(str(error).replace(str(scratch), "/".join(source.split("/")[:3]))) from None
+            bucket = source.removeprefix("s3://").split("/")[0]
+            raise UserError(str(error).replace(str(scratch), f"s3://{bucket}")) from None
     elif is_remote(source):
         yield source
     else:
@@ -56,6 +58,7 @@ def _read(spec: DataSpec, source: str, local: str, data: Data, split: str) -> Ta
 
 
 def read_options(data: Data) -> ReadOptions:
+    """Return the reader's options from the config's `data` section."""
     return ReadOptions(
         format=data.format,
         encoding=data.encoding,

@@ -20,7 +20,7 @@ _ROW_GROUP_BYTES = 32 * 2**20
 
 
 def check_output(path: Path) -> None:
-    """Finds out before the work is done whether its result could be written."""
+    """Raise UserError if `path` has no known extension or no folder, so that this shows before the work is done."""
     if path.suffix.lower() not in _WRITERS:
         raise UserError(f"The extension of {path} names no format. Use one of {', '.join(_WRITERS)}.")
     if path.is_dir() or not path.parent.is_dir():
@@ -29,7 +29,7 @@ def check_output(path: Path) -> None:
 
 
 def write_blocks(path: Path, blocks: Iterable[Block]) -> None:
-    """There has to be at least one block."""
+    """Write the blocks, of which there is at least one, in the format that the path's extension names."""
     unfinished = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with unfinished.open("xb") as file:
@@ -43,18 +43,29 @@ def write_blocks(path: Path, blocks: Iterable[Block]) -> None:
 
 def _write_csv(file: BinaryIO, blocks: Iterator[Block]) -> None:
     for number, block in enumerate(blocks):
-        header = [] if number else [block.cells.column_names]
+        if number == 0:
+            file.write(_csv_line(block.cells.column_names).encode())
         rows = zip(*(column.to_pylist() for column in block.cells.columns), strict=True)
-        file.write("".join(",".join(map(_csv_cell, row)) + "\n" for row in (*header, *rows)).encode())
+        file.write("".join(map(_csv_line, rows)).encode())
+
+
+def _csv_line(row: Iterable[str | None]) -> str:
+    return ",".join(map(_csv_cell, row)) + "\n"
 
 
 def _csv_cell(cell: str | None) -> str:
-    """All text is quoted, since a spreadsheet may also split at a semicolon or a tab, and find a formula after it."""
+    """Return the cell as CSV, with a ' before anything that a spreadsheet would run as a formula.
+
+    All text is quoted, since a spreadsheet may also split at a semicolon or a tab, and find a formula after it.
+    """
     if cell is None:
         return ""
     if _NUMBER.fullmatch(cell):
         return f'"{cell}"' if "," in cell else cell
-    return '"{}{}"'.format("'" if _FORMULA.match(cell) else "", cell.replace('"', '""'))
+    if _FORMULA.match(cell):
+        cell = "'" + cell
+    escaped = cell.replace('"', '""')
+    return f'"{escaped}"'
 
 
 def _write_json_lines(file: BinaryIO, blocks: Iterator[Block]) -> None:
@@ -64,10 +75,9 @@ def _write_json_lines(file: BinaryIO, blocks: Iterator[Block]) -> None:
             for field, cells in zip(block.typed.schema, block.cells.columns, strict=True)
         ]
         rows = (dict(zip(block.cells.column_names, row, strict=True)) for row in zip(*columns, strict=True))
+        lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
         # Half of an emoji, which only an escape can spell, stays an escape.
-        file.write(
-            "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode(errors="backslashreplace")
-        )
+        file.write(lines.encode(errors="backslashreplace"))
 
 
 def _is_spelled_as_json(kind: pa.DataType) -> bool:
@@ -76,8 +86,10 @@ def _is_spelled_as_json(kind: pa.DataType) -> bool:
 
 
 def _json_value(cell: str | None) -> Any:
-    """JSON has no word for infinity or NaN, so they become null."""
-    return None if cell in (None, "inf", "-inf") else json.loads(cell or "", parse_constant=lambda _: None)
+    """Return the value that a cell spells in JSON. JSON has no word for infinity or NaN, so they become null."""
+    if cell is None or cell in ("inf", "-inf"):
+        return None
+    return json.loads(cell, parse_constant=lambda _: None)
 
 
 def _write_parquet(file: BinaryIO, blocks: Iterator[Block]) -> None:
@@ -87,7 +99,8 @@ def _write_parquet(file: BinaryIO, blocks: Iterator[Block]) -> None:
         for block in blocks:
             if size > _ROW_GROUP_BYTES:
                 writer.write_table(pa.concat_tables(group))
-                group, size = [], 0
+                group = []
+                size = 0
             group.append(block.typed)
             size += block.typed.nbytes
         writer.write_table(pa.concat_tables(group))

@@ -19,7 +19,7 @@ _CHUNK_ROWS = 65_536
 
 
 def text_column(values: Sequence[str | None]) -> pa.ChunkedArray:
-    """A text column in which empty strings are null."""
+    """Return the values as a text column in which empty strings are null."""
     chunks = []
     for start in range(0, len(values), _CHUNK_ROWS):
         encoded = [_encode(value) if value else b"" for value in values[start : start + _CHUNK_ROWS]]
@@ -31,31 +31,33 @@ def text_column(values: Sequence[str | None]) -> pa.ChunkedArray:
 
 
 def to_numbers(column: pa.ChunkedArray) -> Numbers:
-    """An integer or boolean column as numpy, with 0 for null."""
+    """Return an integer or boolean column as numpy, with 0 for null."""
     numbers = np.zeros(len(column), np.int64)
     if len(column):
         array = column.cast(pa.int64()).combine_chunks()
         numbers[:] = np.frombuffer(array.buffers()[1], np.int64, len(array), 8 * array.offset)
         if array.null_count:
-            numbers *= to_numbers(pc.is_valid(column))
+            numbers[to_numbers(pc.is_null(column)) > 0] = 0
     return numbers
 
 
 def to_mask(flags: Flags) -> pa.Array:
+    """Return numpy's booleans as an Arrow array, for `filter` and `if_else`."""
     return pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)])
 
 
 def matches(column: pa.ChunkedArray, pattern: str) -> Flags:
-    """Which cells match an RE2 pattern. Null never does."""
+    """Return which cells match an RE2 pattern. Null never does."""
     return to_numbers(pc.match_substring_regex(column, pattern)).astype(np.bool_)
 
 
 def blank_out(column: pa.ChunkedArray, flags: Flags) -> pa.ChunkedArray:
+    """Return the column with null in the flagged cells."""
     return pc.if_else(to_mask(flags), pa.nulls(len(column), column.type), column) if flags.any() else column
 
 
 def spread_sample(cells: pa.Table, size: int) -> pa.Table:
-    """About `size` rows from all over the table, since files are often sorted by label."""
+    """Return about `size` rows from all over the table, since files are often sorted by label."""
     if cells.num_rows <= size:
         return cells
     # Random rather than evenly spaced, which would see one class only where classes take turns.
@@ -63,7 +65,7 @@ def spread_sample(cells: pa.Table, size: int) -> pa.Table:
 
 
 def arrow_reader(data: bytes) -> pa.BufferReader:
-    """A reader over a copy that Arrow owns.
+    """Return a reader over a copy of the data that Arrow owns.
 
     Arrow's threads may drop their input after a read has returned. If Python owns it and is already shutting
     down, that aborts the process.

@@ -10,23 +10,32 @@ from dataclasses import replace
 from itertools import chain
 
 from textmill.data.reading import limits
-from textmill.data.reading.class_folders import is_class_tree, read_class_tree
 from textmill.data.reading.columnar import parquet_blocks
-from textmill.data.reading.delimiter import DELIMITER_NAMES
+from textmill.data.reading.dialect import DELIMITER_NAMES
 from textmill.data.reading.documents import Document, open_documents
 from textmill.data.reading.encoding import chunks_to_utf8, decode, refuse_mixed_encodings, wide_codec
-from textmill.data.reading.formats import is_one_json_value, placed, read_document, stated_format
+from textmill.data.reading.formats import (
+    is_class_tree,
+    is_one_json_value,
+    read_class_tree,
+    read_document,
+    stated_format,
+    with_path_details,
+)
 from textmill.data.reading.hub import is_dataset, read_dataset
-from textmill.data.reading.options import ReadOptions
-from textmill.data.reading.table import Part
+from textmill.data.reading.table import Part, ReadOptions
 
 BLOCK_BYTES = 8 * 2**20
+
+# What lies between the quotes of a cell.
+_WITH_DOUBLED_QUOTES = rb'(?:[^"]++|"")*+'
+_WITH_BACKSLASH_ESCAPES = rb'(?:[^"\\]++|\\.)*+\\?'
 
 Reader = Callable[[Document, ReadOptions], Part]
 
 
 def read_blocks(source: str, options: ReadOptions, read: Reader = read_document) -> Iterator[Part]:
-    """The parts that `read_table` would join, with large text and Parquet files in several."""
+    """Yield the parts that `read_table` would join, with large text and Parquet files in several."""
     if is_dataset(source):
         yield read_dataset(source, "train")
         return
@@ -43,7 +52,9 @@ def _document_blocks(document: Document, options: ReadOptions, read: Reader) -> 
     head = next(chunks, b"")
     kind = stated_format(head, document.suffix, options)
     if kind == "parquet" and document.file and not document.packing:
-        yield from (placed(part, document) for part in parquet_blocks(document.file, document.name, BLOCK_BYTES))
+        yield from (
+            with_path_details(part, document) for part in parquet_blocks(document.file, document.name, BLOCK_BYTES)
+        )
     elif len(head) < BLOCK_BYTES:
         yield read(_with_content(document, head), options)
     elif kind in ("parquet", "arrow", "xlsx"):
@@ -55,12 +66,13 @@ def _document_blocks(document: Document, options: ReadOptions, read: Reader) -> 
 def _text_blocks(
     document: Document, head: bytes, rest: Iterable[bytes], options: ReadOptions, read: Reader
 ) -> Iterator[Part]:
+    """Yield the parts of a text file that is larger than a block. `head` is its first chunk."""
     chunks: Iterable[bytes] = chain([head], rest)
     encoding = options.encoding
     if wide := wide_codec(head, encoding):
         chunks = chunks_to_utf8(chunks, wide, document.name)
         encoding = "utf-8"
-    blocks = _whole_rows(chunks, options.delimiter, document.name)
+    blocks = _cut_at_rows(chunks, options.delimiter, document.name)
     first = next(blocks)
     text = decode(first, document.name, encoding)
     if is_one_json_value(text, document.suffix, options):
@@ -70,7 +82,7 @@ def _text_blocks(
     yield part
 
     assert part.dialect is not None
-    header = _header(first, part)
+    header = _header_lines(first, part)
     dialect = replace(part.dialect, encoding=text.codec, header=bool(header), skip_rows=0)
     is_encoding_guessed = bool(text.notes)
     line = 1 + _count_lines(first)
@@ -85,8 +97,8 @@ def _with_content(document: Document, data: bytes, first_line: int = 1) -> Docum
     return replace(document, load=lambda: data, first_line=first_line)
 
 
-def _header(block: bytes, part: Part) -> bytes:
-    """The lines from the header to the first row."""
+def _header_lines(block: bytes, part: Part) -> bytes:
+    """Return the lines from the header up to the first row, or nothing if there is no header."""
     if part.header_line is None:
         return b""
     lines = part.origins[0].lines
@@ -98,8 +110,8 @@ def _count_lines(data: bytes) -> int:
     return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
 
 
-def _whole_rows(chunks: Iterable[bytes], delimiter: str | None, file: str) -> Iterator[bytes]:
-    """Blocks that end where a row does. The last is a full one too, so that it has rows enough to judge by."""
+def _cut_at_rows(chunks: Iterable[bytes], delimiter: str | None, file: str) -> Iterator[bytes]:
+    """Yield blocks that end where a row does. The last is a full one too, so that it has rows enough to judge by."""
     pending = b""
     for chunk in chunks:
         pending += chunk
@@ -118,18 +130,20 @@ def _whole_rows(chunks: Iterable[bytes], delimiter: str | None, file: str) -> It
 
 
 def _quoted_spans(data: bytes, delimiter: str | None) -> list[tuple[int, int]]:
-    """Where a quoted cell of several lines may lie, whatever the delimiter and the way of escaping turn out to be."""
+    """Return where quoted cells of several lines may lie, whatever the delimiter and the escapes turn out to be."""
     edge = re.escape((delimiter or "".join(DELIMITER_NAMES)).encode()) + rb"\r\n"
-    contents = [rb'(?:[^"]++|"")*+'] + [rb'(?:[^"\\]++|\\.)*+\\?'] * (b'\\"' in data)
     # The first cell of the file may follow a byte-order mark.
-    start = rb'(?:(?<![^%s])|(?<=\A\xef\xbb\xbf)) *+"' % edge
-    patterns = (start + content + rb'(?:" *+(?![^%s])|\Z)' % edge for content in contents)
-    cells = chain.from_iterable(re.finditer(pattern, data, re.DOTALL) for pattern in patterns)
+    opening = rb'(?:(?<![^%s])|(?<=\A\xef\xbb\xbf)) *+"' % edge
+    closing = rb'(?:" *+(?![^%s])|\Z)' % edge
+    contents = [_WITH_DOUBLED_QUOTES]
+    if b'\\"' in data:
+        contents.append(_WITH_BACKSLASH_ESCAPES)
+    cells = chain.from_iterable(re.finditer(opening + content + closing, data, re.DOTALL) for content in contents)
     return sorted(cell.span() for cell in cells if cell.end() > BLOCK_BYTES and re.search(rb"[\r\n]", cell[0]))
 
 
 def _row_end(data: bytes, spans: Iterable[tuple[int, int]]) -> int | None:
-    """The end of the first line break past the size of a block that lies outside the sorted spans."""
+    """Return the end of the first line break past the size of a block that lies outside the sorted spans."""
     # A carriage return at the very end may be half of a line break.
     line_break = re.compile(rb"\r\n|\n|\r(?!\Z)")
     found = line_break.search(data, BLOCK_BYTES)

@@ -20,10 +20,11 @@ _BLOCK_ROWS = 65_536
 
 
 def read_parquet(data: bytes, file: str) -> Part:
+    """Return the rows of a Parquet file, as text."""
     # ParquetFile rather than read_table, which loads pyarrow.dataset and with it pandas.
     from pyarrow.parquet import ParquetFile
 
-    with _explained(file, "Parquet"):
+    with _as_user_error(file, "Parquet"):
         parquet = ParquetFile(arrow_reader(data))
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
         limits.check_unpacked(sum(group.total_byte_size for group in groups), file)
@@ -33,10 +34,10 @@ def read_parquet(data: bytes, file: str) -> Part:
 
 
 def parquet_blocks(path: Path, file: str, size: int) -> Iterator[Part]:
-    """The file in parts of about `size` bytes."""
+    """Yield the rows of a Parquet file on disk, in parts of about `size` bytes."""
     from pyarrow.parquet import ParquetFile
 
-    with _explained(file, "Parquet"), ParquetFile(path, buffer_size=2**20, pre_buffer=False) as parquet:
+    with _as_user_error(file, "Parquet"), ParquetFile(path, buffer_size=2**20, pre_buffer=False) as parquet:
         for number in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(number)
             rows = min(_BLOCK_ROWS, size * group.num_rows // max(group.total_byte_size, 1) + 1)
@@ -47,7 +48,8 @@ def parquet_blocks(path: Path, file: str, size: int) -> Iterator[Part]:
 
 
 def read_arrow(data: bytes, file: str) -> Part:
-    with _explained(file, "Arrow"):
+    """Return the rows of an Arrow file or stream, as text."""
+    with _as_user_error(file, "Arrow"):
         open_batches = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
         table = open_batches(arrow_reader(data)).read_all()
         table.validate(full=True)
@@ -55,16 +57,19 @@ def read_arrow(data: bytes, file: str) -> Part:
 
 
 def from_arrow(table: pa.Table, file: str, format: str, classes: Mapping[str, list[str]]) -> Part:
-    """`classes` has the names behind the ids of ClassLabel columns."""
+    """Return a typed table as text cells. `classes` has the names behind the ids of ClassLabel columns."""
     limits.check_columns(table.num_columns, file)
     names = unique_names(table.column_names)
-    columns, class_names, typed = [], {}, {}
+    columns = []
+    class_names = {}
+    typed = {}
     for name, field, column in zip(names, table.schema, table.columns, strict=True):
         is_list = pa.types.is_list(field.type) or pa.types.is_large_list(field.type)
-        if field.name in classes and pa.types.is_integer(field.type.value_type if is_list else field.type):
+        item_type = field.type.value_type if is_list else field.type
+        if field.name in classes and pa.types.is_integer(item_type):
             class_names[name] = classes[field.name]
-            naming = _name_lists if is_list else _name_ids
-            columns.append(naming(column, class_names[name], f"The column {name!r} of {file}"))
+            to_names = _id_lists_to_names if is_list else _ids_to_names
+            columns.append(to_names(column, class_names[name], f"The column {name!r} of {file}"))
         else:
             columns.append(_as_text(column))
             if not (pa.types.is_string(field.type) or field.type == TEXT):
@@ -74,7 +79,7 @@ def from_arrow(table: pa.Table, file: str, format: str, classes: Mapping[str, li
 
 
 def _declared_classes(table: pa.Table) -> dict[str, list[str]]:
-    """The ClassLabel names that `datasets` stores in the files it writes."""
+    """Return the ClassLabel names that `datasets` stores in the files it writes."""
     try:
         return class_labels(json.loads((table.schema.metadata or {})[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError, AttributeError):
@@ -82,7 +87,7 @@ def _declared_classes(table: pa.Table) -> dict[str, list[str]]:
 
 
 def class_labels(features: Mapping[str, Any]) -> dict[str, list[str]]:
-    """The names of each ClassLabel column, and of each list of them, in features as `datasets` spells them."""
+    """Return the names of each ClassLabel column, and of each list of them, from the features of `datasets`."""
     found = {}
     for column, feature in features.items():
         # A list is spelled [feature] or {"feature": feature}, depending on the release.
@@ -93,13 +98,20 @@ def class_labels(features: Mapping[str, Any]) -> dict[str, list[str]]:
     return found
 
 
-def _name_lists(column: pa.ChunkedArray, names: list[str], place: str) -> pa.ChunkedArray:
-    items = iter(_name_ids(pc.list_flatten(column), names, place).to_pylist())
-    sizes = pc.list_value_length(column).to_pylist()
-    return text_column([None if size is None else _spell([*filter(None, islice(items, size))]) for size in sizes])
+def _id_lists_to_names(column: pa.ChunkedArray, names: list[str], place: str) -> pa.ChunkedArray:
+    """Return each list of class ids as a JSON list of class names."""
+    items = iter(_ids_to_names(pc.list_flatten(column), names, place).to_pylist())
+    cells: list[str | None] = []
+    for size in pc.list_value_length(column).to_pylist():
+        if size is None:
+            cells.append(None)
+        else:
+            cells.append(_value_to_text([name for name in islice(items, size) if name]))
+    return text_column(cells)
 
 
-def _name_ids(column: pa.ChunkedArray, names: list[str], place: str) -> pa.ChunkedArray:
+def _ids_to_names(column: pa.ChunkedArray, names: list[str], place: str) -> pa.ChunkedArray:
+    """Return the name of each class id, and null for -1."""
     ids = to_numbers(column)
     if unknown := ids[(ids < -1) | (ids >= len(names))].tolist():
         raise UserError(
@@ -118,25 +130,25 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     try:
         text = column.cast(TEXT)
     except pa.ArrowException:
-        return text_column([_spell(value) for value in column.to_pylist()])
+        return text_column([_value_to_text(value) for value in column.to_pylist()])
     if text.null_count == len(text):
         return text
     return blank_out(text, to_numbers(pc.binary_length(text)) == 0)
 
 
-def _spell(value: object) -> str | None:
+def _value_to_text(value: object) -> str | None:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=_spell)
+        return json.dumps(value, ensure_ascii=False, default=_value_to_text)
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 @contextmanager
-def _explained(file: str, format: str) -> Iterator[None]:
+def _as_user_error(file: str, format: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, ValueError) as error:
-        cause = (str(error).splitlines() or [""])[0][:200]
+        cause = next(iter(str(error).splitlines()), "")[:200]
         cure = "It may be cut short. Copy or export it again."
         raise UserError(f"{file} cannot be read as {format}: {cause}\n{cure}") from error

@@ -1,50 +1,60 @@
-"""Reads CSV, TSV and their relatives: regular files with Arrow's parser, irregular ones row by row."""
+"""Reads CSV, TSV and their relatives.
+
+dialect.py finds the delimiter and what the quotes mean. A well-formed file then goes to Arrow's parser, and any other
+to `repair_csv`.
+"""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from textmill.data.reading import limits
-from textmill.data.reading.arrays import TEXT, arrow_reader, matches, to_mask
-from textmill.data.reading.delimiter import DELIMITER_NAMES, SEP_LINE, find_delimiter
-from textmill.data.reading.encoding import Text
-from textmill.data.reading.grid import build_part, to_columns
-from textmill.data.reading.header import HEAD_ROWS, Layout, find_layout
-from textmill.data.reading.options import ReadOptions
-from textmill.data.reading.quoting import (
-    RowSpans,
-    find_rows,
-    is_strict_csv,
-    quotes_are_literal,
-    relies_on_quoting,
-    undo_backslashes,
+from textmill.data.reading.arrays import TEXT, Flags, Numbers, arrow_reader, matches, to_mask
+from textmill.data.reading.dialect import (
+    DELIMITER_NAMES,
+    NO_DELIMITER,
+    SEP_LINE,
+    CsvText,
+    Quotes,
+    byte_positions,
+    classify_quotes,
+    find_delimiter,
 )
-from textmill.data.reading.ragged import mend_rows, table_width, used_width
-from textmill.data.reading.splitting import Rows, split_rows
-from textmill.data.reading.table import Part
-from textmill.runtime.errors import UserError
+from textmill.data.reading.encoding import Text
+from textmill.data.reading.header import HEAD_ROWS, find_layout, used_width
+from textmill.data.reading.repair import repair_csv
+from textmill.data.reading.table import Part, ReadOptions
 
-# Stands in for the delimiter of a file that has one column, so that its quoting is still understood.
-_NO_DELIMITER = "\x1f"
+_QUOTE, _LF, _CR = b'"\n\r'
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)?")
+_QUOTED_CELL = re.compile(r'"((?:[^"]++|"")*+)"')
+_NOT_WHITE_SPACE = r"[^\s\pZ\x0b\x1c-\x1f\x85]"
+
+
+@dataclass(frozen=True)
+class _RowSpans:
+    """The non-empty rows of a file: byte offsets, and the lines on which they start and end."""
+
+    starts: Numbers
+    ends: Numbers
+    lines: Numbers
+    last_lines: Numbers
 
 
 def read_delimited(text: Text, suffix: str, options: ReadOptions) -> Part:
+    """Return the rows of a delimited file, with notes on what was guessed or repaired."""
     found = find_delimiter(text.data, suffix, options)
-    declared = SEP_LINE.match(text.data)
-    start = declared.end() if declared else 0
-    for _ in range(min(options.skip_rows or 0, len(text.data))):
-        line = _LINE.match(text.data, start)
-        start = line.end() if line else start
-    skipped = bool(declared) + (options.skip_rows or 0)
-    delimiter = found.char if found else _NO_DELIMITER
-    body = _Body(text, _without_leftovers(text.data[start:], delimiter), text.first_line + skipped, delimiter, options)
-    part = body.read()
-    part.dialect = replace(options, format="csv", delimiter=body.delimiter, quoting=body.proven_quoting)
+    delimiter = found.char if found else NO_DELIMITER
+    data, first_line = _skip_leading_lines(text, options.skip_rows or 0)
+    data = _remove_export_leftovers(data, delimiter)
+    data, quotes = classify_quotes(data, delimiter, options.quoting)
+    csv = CsvText(text.file, text.encoding, data, first_line, delimiter, quotes, options)
+    part = _read_well_formed(csv)
+    if part is None:
+        part = repair_csv(csv)
     if found and found.rival:
         part.notes.append(
             f"{text.file} could be split at {DELIMITER_NAMES[found.char]} or at "
@@ -53,8 +63,21 @@ def read_delimited(text: Text, suffix: str, options: ReadOptions) -> Part:
     return part
 
 
-def _without_leftovers(data: bytes, delimiter: str) -> bytes:
-    """Joined files leave byte-order marks, and an Excel that expected semicolons pads every line with them."""
+def _skip_leading_lines(text: Text, skip_rows: int) -> tuple[bytes, int]:
+    """Return the data below Excel's `sep=` line and data.skip_rows, and the number of its first line."""
+    start = 0
+    first_line = text.first_line + skip_rows
+    if sep_line := SEP_LINE.match(text.data):
+        start = sep_line.end()
+        first_line += 1
+    for _ in range(min(skip_rows, len(text.data))):
+        if line := _LINE.match(text.data, start):
+            start = line.end()
+    return text.data[start:], first_line
+
+
+def _remove_export_leftovers(data: bytes, delimiter: str) -> bytes:
+    """Remove the byte-order marks of joined files, and the semicolons with which Excel can pad every line."""
     if delimiter == "," and (line := _LINE.match(data)) and line[0].rstrip(b"\r\n").endswith(b";"):
         stripped, count = re.subn(rb";+(?=[\r\n]|\Z)", b"", data)
         if count > 0.9 * max(data.count(b"\n"), data.count(b"\r")):
@@ -62,156 +85,106 @@ def _without_leftovers(data: bytes, delimiter: str) -> bytes:
     return data.replace(b"\n\xef\xbb\xbf", b"\n")
 
 
-@dataclass
-class _Body:
-    """A file from the line on which its table may start."""
+def _read_well_formed(csv: CsvText) -> Part | None:
+    """Return the rows as Arrow parses them, or None if any row needs a closer look."""
+    if csv.quotes is Quotes.BROKEN:
+        return None
+    quoting = csv.quotes in (Quotes.CSV, Quotes.PROBABLY_CSV)
+    spans = _find_rows(csv.data, quoting)
+    if not len(spans.starts) or csv.data.startswith(b"\xef\xbb\xbf"):
+        return None
+    first_row = csv.data[spans.starts[0] : spans.ends[0]].decode()
+    width = _count_cells(first_row, csv.delimiter, quoting)
+    limits.check_columns(width, f"{csv.file}:{csv.first_line + spans.lines[0] - 1}")
+    if not width or (csv.quotes is Quotes.PROBABLY_CSV and _may_join_rows(csv, spans, width)):
+        return None
+    cells = _parse(csv, width, quoting, longest_row=int((spans.ends - spans.starts).max()))
+    if cells is None or cells.num_rows != len(spans.lines):
+        return None
 
-    text: Text
-    data: bytes
-    first_line: int
-    delimiter: str
-    options: ReadOptions
-    proven_quoting: bool | None = None
-    """False once reading has shown the quotes to be ordinary characters; else data.quoting."""
-
-    def read(self) -> Part:
-        quoting = self.proven_quoting = self.options.quoting
-        if quoting is False or b'"' not in self.data:
-            return self._read_regular(False) or self._read_irregular(False)
-        if is_strict_csv(self.data, self.delimiter):
-            if quoting or relies_on_quoting(self.data, self.delimiter):
-                return self._read_regular(True) or self._read_irregular(True)
-            return self._read_regular(None) or self._read_irregular(None)
-        if rewritten := undo_backslashes(self.data, self.delimiter):
-            self.data = rewritten
-            return self._read_regular(True) or self._read_irregular(True)
-        lines = max(self.data.count(b"\n"), self.data.count(b"\r"))
-        if quoting is None and quotes_are_literal(self.data, self.delimiter, lines):
-            part = self._read_regular(False)
-            self.proven_quoting = False if part else self._literal_if_it_fits()
-            return part or self._read_irregular(self.proven_quoting)
-        return self._read_irregular(quoting)
-
-    def _literal_if_it_fits(self) -> bool | None:
-        """Literal quotes, unless quoting explains rows that would otherwise have the wrong width."""
-
-        def misfits(quoting: bool | None) -> int:
-            widths = np.array([len(row) for row in self._split(quoting).cells], np.int64)
-            return len(widths) - int(np.bincount(widths, minlength=1).max())
-
-        return False if misfits(False) <= misfits(None) else None
-
-    def _split(self, quoting: bool | None) -> Rows:
-        return split_rows(self.data.decode(), self.delimiter, quoting, self.first_line)
-
-    def _read_regular(self, certain: bool | None) -> Part | None:
-        """The fast path, or None if any row needs a closer look. None for `certain` is quoting in doubt."""
-        quoting = certain is not False
-        spans = find_rows(self.data, quoting)
-        if not len(spans.starts) or self.data.startswith(b"\xef\xbb\xbf"):
+    lines = spans.lines + csv.first_line - 1
+    has_text = _rows_with_text(cells)
+    if not has_text.all():
+        cells = cells.filter(to_mask(has_text))
+        lines = lines[has_text]
+    head_columns = (column.to_pylist() for column in cells.slice(0, HEAD_ROWS).columns)
+    head = [[cell or "" for cell in row] for row in zip(*head_columns, strict=True)]
+    layout = find_layout(head, lines[:HEAD_ROWS].tolist(), csv.file, csv.options)
+    columns = cells.slice(layout.body).columns
+    if layout.header is not None:
+        unnamed = columns[used_width(layout.header) :]
+        if layout.has_space_after_delimiter or any(column.null_count < len(column) for column in unnamed):
             return None
-        first = self.data[spans.starts[0] : spans.ends[0]].decode()
-        first_rows = split_rows(first, self.delimiter, quoting, 1).cells
-        width = len(first_rows[0]) if first_rows else 0
-        limits.check_columns(width, f"{self.text.file}:{self.first_line + spans.lines[0] - 1}")
-        if not width or (certain is None and self._may_swallow(spans, width)):
-            return None
-        cells = self._parse(width, quoting, int((spans.ends - spans.starts).max()))
-        if cells is None or cells.num_rows != len(spans.lines):
-            return None
-
-        lines = spans.lines + self.first_line - 1
-        filled = np.zeros(cells.num_rows, np.bool_)
-        for column in cells.columns:
-            if not filled.all():
-                filled |= matches(column, r"[^\s\pZ\x0b\x1c-\x1f\x85]")
-        if not filled.all():
-            cells, lines = cells.filter(to_mask(filled)), lines[filled]
-        head_columns = (column.to_pylist() for column in cells.slice(0, HEAD_ROWS).columns)
-        head = [[cell or "" for cell in row] for row in zip(*head_columns, strict=True)]
-        layout = find_layout(head, lines[:HEAD_ROWS].tolist(), self.text.file, self.options)
-        columns = cells.slice(layout.body).columns
-        if layout.header is not None:
-            unnamed = columns[used_width(layout.header) :]
-            if self._is_padded(layout) or any(column.null_count < len(column) for column in unnamed):
-                return None
-        return build_part(columns, lines[layout.body :], layout, self.text.file, self._describe(quoting))
-
-    def _may_swallow(self, spans: RowSpans, width: int) -> bool:
-        """Whether two stray quotes could have made one row out of several."""
-        delimiter = self.delimiter.encode()
-        for index in np.flatnonzero(spans.last_lines > spans.lines):
-            lines = self.data[spans.starts[index] : spans.ends[index]].splitlines()
-            if min(lines[0].count(delimiter), lines[-1].count(delimiter)) >= width - 1 > 0:
-                return True
-        return False
-
-    def _parse(self, width: int, quoting: bool, longest_row: int) -> pa.Table | None:
-        names = [str(number) for number in range(width)]
-        try:
-            return pyarrow.csv.read_csv(
-                arrow_reader(self.data),
-                pyarrow.csv.ReadOptions(column_names=names, block_size=min(2**22 + 2 * longest_row, 2**30)),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.delimiter, quote_char='"' if quoting else False, newlines_in_values=quoting
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, TEXT),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    check_utf8=False,
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-
-    def _read_irregular(self, quoting: bool | None) -> Part:
-        file = self.text.file
-        split = self._split(quoting)
-        if split.doubtful:
-            raise UserError(
-                f"{limits.name_lines(file, split.doubtful)}: a quoted cell runs over several lines that look "
-                "like rows of their own.\nUse --set data.quoting=true if it is one cell, "
-                "or --set data.quoting=false if quotes are ordinary characters in this file."
-            )
-        layout = find_layout(split.cells[:HEAD_ROWS], split.lines[:HEAD_ROWS], file, self.options)
-        rows, lines = split.cells[layout.body :], split.lines[layout.body :]
-        if layout.header is not None and _has_row_names(layout.header, rows):
-            layout = replace(layout, header=["", *layout.header])
-        width = table_width(layout.header, rows)
-        limits.check_columns(width, file)
-        notes = mend_rows(rows, lines, width, self.delimiter, file)
-        if self._is_padded(layout):
-            for row in rows:
-                row[1:] = [cell.removeprefix(" ") for cell in row[1:]]
-        if split.stray_quotes:
-            places = limits.name_lines(file, split.stray_quotes)
-            notes.append(f"{places}: a quote that encloses no cell was kept as text. See data.quoting.")
-        description = self._describe(quoting is not False)
-        part = build_part(to_columns(rows, width), np.array(lines, np.int64), layout, file, description)
-        part.notes += notes
-        return part
-
-    def _is_padded(self, layout: Layout) -> bool:
-        """A header such as "text, label" shows that the space belongs to the delimiter."""
-        later = (layout.header or ())[1:]
-        return bool(later) and all(name.startswith(" ") and not name.endswith(" ") for name in later)
-
-    def _describe(self, quoting: bool) -> str:
-        if self.delimiter == "\t":
-            words = ["TSV"]
-        elif self.delimiter == _NO_DELIMITER:
-            words = ["CSV", "one column"]
-        else:
-            words = ["CSV", DELIMITER_NAMES.get(self.delimiter, f"split at {self.delimiter!r}")]
-        if not quoting and b'"' in self.data:
-            words.append("literal quotes")
-        elif quoting and self.delimiter == "\t":
-            words.append("CSV quoting")
-        return ", ".join([*words, self.text.encoding])
+    return csv.to_part(columns, lines[layout.body :], layout, quoting)
 
 
-def _has_row_names(header: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
-    """R's write.table numbers the rows and leaves that column out of the header."""
-    numbers = {row[0] for row in rows if len(row) == len(header) + 1 and row[0].isdecimal() and row[-1]}
-    return len(numbers) == len(rows) > 1
+def _find_rows(data: bytes, quoting: bool) -> _RowSpans:
+    """Return where each non-empty row starts and ends. With `quoting`, the data must be strict CSV."""
+    view = np.frombuffer(data, np.uint8)
+    breaks = byte_positions(data, _LF)
+    break_sizes = np.ones(len(breaks), np.int64)
+    if b"\r" in data:
+        returns = byte_positions(data, _CR)
+        lone_feeds = breaks[view.take(breaks - 1, mode="clip") != _CR]
+        breaks = np.sort(np.concatenate((returns, lone_feeds)), kind="stable")
+        is_crlf = (view[breaks] == _CR) & (view.take(breaks + 1, mode="clip") == _LF)
+        break_sizes = np.where(is_crlf, 2, 1)
+    row_breaks = np.arange(len(breaks))
+    if quoting:
+        # A line break lies outside a quoted cell if an even number of quotes comes before it.
+        row_breaks = row_breaks[np.searchsorted(byte_positions(data, _QUOTE), breaks) % 2 == 0]
+    starts = np.concatenate(([0], (breaks + break_sizes)[row_breaks]))
+    ends = np.concatenate((breaks[row_breaks], [len(data)]))
+    lines = np.concatenate(([1], row_breaks + 2))
+    last_lines = np.concatenate((row_breaks + 1, [len(breaks) + 1]))
+    filled = ends > starts
+    return _RowSpans(starts[filled], ends[filled], lines[filled], last_lines[filled])
+
+
+def _count_cells(row: str, delimiter: str, quoting: bool) -> int:
+    """Return the number of cells in a well-formed row, or 0 if all are blank."""
+    if quoting:
+        # One quote stands in for each quoted text, since a quote is never the delimiter.
+        row = _QUOTED_CELL.sub(lambda cell: '"' if cell[1].strip() else "", row)
+    cells = row.split(delimiter)
+    return len(cells) if any(map(str.strip, cells)) else 0
+
+
+def _may_join_rows(csv: CsvText, spans: _RowSpans, width: int) -> bool:
+    """Return whether two stray quotes could have made one row out of several."""
+    delimiter = csv.delimiter.encode()
+    for index in np.flatnonzero(spans.last_lines > spans.lines):
+        lines = csv.data[spans.starts[index] : spans.ends[index]].splitlines()
+        if min(lines[0].count(delimiter), lines[-1].count(delimiter)) >= width - 1 > 0:
+            return True
+    return False
+
+
+def _parse(csv: CsvText, width: int, quoting: bool, longest_row: int) -> pa.Table | None:
+    """Return all rows as text, the header among them, or None if Arrow refuses one."""
+    names = [str(number) for number in range(width)]
+    try:
+        return pyarrow.csv.read_csv(
+            arrow_reader(csv.data),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=min(2**22 + 2 * longest_row, 2**30)),
+            pyarrow.csv.ParseOptions(
+                delimiter=csv.delimiter, quote_char='"' if quoting else False, newlines_in_values=quoting
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, TEXT),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+
+
+def _rows_with_text(cells: pa.Table) -> Flags:
+    """Return which rows have more than white space in some cell."""
+    has_text = np.zeros(cells.num_rows, np.bool_)
+    for column in cells.columns:
+        if not has_text.all():
+            has_text |= matches(column, _NOT_WHITE_SPACE)
+    return has_text

@@ -18,10 +18,18 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from textmill.data.reading import limits
-from textmill.data.reading.sources import DELTA_LOG, delta_refusal, is_side_file, source_files, source_root, unreadable
+from textmill.data.reading.sources import (
+    DELTA_LOG,
+    delta_table_error,
+    is_side_file,
+    source_files,
+    source_root,
+    unreadable,
+)
 from textmill.runtime.errors import UserError
 
-_STREAMS: dict[str, tuple[bytes, Callable[[BinaryIO], io.BufferedIOBase]]] = {
+# For each: a pattern for its first bytes, and what opens it.
+_COMPRESSIONS: dict[str, tuple[bytes, Callable[[BinaryIO], io.BufferedIOBase]]] = {
     "gzip": (rb"\x1f\x8b", lambda packed: gzip.GzipFile(fileobj=packed)),
     "bzip2": (rb"BZh[1-9](1AY&SY|\x17rE8P)", bz2.BZ2File),
     "xz": (rb"\xfd7zXZ\x00", lzma.LZMAFile),
@@ -30,7 +38,7 @@ _STREAMS: dict[str, tuple[bytes, Callable[[BinaryIO], io.BufferedIOBase]]] = {
 _PACKED_SUFFIXES = frozenset({".gz", ".gzip", ".bz2", ".xz", ".zst"})
 _WORKBOOK_MEMBERS = frozenset({"xl/workbook.xml", "xl/workbook.bin", "content.xml"})
 # zipfile raises RuntimeError for a password or an unknown method, and ValueError for bad offsets.
-_DAMAGE = (
+_UNPACKING_ERRORS = (
     OSError,
     EOFError,
     RuntimeError,
@@ -57,14 +65,15 @@ class Document:
     """More than 1 for a block from further down in a file."""
 
     def chunks(self, size: int) -> Iterator[bytes]:
-        """The content, `size` bytes at a time."""
+        """Yield the content, `size` bytes at a time."""
         if self.file is None:
             yield from iter(partial(io.BytesIO(self.load()).read, size), b"")
         else:
-            yield from _chunks(self.file, self.name, self.packing, size)
+            yield from _read_chunks(self.file, self.name, self.packing, size)
 
     @property
     def name(self) -> str:
+        """The path as messages show it."""
         return str(self.path)
 
     @property
@@ -75,6 +84,7 @@ class Document:
 
 
 def open_documents(source: str) -> list[Document]:
+    """Return a document for each data file of a local source, those inside archives included."""
     files = source_files(source)
     root = source_root(source)
     documents: list[Document] = []
@@ -82,43 +92,49 @@ def open_documents(source: str) -> list[Document]:
         documents += _open_file(file, PurePosixPath(file.relative_to(root).as_posix()))
     if not documents:
         raise UserError(f"{source} is an archive with no data files in it. Check that it is the right one.")
-    if log := next((document.path.parent for document in documents if document.path.parent.name == DELTA_LOG), None):
-        raise delta_refusal(log.parent)  # in an archive
+    # `source_files` has refused Delta tables on disk, but does not look into archives.
+    for document in documents:
+        folder = document.path.parent
+        if folder.name == DELTA_LOG:
+            raise delta_table_error(folder.parent)
     return documents
 
 
 def _open_file(file: Path, path: PurePosixPath) -> list[Document]:
+    """Return the documents in one file. An archive is unpacked now; any other file is loaded on demand."""
+
     def unpacked() -> list[Document]:
         return list(_Unpacker(str(path)).unpack(path, _read(file), ()))
 
     # A pipe can be read only once, so it is not peeked at.
     if not file.is_file():
         return unpacked()
-    kind = _packing(_read(file, _HEAD_BYTES))
+    kind = _find_packing(_read(file, _HEAD_BYTES))
     if kind is None:
         return [Document(path, partial(_read, file), (), file)]
-    if kind in _STREAMS and not _packing(next(_chunks(file, str(path), (kind,), _HEAD_BYTES), b"")):
+    if kind in _COMPRESSIONS and not _find_packing(next(_read_chunks(file, str(path), (kind,), _HEAD_BYTES), b"")):
         return [Document(path, lambda: unpacked()[0].load(), (kind,), file)]
     return unpacked()
 
 
-def _chunks(file: Path, name: str, packing: tuple[str, ...], size: int) -> Iterator[bytes]:
+def _read_chunks(file: Path, name: str, packing: tuple[str, ...], size: int) -> Iterator[bytes]:
     try:
         with file.open("rb") as stream:
             if not packing:
                 yield from iter(partial(stream.read, size), b"")
                 return
-            with _unpacking(name, packing[0]), _STREAMS[packing[0]][1](stream) as packed:
+            _, decompress = _COMPRESSIONS[packing[0]]
+            with _as_user_error(name, packing[0]), decompress(stream) as packed:
                 yield from iter(partial(packed.read, size), b"")
     except OSError as error:
         raise unreadable(error, str(file)) from error
 
 
 @contextmanager
-def _unpacking(name: str, kind: str | None) -> Iterator[None]:
+def _as_user_error(name: str, kind: str | None) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
+    except _UNPACKING_ERRORS as error:
         raise UserError(
             f"{name} cannot be unpacked as {kind}: {error}.\n"
             "It may be cut short or have a password. Copy it again, or unpack it yourself."
@@ -133,12 +149,13 @@ def _read(file: Path, size: int = -1) -> bytes:
         raise unreadable(error, str(file)) from error
 
 
-def _packing(head: bytes) -> str | None:
+def _find_packing(head: bytes) -> str | None:
+    """Return the kind of archive or compression that starts with these bytes, or None."""
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return "zip"
     if head[257:263] == b"ustar\0" or head[257:265] == b"ustar  \0":
         return "tar"
-    return next((kind for kind, (magic, _) in _STREAMS.items() if re.match(magic, head)), None)
+    return next((kind for kind, (magic, _) in _COMPRESSIONS.items() if re.match(magic, head)), None)
 
 
 class _Unpacker:
@@ -149,10 +166,11 @@ class _Unpacker:
         self._size = 0
 
     def unpack(self, path: PurePosixPath, data: bytes, packing: tuple[str, ...]) -> Iterator[Document]:
-        kind = _packing(data[:_HEAD_BYTES])
+        """Yield the documents in `data`, through every layer. `packing` names the layers already removed."""
+        kind = _find_packing(data[:_HEAD_BYTES])
         if kind and len(packing) >= limits.MAX_ARCHIVE_DEPTH:
             raise UserError(f"{path} is packed more than {limits.MAX_ARCHIVE_DEPTH} times over. Unpack it first.")
-        with _unpacking(str(path), kind):
+        with _as_user_error(str(path), kind):
             members = self._members(kind, path, data) if kind else None
         if kind is None or members is None:
             yield Document(path, lambda: data, packing)
@@ -161,10 +179,10 @@ class _Unpacker:
             yield from self.unpack(member, content, (*packing, kind))
 
     def _members(self, kind: str, path: PurePosixPath, data: bytes) -> list[tuple[PurePosixPath, bytes]] | None:
-        """What is inside, or None for a workbook, which is a zip file with a reader of its own."""
+        """Return the paths and contents inside, or None for a workbook: a zip file with a reader of its own."""
         if kind == "zip":
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                self._spend(sum(entry.file_size for entry in archive.infolist()))
+                self._count_unpacked(sum(entry.file_size for entry in archive.infolist()))
                 if _WORKBOOK_MEMBERS & set(archive.namelist()):
                     return None
                 entries = [e for e in archive.infolist() if e.filename and not e.is_dir() and _is_data(e.filename)]
@@ -177,13 +195,14 @@ class _Unpacker:
                 streams = ((path / member.name.lstrip("/"), tar.extractfile(member)) for member in files)
                 return sorted((name, stream.read()) for name, stream in streams if stream)
         content = io.BytesIO()
-        with _STREAMS[kind][1](io.BytesIO(data)) as packed:
+        _, decompress = _COMPRESSIONS[kind]
+        with decompress(io.BytesIO(data)) as packed:
             while block := packed.read(2**22):
-                self._spend(len(block))
+                self._count_unpacked(len(block))
                 content.write(block)
         return [(path, content.getvalue())]
 
-    def _spend(self, size: int) -> None:
+    def _count_unpacked(self, size: int) -> None:
         self._size += size
         limits.check_unpacked(self._size, self._file)
 

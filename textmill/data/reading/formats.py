@@ -1,20 +1,26 @@
-"""Recognises a file's format, by its content before its name, and calls the reader for it."""
+"""Recognises a file's format, by its content before its name, and calls the reader for it.
+
+The one format that spans files is read here too: a folder per class, with a file per text.
+"""
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import unquote
 
+import pyarrow as pa
+
+from textmill.data.reading.arrays import text_column
 from textmill.data.reading.columnar import read_arrow, read_parquet
 from textmill.data.reading.delimited import read_delimited
-from textmill.data.reading.delimiter import find_delimiter
+from textmill.data.reading.dialect import find_delimiter
 from textmill.data.reading.documents import Document
 from textmill.data.reading.encoding import Text, decode
+from textmill.data.reading.json_records import is_line_by_line, read_json
 from textmill.data.reading.lines import is_fasttext, is_label_text, read_fasttext, read_label_text, read_lines
-from textmill.data.reading.options import ReadOptions
-from textmill.data.reading.records import is_line_by_line, read_json
 from textmill.data.reading.spreadsheet import read_workbook
-from textmill.data.reading.table import Part
+from textmill.data.reading.table import Origin, Part, ReadOptions
 from textmill.runtime.errors import UserError
 
 _BINARY_MAGIC = {
@@ -28,8 +34,12 @@ _LINE_READERS = {"fasttext": read_fasttext, "label-text": read_label_text, "line
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv")
 
+_DATA_SUFFIXES = frozenset({".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx"})
+_FILES_TO_PROBE = 9
+
 
 def read_document(document: Document, options: ReadOptions) -> Part:
+    """Return the rows of one file, read in the format that it turns out to have."""
     data = document.load()
     kind = stated_format(data, document.suffix, options)
     if kind == "parquet":
@@ -43,35 +53,40 @@ def read_document(document: Document, options: ReadOptions) -> Part:
         del data
         part = _read_text(text, document.suffix, options)
         part.notes[:0] = text.notes
-    return placed(part, document)
+    return with_path_details(part, document)
 
 
-def placed(part: Part, document: Document) -> Part:
-    """The part with what the document's packing and folders say about it."""
+def with_path_details(part: Part, document: Document) -> Part:
+    """Add the file's packing and the values of folders such as `label=spam/` to the part, and return it."""
     part.format = ", ".join([part.format, *reversed(document.packing)])
-    folders = (re.fullmatch(r"(\w+)=(.*)", folder) for folder in document.path.parts[:-1])
-    part.partition = {
-        folder[1]: unquote(folder[2]).replace("__HIVE_DEFAULT_PARTITION__", "") for folder in folders if folder
-    }
+    part.partition = {}
+    for folder in document.path.parts[:-1]:
+        if match := re.fullmatch(r"(\w+)=(.*)", folder):
+            column, value = match.groups()
+            part.partition[column] = unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
     return part
 
 
 def stated_format(head: bytes, suffix: str, options: ReadOptions) -> str | None:
-    """The format, if it is known without a look at the text."""
-    return options.format or binary_format(head) or ("parquet" if head and suffix == ".parquet" else None)
+    """Return the format if data.format, the first bytes or `.parquet` give it, and None if only the text can."""
+    if kind := options.format or binary_format(head):
+        return kind
+    return "parquet" if head and suffix == ".parquet" else None
 
 
 def is_one_json_value(text: Text, suffix: str, options: ReadOptions) -> bool:
+    """Return whether the text is JSON that can only be read whole, unlike JSON Lines."""
     kind = options.format or text_format(text, suffix, options)
     return kind == "json" and not is_line_by_line(text.data)
 
 
 def binary_format(data: bytes) -> str | None:
+    """Return "parquet", "arrow" or "xlsx" if the data starts like such a file, and otherwise None."""
     return next((kind for magic, kind in _BINARY_MAGIC.items() if data.startswith(magic)), None)
 
 
 def text_format(text: Text, suffix: str, options: ReadOptions) -> str:
-    """Which of the text formats this is."""
+    """Return which format the text has: "json", "fasttext", "label-text", "csv" or "lines"."""
     if options.delimiter is not None and suffix not in _JSON_SUFFIXES:
         return "csv"
     if _is_json(text.data, suffix):
@@ -88,7 +103,7 @@ def text_format(text: Text, suffix: str, options: ReadOptions) -> str:
 
 def _read_text(text: Text, suffix: str, options: ReadOptions) -> Part:
     if options.format is None:
-        _refuse_stand_ins(text)
+        _refuse_failed_download(text)
     kind = options.format or text_format(text, suffix, options)
     if kind in ("json", "jsonl"):
         return read_json(text, options)
@@ -113,8 +128,8 @@ def _is_json(data: bytes, suffix: str) -> bool:
         return re.match(rb'(\[\s*)?\{\s*"[^"]*"\s*:|\[\s*\n\s*[\["]', head) is not None
 
 
-def _refuse_stand_ins(text: Text) -> None:
-    """A failed download leaves a page or a pointer under the data's name."""
+def _refuse_failed_download(text: Text) -> None:
+    """Raise UserError for the web page or Git LFS pointer that a failed download leaves under the data's name."""
     head = text.data[:200].lstrip().lower()
     if head.startswith(b"version https://git-lfs"):
         raise UserError(f"{text.file} is a Git LFS pointer, not the data.\nFetch the file with `git lfs pull`.")
@@ -122,3 +137,64 @@ def _refuse_stand_ins(text: Text) -> None:
         raise UserError(
             f"{text.file} is a web page or XML, not a table.\nDownload the raw file, or save the data as CSV."
         )
+
+
+def is_class_tree(documents: Sequence[Document], options: ReadOptions) -> bool:
+    """Return whether the files lie in one folder per class, and are running text rather than tables."""
+    if options.format is not None:
+        return options.format == "folders"
+    inner = _in_class_folders(documents)
+    if len({document.path.parent.name for document in inner}) < 2 or 2 * len(inner) <= len(documents):
+        return False
+    if options.delimiter is not None or any(document.suffix in _DATA_SUFFIXES for document in inner):
+        return False
+    probes = inner[:: len(inner) // _FILES_TO_PROBE + 1]
+    return 2 * sum(_is_table(document, options) for document in probes) < len(probes)
+
+
+def read_class_tree(documents: Sequence[Document], options: ReadOptions) -> Part:
+    """Return a row for each file: its `text` without the final line break, and its folder's name as `label`."""
+    inner = _in_class_folders(documents)
+    if not inner:
+        raise UserError(
+            f"data.format is 'folders', but {documents[0].name} is not in a class folder.\n"
+            "Name the folder that holds one folder per class."
+        )
+    texts = [decode(document.load(), document.name, options.encoding) for document in inner]
+    guesses = [note for text in texts for note in text.notes]
+    notes = guesses[:3]
+    if len(guesses) > 3:
+        notes.append(f"The encodings of {len(guesses) - 3:,} more files were guessed.")
+    if left_out := len(documents) - len(inner):
+        kept = {document.path for document in inner}
+        example = next(document.name for document in documents if document.path not in kept)
+        notes.append(f"{left_out:,} file(s) outside the class folders were left out, such as {example}.")
+    if len(parents := sorted({str(document.path.parent.parent) for document in inner})) > 1:
+        notes.append(f"Class folders of the same name were merged across {', '.join(parents[:5])}.")
+
+    columns = [
+        text_column([text.data.decode().rstrip("\r\n") for text in texts]),
+        text_column([document.path.parent.name for document in inner]),
+    ]
+    origins = [Origin(document.name, 1) for document in inner]
+    return Part(pa.Table.from_arrays(columns, ["text", "label"]), origins, "one folder per class", notes=notes)
+
+
+def _in_class_folders(documents: Sequence[Document]) -> list[Document]:
+    """Return the files in folders that have no folders below them."""
+    folders = {document.path.parent for document in documents}
+    above = {parent for folder in folders for parent in folder.parents}
+    return [document for document in documents if document.path.parent not in above and document.path.parent.name]
+
+
+def _is_table(document: Document, options: ReadOptions) -> bool:
+    data = document.load()
+    if binary_format(data):
+        return True
+    try:
+        kind = text_format(decode(data, document.name, options.encoding), document.suffix, options)
+        if kind != "csv":
+            return kind != "lines"
+        return b"\t" in data or read_document(document, options).cells.num_rows > 1
+    except UserError:
+        return False

@@ -21,34 +21,39 @@ SPLIT_NAMES = {
 
 
 def is_dataset(source: str) -> bool:
+    """Return whether the source is an `hf://` name or a `save_to_disk` folder."""
     return source.startswith(_SCHEME) or _saved_folder(source) is not None
 
 
 def offered_splits(source: str) -> set[str]:
-    """Which of "validation" and "test" the source brings itself."""
+    """Return which of "validation" and "test" the source brings itself."""
     names = _split_names(source) or ()
     # A lone split is the data to train on, whatever its name.
-    return {split for split in ("validation", "test") if len(names) > 1 and _match(split, names)}
+    return {split for split in ("validation", "test") if len(names) > 1 and _find_split(split, names)}
 
 
 def read_dataset(source: str, split: str) -> Part:
+    """Return the rows of one split of a data set, as text."""
     names = _split_names(source)
-    name = None if names is None else _choose(split, names, source)
+    name = None if names is None else _require_split(split, names, source)
     folder = _saved_folder(source)
-    with _explained(source):
-        import datasets
+    with _with_plain_errors(source):
+        import datasets  # slow to import
 
         if folder is None:
             dataset = datasets.load_dataset(**_hub_arguments(source), split=name)
         else:
-            saved = folder / _entry(name) if name else folder
+            saved = folder / _checked_entry(name) if name else folder
             for file in json.loads((saved / "state.json").read_bytes())["_data_files"]:
-                _entry(file["filename"])
+                _checked_entry(file["filename"])
             dataset = datasets.Dataset.load_from_disk(str(saved))
     classes = class_labels(dataset.features.to_dict())
     place = source if folder is None else folder.absolute().name
-    description = "Hugging Face data set" + (f", split {name}" if name else "")
-    return from_arrow(dataset.with_format("arrow")[:], f"{place} ({name})" if name else place, description, classes)
+    description = "Hugging Face data set"
+    if name:
+        place += f" ({name})"
+        description += f", split {name}"
+    return from_arrow(dataset.with_format("arrow")[:], place, description, classes)
 
 
 def _saved_folder(source: str) -> Path | None:
@@ -60,18 +65,21 @@ def _saved_folder(source: str) -> Path | None:
         return None
 
 
-def _entry(name: str) -> str:
-    """A name from the folder's own index, which `datasets` would follow anywhere. "::" chains fsspec's URLs."""
+def _checked_entry(name: str) -> str:
+    """Return a name from the folder's own index, or raise ValueError if it leads out of the folder.
+
+    `datasets` would follow it anywhere. "::" chains fsspec's URLs.
+    """
     if name == ".." or re.search(r"[/\\]|::", name):
         raise ValueError(f"its index names {name!r}, which is not an entry of the folder")
     return name
 
 
 def _split_names(source: str) -> list[str] | None:
-    """None for a source that has no splits of its own."""
+    """Return the names of the source's splits, or None if it has no splits of its own."""
     if source.startswith(_SCHEME):
         arguments = _hub_arguments(source)
-        with _explained(source):
+        with _with_plain_errors(source):
             import datasets
 
             # The builder, unlike get_dataset_split_names, falls back on the cache when the Hub is away.
@@ -80,17 +88,18 @@ def _split_names(source: str) -> list[str] | None:
     folder = _saved_folder(source)
     if folder is None or not (index := folder / "dataset_dict.json").is_file():
         return None
-    with _explained(source):
+    with _with_plain_errors(source):
         return [str(name) for name in json.loads(index.read_bytes())["splits"]]
 
 
-def _match(split: str, names: Collection[str]) -> str | None:
+def _find_split(split: str, names: Collection[str]) -> str | None:
+    """Return the data set's own name for a split, such as "dev" for validation, or None."""
     by_spelling = {name.lower(): name for name in names}
     return next((by_spelling[alias] for alias in SPLIT_NAMES.get(split, (split,)) if alias in by_spelling), None)
 
 
-def _choose(split: str, names: list[str], source: str) -> str:
-    if name := _match(split, names):
+def _require_split(split: str, names: list[str], source: str) -> str:
+    if name := _find_split(split, names):
         return name
     if len(names) == 1 and split == "train":
         return names[0]
@@ -111,8 +120,8 @@ def _hub_arguments(source: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _explained(source: str) -> Iterator[None]:
-    """Turns the failures of `datasets` into plain words."""
+def _with_plain_errors(source: str) -> Iterator[None]:
+    """Turn the failures of `datasets` into errors that name the cure."""
     try:
         yield
     except (ConnectionError, TimeoutError) as error:

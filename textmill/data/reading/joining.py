@@ -13,10 +13,11 @@ from textmill.data.reading.table import Part, Table
 from textmill.runtime.errors import UserError
 
 _MAX_NOTES = 20
-_NARROW_DOWN = "Give all files the same columns, or pick the right ones with a glob such as 'folder/*.csv'."
+_COLUMNS_CURE = "Give all files the same columns, or pick the right ones with a glob such as 'folder/*.csv'."
 
 
 def join_parts(source: str, parts: Sequence[Part]) -> Table:
+    """Return the parts as one table. Raise UserError if there are no rows, or the columns can't be matched."""
     filled = [part for part in parts if part.cells.num_rows and part.cells.num_columns]
     if not filled:
         hint = ""
@@ -25,9 +26,9 @@ def join_parts(source: str, parts: Sequence[Part]) -> Table:
         raise UserError(f"{source} has no rows. Check that it is the right file and completely saved.{hint}")
 
     notes = [note for part in parts for note in part.notes]
-    model = next((part for part in filled if part.has_header), filled[0])
-    spellings = {name_key(name): name for name in reversed(model.cells.column_names)}
-    pieces = [_aligned(part, model, spellings, notes) for part in filled]
+    reference = next((part for part in filled if part.has_header), filled[0])
+    spellings = {name_key(name): name for name in reversed(reference.cells.column_names)}
+    pieces = [_align_columns(part, reference, spellings, notes) for part in filled]
     names = list(dict.fromkeys(name for piece in pieces for name in piece.column_names))
     limits.check_columns(len(names), source)
     for part, piece in zip(filled, pieces, strict=True):
@@ -40,10 +41,10 @@ def join_parts(source: str, parts: Sequence[Part]) -> Table:
     table = Table(
         source=source,
         cells=pa.concat_tables(pieces, promote_options="default"),
-        has_header=model.has_header,
+        has_header=reference.has_header,
         formats=list(dict.fromkeys(part.format for part in filled)),
         notes=notes,
-        class_names=_class_names(filled, spellings),
+        class_names=_merge_class_names(filled, spellings),
         origins=[origin for part in filled for origin in part.origins],
     )
     for column in table.cells.columns:
@@ -52,29 +53,35 @@ def join_parts(source: str, parts: Sequence[Part]) -> Table:
     return table
 
 
-def _aligned(part: Part, model: Part, spellings: dict[str, str], notes: list[str]) -> pa.Table:
-    """The part's cells under the names that the other files use. New names are added to `spellings`."""
-    names, model_names = part.cells.column_names, model.cells.column_names
+def _align_columns(part: Part, reference: Part, spellings: dict[str, str], notes: list[str]) -> pa.Table:
+    """Return the part's cells under the names that the other files use.
+
+    New names are added to `spellings`, and warnings to `notes`.
+    """
+    names = list(part.cells.column_names)
+    reference_names = reference.cells.column_names
     # Blocks of one file have their numbers in common, even if some lack the last columns.
-    if part.has_header or part.file == model.file:
+    if part.has_header or part.file == reference.file:
         # Columns of one file that differ only in case must stay apart.
         repeats = Counter(map(name_key, names))
-        names = [spellings.setdefault(name_key(n), n) if repeats[name_key(n)] == 1 else n for n in names]
-        if not set(names) & set(model_names):
+        for index, name in enumerate(names):
+            if repeats[name_key(name)] == 1:
+                names[index] = spellings.setdefault(name_key(name), name)
+        if not set(names) & set(reference_names):
             raise UserError(
-                f"{part.file} ({', '.join(names[:10])}) and {model.file} ({', '.join(model_names[:10])}) "
-                f"have no column in common.\n{_NARROW_DOWN}"
+                f"{part.file} ({', '.join(names[:10])}) and {reference.file} ({', '.join(reference_names[:10])}) "
+                f"have no column in common.\n{_COLUMNS_CURE}"
             )
-    elif len(names) != len(model_names):
+    elif len(names) != len(reference_names):
         raise UserError(
-            f"{part.file} has no header and {len(names)} column(s), but {model.file} has {len(model_names)}."
-            f"\n{_NARROW_DOWN}"
+            f"{part.file} has no header and {len(names)} column(s), but {reference.file} has {len(reference_names)}."
+            f"\n{_COLUMNS_CURE}"
         )
     else:
-        names = model_names
-        if model.has_header:
-            notes.append(f"{part.file} has no header; its columns are taken in the order of {model.file}.")
-        _check_same_order(part, model)
+        names = reference_names
+        if reference.has_header:
+            notes.append(f"{part.file} has no header; its columns are taken in the order of {reference.file}.")
+        _check_same_order(part, reference)
 
     cells = pa.Table.from_arrays([column.cast(TEXT) for column in part.cells.columns], names)
     for name, value in part.partition.items():
@@ -83,14 +90,16 @@ def _aligned(part: Part, model: Part, spellings: dict[str, str], notes: list[str
     return cells
 
 
-def _check_same_order(part: Part, model: Part) -> None:
-    """Without names to go by, text under another file's labels is the sign of another column order."""
-    ours, theirs = _mean_sizes(part), _mean_sizes(model)
-    our_text, their_text = ours.index(max(ours)), theirs.index(max(theirs))
+def _check_same_order(part: Part, reference: Part) -> None:
+    """Raise UserError if a file without a header has its long texts where the reference has short ones."""
+    ours = _mean_sizes(part)
+    theirs = _mean_sizes(reference)
+    our_text = ours.index(max(ours))
+    their_text = theirs.index(max(theirs))
     if ours[our_text] > 3 * ours[their_text] and theirs[their_text] > 3 * theirs[our_text]:
         raise UserError(
             f"{part.file} has no header and its longest texts are in column {our_text}, "
-            f"but those of {model.file} are in column {their_text}.\n"
+            f"but those of {reference.file} are in column {their_text}.\n"
             "Give each file a header, or put their columns in the same order."
         )
 
@@ -99,7 +108,7 @@ def _mean_sizes(part: Part) -> list[float]:
     return [pc.mean(pc.binary_length(column)).as_py() or 0.0 for column in part.cells.slice(0, 1000).columns]
 
 
-def _class_names(parts: Sequence[Part], spellings: dict[str, str]) -> dict[str, list[str]]:
+def _merge_class_names(parts: Sequence[Part], spellings: dict[str, str]) -> dict[str, list[str]]:
     merged: dict[str, list[str]] = {}
     for part in parts:
         for column, names in part.class_names.items():

@@ -1,4 +1,4 @@
-"""How much the reader takes, and the refusals past that."""
+"""The limits on size and on damage, past which a file is refused."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,7 @@ MAX_BROKEN_SHARE = 0.05
 
 
 def check_columns(count: int, place: str) -> None:
+    """Raise UserError if a table has too many columns."""
     if count > MAX_COLUMNS:
         raise UserError(
             f"{place} has {count:,} columns; the limit is {MAX_COLUMNS:,}.\n"
@@ -22,6 +23,7 @@ def check_columns(count: int, place: str) -> None:
 
 
 def check_cell(size: int, place: str) -> None:
+    """Raise UserError if a cell of `size` bytes is too large."""
     if size > MAX_CELL_BYTES:
         raise UserError(
             f"{place} has a cell of {size:,} bytes; the limit is {MAX_CELL_BYTES:,}.\n"
@@ -30,6 +32,7 @@ def check_cell(size: int, place: str) -> None:
 
 
 def check_sheet(cells: int, place: str) -> None:
+    """Raise UserError if a sheet spans too many cells."""
     if cells > MAX_SHEET_CELLS:
         raise UserError(
             f"{place} has a sheet that spans {cells:,} cells, empty ones included; the limit is {MAX_SHEET_CELLS:,}.\n"
@@ -38,6 +41,7 @@ def check_sheet(cells: int, place: str) -> None:
 
 
 def check_unpacked(size: int, place: str) -> None:
+    """Raise UserError if a file that unpacks to `size` bytes is too large."""
     if size > MAX_UNPACKED_BYTES:
         raise UserError(
             f"{place} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes.\n"
@@ -46,13 +50,13 @@ def check_unpacked(size: int, place: str) -> None:
 
 
 def name_lines(file: str, lines: Sequence[int]) -> str:
-    """Names a few places, such as "reviews.csv:3, 9, 12 and 40 more"."""
+    """Return the first few lines for a message: "reviews.csv:3, 9, 12 and 40 more"."""
     more = f" and {len(lines) - 3:,} more" if len(lines) > 3 else ""
     return f"{file}:{', '.join(map(str, lines[:3]))}{more}"
 
 
 def report_broken(file: str, lines: Sequence[int], total: int, cause: str, cure: str) -> list[str]:
-    """A note on the few rows that could not be read, or a refusal if they are more than a few."""
+    """Return a note on the rows that could not be read. Raise UserError if they are more than a few."""
     if not lines:
         return []
     if len(lines) > MAX_BROKEN_SHARE * total:

@@ -7,12 +7,10 @@ from collections import Counter
 import numpy as np
 
 from textmill.data.reading.encoding import Text
-from textmill.data.reading.grid import build_part, to_columns
-from textmill.data.reading.header import HEAD_ROWS, Layout, find_layout
+from textmill.data.reading.header import HEAD_ROWS, Layout, build_part, find_layout, to_columns
 from textmill.data.reading.limits import name_lines
 from textmill.data.reading.names import LABEL_NAMES, is_known_name, is_number, name_key, named_hints
-from textmill.data.reading.options import ReadOptions
-from textmill.data.reading.table import Part
+from textmill.data.reading.table import Part, ReadOptions
 
 _PREFIX = "__label__"
 _LEADING_TAGS = re.compile(r"\s*((?:__label__\S+(?:\s+,(?=\s))?\s*)+)(.*)", re.DOTALL)
@@ -26,6 +24,7 @@ _OPENERS = re.compile(
 
 
 def is_fasttext(data: bytes) -> bool:
+    """Return whether most of the first lines start or end with a `__label__` tag."""
     lines = [line for line in data[: 2**16].splitlines()[:100] if line.strip()]
     tagged = sum(re.match(rb"\s*__label__[^\s,;]+,?(\s|$)|.*\s__label__\S+\s*$", line) is not None for line in lines)
     # A table may hold such labels in one of its columns.
@@ -34,7 +33,7 @@ def is_fasttext(data: bytes) -> bool:
 
 
 def is_label_text(data: bytes) -> bool:
-    """Whether nearly every line is a word from a small set, a space, and more."""
+    """Return whether nearly every line is a word from a small set, a space, and more."""
     lines = data.splitlines()
     pairs = [line.decode().split(maxsplit=1) for line in lines[:: len(lines) // 5000 + 1] if line.strip()]
     if pairs and len(pairs[0]) == 2 and name_key(pairs[0][0]) in LABEL_NAMES and is_known_name(pairs[0][1]):
@@ -48,9 +47,10 @@ def is_label_text(data: bytes) -> bool:
 
 
 def read_fasttext(text: Text, options: ReadOptions) -> Part:
-    """The columns `label` and `text`. A line with several labels gets them as a JSON list."""
+    """Return the columns `label` and `text`. A line with several labels gets them as a JSON list."""
     lines, numbers = _numbered_lines(text, options)
-    rows, several = [], []
+    rows = []
+    several = []
     for line, number in zip(lines, numbers, strict=True):
         leading = _LEADING_TAGS.fullmatch(line)
         tags = list(dict.fromkeys(tag.removesuffix(",") for tag in _TAG.findall(line)))
@@ -59,7 +59,10 @@ def read_fasttext(text: Text, options: ReadOptions) -> Part:
             rest = _TAG.sub("", rest).strip()
         if len(tags) > 1:
             several.append(number)
-        rows.append([json.dumps(sorted(tags), ensure_ascii=False) if len(tags) > 1 else "".join(tags), rest])
+            label = json.dumps(sorted(tags), ensure_ascii=False)
+        else:
+            label = tags[0] if tags else ""
+        rows.append([label, rest])
     part = build_part(to_columns(rows, 2), np.array(numbers, np.int64), Layout(("label", "text"), 0), text.file, "")
     part.format = f"fastText, {text.encoding}"
     if several:
@@ -68,11 +71,12 @@ def read_fasttext(text: Text, options: ReadOptions) -> Part:
 
 
 def read_label_text(text: Text, options: ReadOptions) -> Part:
-    """Column 0 is each line's first word, and column 1 the rest."""
+    """Return two columns: each line's first word, and the rest."""
     lines, numbers = _numbered_lines(text, options)
     rows = [re.split(r"[ \t]", line.lstrip(), maxsplit=1) for line in lines]
     layout = find_layout(rows[:HEAD_ROWS], numbers[:HEAD_ROWS], text.file, options)
-    columns, body_lines = to_columns(rows[layout.body :], 2), np.array(numbers[layout.body :], np.int64)
+    columns = to_columns(rows[layout.body :], 2)
+    body_lines = np.array(numbers[layout.body :], np.int64)
     part = build_part(columns, body_lines, layout, text.file, f"label and text on each line, {text.encoding}")
     if options.format is None and not all(is_number(row[0]) for row in rows[layout.body :]):
         part.notes.append(
@@ -83,18 +87,21 @@ def read_label_text(text: Text, options: ReadOptions) -> Part:
 
 
 def read_lines(text: Text, options: ReadOptions) -> Part:
-    """One column, with each non-empty line as it stands."""
+    """Return one column, with each non-empty line as it stands."""
     lines, numbers = _numbered_lines(text, options)
     has_header = options.header
     if has_header is None and lines:
         has_header = name_key(lines[0]) in {"text", "sentence", *named_hints(options.columns)}
-    layout = Layout(lines[:1], 1, header_line=numbers[0] if lines else None) if has_header else Layout(None, 0)
+    layout = Layout(None, 0)
+    if has_header:
+        layout = Layout(lines[:1], 1, header_line=numbers[0] if lines else None)
     columns = to_columns([[line] for line in lines[layout.body :]], 1)
     body_lines = np.array(numbers[layout.body :], np.int64)
     return build_part(columns, body_lines, layout, text.file, f"one text a line, {text.encoding}")
 
 
 def _numbered_lines(text: Text, options: ReadOptions) -> tuple[list[str], list[int]]:
+    """Return the non-empty lines below data.skip_rows, and their numbers."""
     # bytes.splitlines knows only LF, CRLF and CR; str.splitlines would also split at U+0085 and U+2028.
     lines = [line.decode().removeprefix("\ufeff") for line in text.data.splitlines()]
     filled = [index for index in range(options.skip_rows or 0, len(lines)) if lines[index].strip()]

@@ -1,4 +1,4 @@
-"""What column names look like, and when two of them are the same."""
+"""Recognises column names, numbers and dates, and says when two names are the same."""
 
 import re
 import unicodedata
@@ -25,42 +25,49 @@ _DATE = re.compile(rf"({_DAY})([ T]\d\d?:.{{0,22}})?|\w{{3}} \w{{3}} \d\d \d\d:\
 
 
 def tidy_name(name: str) -> str:
+    """Return the name without byte-order marks, and with its white space collapsed."""
     return " ".join(name.replace("\ufeff", "").split())
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ only in case, spaces, hyphens or underscores."""
+    """Return a key that is equal for names that differ only in case, spaces, hyphens or underscores."""
     return re.sub(r"[ _-]+", "_", tidy_name(unicodedata.normalize("NFKC", name)).casefold()).strip("_")
 
 
 def is_id_name(name: str) -> bool:
+    """Return whether the name is that of an id or a row number, such as `userId` or `Unnamed: 0`."""
     key = name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
     return key not in LABEL_NAMES and _ID_NAME.fullmatch(key) is not None
 
 
 def is_known_name(name: str) -> bool:
+    """Return whether the name is a usual one for a text, label or id column."""
     key = name_key(name)
     return key in TEXT_NAMES or key in LABEL_NAMES or key in ("id", "idx", "index")
 
 
 def is_number(cell: str) -> bool:
+    """Return whether the cell is a number, with a decimal point or a decimal comma."""
     return _NUMBER.fullmatch(cell.strip()) is not None
 
 
 def is_date(cell: str) -> bool:
+    """Return whether the cell is a date in a common form, with or without a time."""
     return _DATE.fullmatch(cell.strip()) is not None
 
 
 def named_hints(columns: Sequence[str | int]) -> set[str]:
-    """The keys of the columns that the user gave by name rather than by number."""
+    """Return the `name_key` of each column that the user gave by name rather than by number."""
     return {name_key(column) for column in columns if isinstance(column, str) and not column.isdecimal()}
 
 
 def unique_names(header: Sequence[str]) -> list[str]:
-    """Column names in which an empty one is the column's number, and a repeat is "name (2)"."""
+    """Return distinct column names: an empty one becomes the column's number, and a repeat "name (2)"."""
     names: dict[str, None] = {}
     for number, cell in enumerate(header):
-        name = base = tidy_name(cell).encode(errors="replace").decode() or str(number)
+        # A JSON key can hold half of an emoji, which Arrow can't store.
+        base = tidy_name(cell).encode(errors="replace").decode() or str(number)
+        name = base
         repeat = 1
         while name in names:
             repeat += 1

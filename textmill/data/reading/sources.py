@@ -19,7 +19,7 @@ _SIDE_FILE = re.compile(
 
 
 def source_files(source: str) -> list[Path]:
-    """The data files of a source, sorted. A file that is named outright is never left out."""
+    """Return the data files of a source, sorted. A file that is named outright is never left out."""
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path.expanduser raises on Excel's "~$book.xlsx"
     try:
         if path.is_dir():
@@ -27,9 +27,9 @@ def source_files(source: str) -> list[Path]:
         elif path.exists():
             return [path]
         elif glob.has_magic(source):
-            files = list(_expand(path))
+            files = list(_expand_glob(path))
         else:
-            raise UserError(_not_found(path))
+            raise UserError(_not_found_message(path))
         _refuse_delta_tables(path, files)
     except OSError as error:
         raise unreadable(error, source) from error
@@ -40,7 +40,7 @@ def source_files(source: str) -> list[Path]:
 
 
 def source_root(source: str) -> Path:
-    """The folder that the files of a source are named from."""
+    """Return the folder that the names of a source's files are relative to."""
     path = Path(os.path.expanduser(source))  # noqa: PTH111
     if path.exists():
         return path if path.is_dir() else path.parent
@@ -48,15 +48,17 @@ def source_root(source: str) -> Path:
 
 
 def is_side_file(relative: PurePath) -> bool:
-    """Whether a path inside a folder or archive is a marker, a lock or documentation rather than data."""
+    """Return whether a path inside a folder or archive is a marker, a lock or documentation rather than data."""
     return any(map(_is_side_folder, relative.parts)) or _SIDE_FILE.fullmatch(relative.name) is not None
 
 
 def unreadable(error: OSError, place: str) -> UserError:
+    """Return the error to raise for a file that can't be read."""
     return UserError(f"{error.filename or place} cannot be read: {error.strerror or error}.\nCheck its permissions.")
 
 
-def delta_refusal(table: PurePath) -> UserError:
+def delta_table_error(table: PurePath) -> UserError:
+    """Return the error to raise for a Delta table."""
     return UserError(
         f"{table} is a Delta table, whose files also hold the rows that were changed or deleted.\n"
         "Export its current version as plain Parquet."
@@ -64,11 +66,14 @@ def delta_refusal(table: PurePath) -> UserError:
 
 
 def _refuse_delta_tables(source: Path, files: list[Path]) -> None:
-    """The source may be a table, a folder that holds one, or a partition or glob inside one."""
+    """Raise UserError if the source is a Delta table, a folder that holds one, or a partition or glob inside one."""
     folders = {file.parent for file in files} or {source}
-    for folder in sorted({above for inner in folders for above in (inner.resolve() / DELTA_LOG).parents}):
+    candidates: set[Path] = set()
+    for folder in map(Path.resolve, folders):
+        candidates.update([folder, *folder.parents])
+    for folder in sorted(candidates):
         if (folder / DELTA_LOG).is_dir():
-            raise delta_refusal(folder)
+            raise delta_table_error(folder)
 
 
 def _is_side_folder(name: str) -> bool:
@@ -76,6 +81,7 @@ def _is_side_folder(name: str) -> bool:
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    """Yield the data files below a folder. `above` holds the folders on the way to it, to stop a loop of links."""
     # Not rglob, which skips linked and unreadable folders without a word.
     real = folder.resolve()
     if real in above:
@@ -88,7 +94,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
             yield path
 
 
-def _expand(pattern: Path) -> Iterator[Path]:
+def _expand_glob(pattern: Path) -> Iterator[Path]:
     root = source_root(str(pattern))
     for match in map(Path, glob.iglob(str(pattern), recursive=True)):  # noqa: PTH207 - patterns may be absolute
         relative = match.relative_to(root)
@@ -99,7 +105,7 @@ def _expand(pattern: Path) -> Iterator[Path]:
             yield from _walk(match, frozenset())
 
 
-def _not_found(path: Path) -> str:
+def _not_found_message(path: Path) -> str:
     siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
     near = difflib.get_close_matches(path.name, siblings, n=1)
     cure = f"Did you mean {path.with_name(near[0])}?" if near else "Check the path."

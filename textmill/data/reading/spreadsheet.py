@@ -9,12 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from textmill.data.reading import limits
-from textmill.data.reading.grid import build_part, to_columns
-from textmill.data.reading.header import HEAD_ROWS, find_layout
+from textmill.data.reading.header import HEAD_ROWS, build_part, find_layout, to_columns, used_width
 from textmill.data.reading.names import name_key, named_hints
-from textmill.data.reading.options import ReadOptions
-from textmill.data.reading.ragged import used_width
-from textmill.data.reading.table import Part
+from textmill.data.reading.table import Part, ReadOptions
 from textmill.runtime.errors import UserError
 
 if TYPE_CHECKING:
@@ -23,16 +20,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _Sheet:
+    """The non-empty rows of a sheet, and their row numbers."""
+
     name: str
     rows: list[list[str]]
     lines: list[int]
 
 
 def read_workbook(data: bytes, file: str, options: ReadOptions) -> Part:
+    """Return the rows of the sheet that data.sheet names, or else of the only one that holds a table."""
     sheets = _load_sheets(data, file, options)
-    sheet = _choose(sheets, file, options)
+    sheet = _choose_sheet(sheets, file, options)
     layout = find_layout(sheet.rows[:HEAD_ROWS], sheet.lines[:HEAD_ROWS], file, options)
-    rows, lines = sheet.rows[layout.body :], sheet.lines[layout.body :]
+    rows = sheet.rows[layout.body :]
+    lines = sheet.lines[layout.body :]
     width = max(map(used_width, sheet.rows), default=0)
     limits.check_columns(width, file)
     description = f"Excel, sheet {sheet.name!r}"
@@ -52,20 +53,21 @@ def read_workbook(data: bytes, file: str, options: ReadOptions) -> Part:
 
 
 def _load_sheets(data: bytes, file: str, options: ReadOptions) -> list[_Sheet]:
-    """The sheet that the user chose, or else all visible ones."""
+    """Return the sheet that the user chose, or else all visible ones."""
+    # Only workbooks need it, and a bare training image lacks it.
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
         with CalamineWorkbook.from_filelike(io.BytesIO(data)) as workbook:
             if options.sheet is not None:
-                names = [_resolve(options.sheet, workbook.sheet_names, file)]
+                names = [_find_sheet_name(options.sheet, workbook.sheet_names, file)]
             else:
                 names = [
                     sheet.name
                     for sheet in workbook.sheets_metadata
                     if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
                 ]
-            return [_filled_rows(workbook.get_sheet_by_name(name), file, options) for name in names]
+            return [_read_sheet(workbook.get_sheet_by_name(name), file, options) for name in names]
     except (CalamineError, OSError) as error:
         # calamine has a higher limit of its own, which it meets before it allocates the cells.
         if cells := re.search(r"(\d+) cells requested", str(error)):
@@ -75,19 +77,19 @@ def _load_sheets(data: bytes, file: str, options: ReadOptions) -> list[_Sheet]:
         ) from error
 
 
-def _filled_rows(source: "CalamineSheet", file: str, options: ReadOptions) -> _Sheet:
+def _read_sheet(source: "CalamineSheet", file: str, options: ReadOptions) -> _Sheet:
     last_row, last_column = source.end or (0, 0)
     limits.check_sheet((last_row + 1) * (last_column + 1), file)
     sheet = _Sheet(source.name, [], [])
     for line, values in enumerate(source.to_python(skip_empty_area=False), 1):
-        row = [_spell(value) for value in values] if values.count("") < len(values) else []
+        row = [_value_to_text(value) for value in values] if values.count("") < len(values) else []
         if line > (options.skip_rows or 0) and used_width(row):
             sheet.rows.append(row)
             sheet.lines.append(line)
     return sheet
 
 
-def _resolve(sheet: str | int, names: list[str], file: str) -> str:
+def _find_sheet_name(sheet: str | int, names: list[str], file: str) -> str:
     # A name comes first, since YAML makes a number of a sheet called 2024.
     if str(sheet) in names:
         return str(sheet)
@@ -101,13 +103,14 @@ def _resolve(sheet: str | int, names: list[str], file: str) -> str:
     )
 
 
-def _choose(sheets: list[_Sheet], file: str, options: ReadOptions) -> _Sheet:
+def _choose_sheet(sheets: list[_Sheet], file: str, options: ReadOptions) -> _Sheet:
+    """Return the sheet with the user's columns, or else with a table. Raise UserError if there are several."""
     filled = [sheet for sheet in sheets if sheet.rows]
     if not filled:
         return _Sheet("", [], [])
     hints = named_hints(options.columns)
-    tables = [sheet for sheet in filled if sum(sum(map(bool, row)) > 1 for row in sheet.rows) > 1]
-    named = [s for s in filled if hints and any(hints <= set(map(name_key, row)) for row in s.rows[:20])]
+    tables = [sheet for sheet in filled if _holds_table(sheet)]
+    named = [sheet for sheet in filled if hints and _has_columns(sheet, hints)]
     # A lone table that is shorter than a list on another sheet is more likely a legend than the data.
     if len(tables) == 1 and len(tables[0].rows) < max(len(sheet.rows) for sheet in filled):
         tables = []
@@ -121,7 +124,18 @@ def _choose(sheets: list[_Sheet], file: str, options: ReadOptions) -> _Sheet:
     return candidates[0]
 
 
-def _spell(value: object) -> str:
+def _holds_table(sheet: _Sheet) -> bool:
+    """Return whether at least two rows have at least two cells."""
+    wide_rows = [row for row in sheet.rows if len(row) - row.count("") > 1]
+    return len(wide_rows) > 1
+
+
+def _has_columns(sheet: _Sheet, keys: set[str]) -> bool:
+    """Return whether one of the first rows has all these column names."""
+    return any(keys <= set(map(name_key, row)) for row in sheet.rows[:20])
+
+
+def _value_to_text(value: object) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float):

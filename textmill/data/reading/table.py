@@ -1,4 +1,4 @@
-"""The result of reading: text cells that remember where they came from."""
+"""What readers take and return: the options that override their guesses, and text cells that know their lines."""
 
 import difflib
 from bisect import bisect_right
@@ -11,15 +11,61 @@ import pyarrow as pa
 
 from textmill.data.reading.arrays import Numbers
 from textmill.data.reading.names import name_key
-from textmill.data.reading.options import ReadOptions
 from textmill.runtime.errors import UserError
+
+FORMATS: tuple[str, ...] = (
+    "csv",
+    "tsv",
+    "jsonl",
+    "json",
+    "parquet",
+    "arrow",
+    "xlsx",
+    "fasttext",
+    "label-text",
+    "lines",
+    "folders",
+)
+
+_DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 _LISTED_COLUMNS = 30
 
 
 @dataclass(frozen=True)
+class ReadOptions:
+    """Overrides of the readers' guesses. Each field but `columns` is the key `data.<field>`; None means "guess"."""
+
+    format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    quoting: bool | None = None
+    """True: CSV quoting. False: quotes are ordinary characters."""
+    header: bool | None = None
+    skip_rows: int | None = None
+    """Lines or sheet rows above the header, empty ones included."""
+    sheet: str | int | None = None
+    columns: tuple[str | int, ...] = ()
+    """The columns that the user named: a hint for finding the header."""
+
+    def __post_init__(self) -> None:
+        if self.format is not None and self.format not in FORMATS:
+            raise UserError(f"data.format is {self.format!r}. Use one of: {', '.join(FORMATS)}.")
+        if self.skip_rows is not None and self.skip_rows < 0:
+            raise UserError(f"data.skip_rows is {self.skip_rows}. Use 0 or more.")
+        if self.delimiter is not None:
+            delimiter = _DELIMITER_WORDS.get(self.delimiter.lower(), self.delimiter)
+            if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+                raise UserError(
+                    f"data.delimiter is {self.delimiter!r}. "
+                    "Use one ASCII character, or one of: comma, semicolon, tab, pipe, space."
+                )
+            object.__setattr__(self, "delimiter", delimiter)
+
+
+@dataclass(frozen=True)
 class Origin:
-    """A run of rows from one file."""
+    """Consecutive rows from one file."""
 
     file: str
     rows: int
@@ -27,6 +73,7 @@ class Origin:
     """The line on which each row starts, for formats that have lines."""
 
     def place(self, row: int) -> str:
+        """Return where a row of these, counted from 0, is: "reviews.csv:17" or "reviews.parquet, row 16"."""
         if self.lines is not None:
             return f"{self.file}:{self.lines[row]}"
         return self.file if self.rows == 1 else f"{self.file}, row {row + 1}"
@@ -34,7 +81,7 @@ class Origin:
 
 @dataclass
 class Part:
-    """What one reader made of one file."""
+    """The rows of one file, or of one block of it, as a reader returns them."""
 
     cells: pa.Table
     origins: list[Origin]
@@ -52,6 +99,7 @@ class Part:
 
     @property
     def file(self) -> str:
+        """The name of the first file that the rows came from."""
         return self.origins[0].file
 
 
@@ -71,7 +119,10 @@ class Table:
     origins: Sequence[Origin] = field(repr=False)
 
     def column(self, ref: str | int, key: str) -> str:
-        """The column with this name or number from 0. `key` is the config key that gave it."""
+        """Return the name of the column with this name or number from 0.
+
+        Raise UserError if there is none. It names `key`, the config key that gave `ref`.
+        """
         names: list[str] = self.cells.column_names
         advice = ""
         if isinstance(ref, str):
@@ -91,7 +142,7 @@ class Table:
         )
 
     def describe_columns(self) -> str:
-        """A sentence that lists the columns, with the first row's cells where they have no names."""
+        """Return a sentence that lists the columns, with the first row's cells where they have no names."""
         names = self.cells.column_names
         shown = names[:_LISTED_COLUMNS]
         more = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
@@ -101,12 +152,12 @@ class Table:
         return f"It has no header, so its columns are numbered: {', '.join(examples)}{more}."
 
     def where(self, row: int) -> str:
-        """The place of a row, counted from 0, in its file: "reviews.csv:17"."""
+        """Return the file and line of a row that is counted from 0: "reviews.csv:17"."""
         index = bisect_right(self._starts, row) - 1
         return self.origins[index].place(row - self._starts[index])
 
     def places(self, rows: Sequence[int]) -> str:
-        """The places of the first few of these rows."""
+        """Return the files and lines of the first three of these rows, for a message."""
         return ", ".join(self.where(row) for row in rows[:3]) + (", …" if len(rows) > 3 else "")
 
     @cached_property

@@ -2,7 +2,7 @@ import random
 
 import pyarrow as pa
 
-from textmill.data.near_duplicates import near_duplicates
+from textmill.data.findings import near_duplicates
 
 
 def test_edited_copies_are_found_among_thousands_and_nothing_else_is():

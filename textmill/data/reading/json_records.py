@@ -13,11 +13,9 @@ import pyarrow as pa
 from textmill.data.reading import limits
 from textmill.data.reading.arrays import TEXT, text_column
 from textmill.data.reading.encoding import Text
-from textmill.data.reading.grid import build_part, to_columns
-from textmill.data.reading.header import HEAD_ROWS, find_layout
+from textmill.data.reading.header import HEAD_ROWS, build_part, find_layout, to_columns
 from textmill.data.reading.names import is_known_name, name_key, named_hints, unique_names
-from textmill.data.reading.options import ReadOptions
-from textmill.data.reading.table import Origin, Part
+from textmill.data.reading.table import Origin, Part, ReadOptions
 from textmill.runtime.errors import UserError
 
 _SHAPE_CURE = 'Save a list of objects, such as [{"text": "…", "label": "…"}], or one such object a line.'
@@ -31,12 +29,15 @@ class _Decimal(float):
 
     @classmethod
     def parse(cls, spelling: str) -> Self:
+        """Return the number that `spelling` stands for."""
         number = cls(spelling)
         number.spelling = spelling
         return number
 
 
 class _Decoder(json.JSONDecoder):
+    """A JSON decoder that keeps the spelling of numbers, and notices repeated keys."""
+
     def __init__(self) -> None:
         self.repeated: list[str] = []
         """A key of each object that has one twice. Its last value is kept."""
@@ -49,10 +50,11 @@ class _Decoder(json.JSONDecoder):
         )
 
     def notes(self, place: str) -> list[str]:
-        return [
-            f"{place}: an object has a key twice, such as {key[:40]!r}, and only its last value was read."
-            for key in self.repeated[:1]
-        ]
+        """Return a warning if some object had a key twice."""
+        if not self.repeated:
+            return []
+        key = self.repeated[0][:40]
+        return [f"{place}: an object has a key twice, such as {key!r}, and only its last value was read."]
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found = dict(pairs)
@@ -62,6 +64,7 @@ class _Decoder(json.JSONDecoder):
 
 
 def read_json(text: Text, options: ReadOptions) -> Part:
+    """Return the rows of a JSON or JSON Lines file. Nested values become JSON text."""
     try:
         if options.format == "jsonl" or is_line_by_line(text.data):
             return _read_lines(text, options)
@@ -70,20 +73,21 @@ def read_json(text: Text, options: ReadOptions) -> Part:
         records = _find_records(values[0], text.file, options) if len(values) == 1 else values
         part = _tabulate(records, None, text.file, options)
     except RecursionError as error:
-        raise _too_deep(text.file) from error
+        raise _too_deep_error(text.file) from error
     part.notes += decoder.notes(text.file)
     part.format = f"JSON, {text.encoding}"
     return part
 
 
 def is_line_by_line(data: bytes) -> bool:
-    """Whether most of the first lines are whole objects or lists, starting at the margin."""
+    """Return whether the data is JSON Lines: most of its first lines are whole objects or lists."""
     head = [line.removeprefix(b"\xef\xbb\xbf") for line in data[: 2**20].splitlines()[:50] if line.strip()]
     whole = sum(line.lstrip()[:1] + line.rstrip()[-1:] in (b"{}", b"[]") for line in head)
     return len(head) > 1 and 2 * whole >= len(head) and not re.fullmatch(rb"\{|\[|\[.*,", head[0].strip())
 
 
 def _read_lines(text: Text, options: ReadOptions) -> Part:
+    """Return a row for each line of JSON Lines. A line that is not JSON gives an empty row and a note."""
     numbers: list[int] = []
     broken: list[int] = []
     causes: list[str] = []
@@ -118,8 +122,10 @@ def _read_lines(text: Text, options: ReadOptions) -> Part:
 
 
 def _parse_all(text: Text, decoder: _Decoder) -> list[Any]:
-    """Every value in the file: jq and some loggers write indented objects one after another."""
-    source, values, position = text.data.decode(), [], 0
+    """Return every value in the file: jq and some loggers write indented objects one after another."""
+    source = text.data.decode()
+    values = []
+    position = 0
     start = re.compile(r"\S")
     try:
         while found := start.search(source, position):
@@ -136,6 +142,7 @@ def _parse_all(text: Text, decoder: _Decoder) -> list[Any]:
 
 
 def _find_records(value: Any, file: str, options: ReadOptions) -> list[Any]:
+    """Return the rows that a file's one JSON value holds, in whichever layout it has them."""
     if isinstance(value, list):
         return value
     if not isinstance(value, dict):
@@ -148,7 +155,7 @@ def _find_records(value: Any, file: str, options: ReadOptions) -> list[Any]:
 
     hints = named_hints(options.columns)
     named = [key for key in value if is_known_name(key) or name_key(key) in hints]
-    if sum(isinstance(value[key], str) for key in named) and len(named) >= 2:
+    if any(isinstance(value[key], str) for key in named) and len(named) >= 2:
         return [value]
     members = list(value.values())
     tables = [key for key, member in value.items() if _is_list_of(member, dict)]
@@ -182,21 +189,27 @@ def _is_list_of(value: Any, kind: type) -> bool:
 
 
 def _tabulate(records: Iterable[Any], lines: list[int] | None, file: str, options: ReadOptions) -> Part:
-    """`lines` may still grow while `records` is consumed."""
-    columns = _Columns(file)
+    """Return a part with a row for each record. Records are all objects, all lists or all strings.
+
+    `lines` may still grow while `records` is consumed.
+    """
+    columns = _ColumnBuilder(file)
     lists: list[list[str]] = []
     kind: type | None = None
     for index, record in enumerate(records):
         if record is not None:
-            kind = kind or type(record)
+            if kind is None:
+                kind = type(record)
             if type(record) is not kind or kind not in (dict, list, str):
                 place = f"{file}:{lines[index]}" if lines else f"{file}, row {index + 1}"
                 raise UserError(f"{place} is not a JSON object like the rows of a table.\n{_SHAPE_CURE}")
         if kind is list:
             lists += [[] for _ in range(index - len(lists))]
-            lists.append([_cell(value, file) or "" for value in record or ()])
+            lists.append([_value_to_text(value, file) or "" for value in record or ()])
+        elif isinstance(record, str):
+            columns.add({"text": record})
         else:
-            columns.add({"text": record} if isinstance(record, str) else record or {})
+            columns.add(record or {})
 
     if kind is list:
         numbers = lines or list(range(1, len(lists) + 1))
@@ -210,7 +223,7 @@ def _tabulate(records: Iterable[Any], lines: list[int] | None, file: str, option
     return Part(cells, [origin], "", typed=columns.typed(cells))
 
 
-class _Columns:
+class _ColumnBuilder:
     """Collects objects into columns. Keys that differ only in case or spaces share one, if they can."""
 
     def __init__(self, file: str) -> None:
@@ -223,12 +236,16 @@ class _Columns:
         self._by_spelling: dict[str, int] = {}
 
     def add(self, record: dict[str, Any]) -> None:
+        """Append one row."""
         for name, value in record.items():
             index = self._by_spelling.get(name)
             if index is None:
-                index = self._by_spelling[name] = self._by_key.setdefault(name_key(name), len(self._names))
+                index = self._by_key.setdefault(name_key(name), len(self._names))
+                self._by_spelling[name] = index
             if index < len(self._columns) and len(self._columns[index]) > self.rows:
-                index = self._by_spelling[name] = len(self._names)
+                # Another spelling in this very record has filled the column, so this one gets its own.
+                index = len(self._names)
+                self._by_spelling[name] = index
             if index == len(self._names):
                 limits.check_columns(index + 1, self._file)
                 self._names.append(name)
@@ -240,15 +257,16 @@ class _Columns:
                 self._with_strings.add(index)
                 column.append(value)
             else:
-                column.append(_cell(value, self._file))
+                column.append(_value_to_text(value, self._file))
         self.rows += 1
 
     def finish(self) -> pa.Table:
+        """Return the table of all rows added, with null for the keys that a row lacks."""
         arrays = [text_column(column + [None] * (self.rows - len(column))) for column in self._columns]
         return pa.Table.from_arrays(arrays, unique_names(self._names))
 
     def typed(self, cells: pa.Table) -> dict[str, pa.ChunkedArray]:
-        """The columns of numbers, booleans and nested values, whose cells are JSON."""
+        """Return the columns of numbers, booleans and nested values, whose cells are JSON."""
         return {
             name: cells[name].cast(pa.json_(TEXT))
             for index, name in enumerate(cells.column_names)
@@ -256,7 +274,8 @@ class _Columns:
         }
 
 
-def _cell(value: Any, file: str) -> str | None:
+def _value_to_text(value: Any, file: str) -> str | None:
+    """Return a JSON value as a cell's text. Raise UserError if it is nested too deeply."""
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, _Decimal):
@@ -271,8 +290,8 @@ def _cell(value: Any, file: str) -> str | None:
         level = [child for group in children for child in group if isinstance(child, dict | list)]
         if not level:
             return json.dumps(value, ensure_ascii=False)
-    raise _too_deep(file)
+    raise _too_deep_error(file)
 
 
-def _too_deep(file: str) -> UserError:
+def _too_deep_error(file: str) -> UserError:
     return UserError(f"{file} nests values deeper than the limit of {limits.MAX_JSON_DEPTH} levels.\n{_SHAPE_CURE}")
