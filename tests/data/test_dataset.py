@@ -5,6 +5,7 @@ import pytest
 from support.rows import make_rows, write_csv
 from textmill.data import dataset
 from textmill.data.spec import Targets
+from textmill.evaluation.settings import check_settings
 from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
 from textmill.tasks.loading import load_config
@@ -21,7 +22,9 @@ def prepare(tmp_path):
         task, known = get_task("classify"), known or Targets()
         reading = dataset.read(config, task, known, tmp_path)
         data = dataset.prepare(config, reading, known)
-        return data, " ".join(reading.warnings + data.warnings + data.findings(reading))
+        metrics = get_task("classify", data.targets.options).metrics(data.targets)
+        of_settings = check_settings(config, metrics, data.splits["test"])
+        return data, " ".join(reading.warnings + data.warnings + of_settings + data.findings(reading))
 
     return prepare
 

@@ -15,6 +15,11 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le", "UTF-16"),
     (codecs.BOM_UTF16_BE, "utf-16-be", "UTF-16"),
 )
+# What chardet may choose from. With all that it knows, it takes English with the odd "café" for a rare DOS or Mac page.
+_CANDIDATES = (
+    "utf-8 utf-16-le utf-16-be utf-32-le utf-32-be cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp1258 "
+    "iso8859-2 iso8859-5 iso8859-7 koi8-r koi8-u cp866 mac-roman cp874 cp932 euc_jis_2004 gb18030 big5hkscs cp949"
+)
 _HEAD_BYTES = 8192
 _CHUNK_BYTES = 2**16
 _ACCIDENTAL_UTF8_SHARE = 0.2
@@ -111,7 +116,8 @@ def _detect(data: bytes) -> str | None:
     import chardet  # UTF-8 needs none of it, and a bare training image lacks it
 
     # By default chardet stops at 200 kB, and would call a file ASCII whose only accent comes later.
-    return chardet.detect(data, max_bytes=len(data), prefer_superset=True, compat_names=False)["encoding"]
+    guess = chardet.detect(data, max_bytes=len(data), include_encodings=_CANDIDATES.split(), compat_names=False)
+    return guess["encoding"]
 
 
 def _decode_legacy(data: bytes, codec: str, file: str, first_line: int) -> Text:
