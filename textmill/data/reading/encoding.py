@@ -115,6 +115,8 @@ def _detect(data: bytes) -> str | None:
     """Return chardet's guess of the codec, or None if the data is not text."""
     import chardet  # UTF-8 needs none of it, and a bare training image lacks it
 
+    # Line endings must not sway the guess: chardet takes lone CRs as a vote for Mac Roman.
+    data = data.replace(b"\r", b"\n")
     # By default chardet stops at 200 kB, and would call a file ASCII whose only accent comes later.
     guess = chardet.detect(data, max_bytes=len(data), include_encodings=_CANDIDATES.split(), compat_names=False)
     return guess["encoding"]
