@@ -17,7 +17,7 @@ from torch.nn import functional
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 from benchmarks.speed.works import Work
-from textmill.tasks.causal_lm.model import NextToken
+from textmill.tasks.causal_lm.model import CausalLanguageModel
 from textmill.tasks.causal_lm.windows import WindowSampler
 from textmill.tasks.classify.model import Classifier
 from textmill.training.batches import Rows
@@ -134,7 +134,7 @@ def trainer_for(setup: Setup) -> Trainer:
     if work.kind == "characters":
         tokens = rows["input_ids"].combine_chunks().values.to_numpy()
         model = GPT2LMHeadModel(GPT2Config.from_pretrained(setup.model))
-        learner = NextToken(model, None, WindowSampler(tokens, work.batch_size, work.max_length))
+        learner = CausalLanguageModel(model, None, WindowSampler(tokens, work.batch_size, work.max_length))
     else:
         learner = Classifier(setup.classifier(), AutoTokenizer.from_pretrained(setup.model))
     return Trainer(learner, _recipe(work), rows, rows, lambda outputs: {})

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from textmill.training.batches import epoch_batches, share_of, step_batches
+from textmill.training.batches import epoch_batches, rank_share, step_batches
 
 LENGTHS = np.random.default_rng(0).integers(5, 500, 2003)
 
@@ -28,6 +28,6 @@ def test_steps_can_start_anywhere():
 
 def test_ranks_get_each_row_once_and_equal_work():
     rows = np.argsort(-LENGTHS)[:61]
-    shares = [share_of(rows, rank, 3) for rank in range(3)]
+    shares = [rank_share(rows, rank, 3) for rank in range(3)]
     assert sorted(np.concatenate(shares)) == sorted(rows)
     assert [LENGTHS[share].sum() for share in shares] == pytest.approx([LENGTHS[rows].sum() / 3] * 3, rel=0.04)

@@ -6,7 +6,7 @@ import torch
 
 from support.tiny import make_trainer, save_tiny_model
 from textmill.training import trainer as trainer_module
-from textmill.training.distributed import own_part
+from textmill.training.distributed import restored_share
 from textmill.training.state import State
 
 
@@ -70,7 +70,7 @@ def test_a_state_keeps_its_types_and_holds_tied_weights_once(tmp_path):
     ("ranks", "summed", "parts"), [(2, True, [2, 4]), (3, True, [2, 2, 2]), (1, True, [6]), (3, False, [3, 3, 3])]
 )
 def test_other_ranks_take_over_the_same_sum_or_mean(ranks, summed, parts):
-    assert [own_part([2, 4], rank, ranks, summed=summed) for rank in range(ranks)] == parts
+    assert [restored_share([2, 4], rank, ranks, summed=summed) for rank in range(ranks)] == parts
 
 
 def test_dropout_is_on_from_the_first_step_inside_a_wrapper_that_claims_to_be_training(tiny_model):

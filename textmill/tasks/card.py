@@ -8,7 +8,10 @@ from typing import Any, Self
 
 @dataclass(frozen=True)
 class ModelCard:
-    """It ships in the model as textmill.json, and so is part of the stored format."""
+    """What a model needs to be scored and served.
+
+    It ships in the model as textmill.json, and so is part of the stored format.
+    """
 
     task: str
     max_length: int
@@ -23,8 +26,10 @@ class ModelCard:
     format: int = 1
 
     def save(self, folder: Path) -> None:
+        """Write the card into a model's folder."""
         (folder / "textmill.json").write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read the card of a model's folder."""
         return cls(**json.loads((folder / "textmill.json").read_text(encoding="utf-8")))

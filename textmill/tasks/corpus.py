@@ -18,7 +18,7 @@ _TABLE_SUFFIXES = frozenset(
 
 
 def plain_documents(source: str, data: Data) -> list[Document] | None:
-    """The source's files, or None if it is a table.
+    """Return the source's files if it is plain text, or None if it is a table.
 
     Names and keys decide, never the content: prose has commas and tabs that would pass for delimiters.
     """
@@ -30,21 +30,23 @@ def plain_documents(source: str, data: Data) -> list[Document] | None:
     return documents
 
 
-def read_inputs(source: str, data: Data, options: ReadOptions) -> Iterator[Part]:
-    """Each line of plain text is one input."""
-    return read_blocks(source, options if plain_documents(source, data) is None else replace(options, format="lines"))
+def read_text_inputs(source: str, data: Data, options: ReadOptions) -> Iterator[Part]:
+    """Read a source to predict, a part at a time. Each line of plain text is one input."""
+    if plain_documents(source, data) is not None:
+        options = replace(options, format="lines")
+    return read_blocks(source, options)
 
 
 def text_columns(tables: Mapping[str, Table], data: Data) -> dict[str, str]:
-    """The text column of each source: that of train if it has one of the name."""
+    """Return the text column of each source: that of train if it has one of the name."""
 
-    def chosen(table: Table) -> str:
+    def choose_column(table: Table) -> str:
         if table.cells.num_columns == 1 and data.text in (None, "text"):
             return str(table.cells.column_names[0])
         return choose_text(table, data.text, extra_columns(table, data))
 
-    in_train = chosen(tables["train"])
+    in_train = choose_column(tables["train"])
     return {
-        split: in_train if table.has_header and in_train in table.cells.column_names else chosen(table)
+        split: in_train if table.has_header and in_train in table.cells.column_names else choose_column(table)
         for split, table in tables.items()
     }

@@ -1,5 +1,6 @@
 """Finds the columns of the text, its pair and the label in each source, and the rows that have them all."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -27,17 +28,21 @@ class LabelledData(Data):
 
 @dataclass(frozen=True)
 class Source:
+    """One split's table, with the columns that were chosen in it."""
+
     table: Table
     columns: dict[str, str]
     """The column of `text`, of `text_pair` if there is one, and of `label`."""
 
     def cells(self, key: str) -> pa.ChunkedArray:
+        """Return the cells of `text`, `text_pair` or `label`, as strings."""
         return self.table.cells[self.columns[key]].cast(pa.large_string())
 
     def usable(self, needs_label: bool = True) -> tuple[pa.Table, dict[str, list[int]]]:
-        """The rows that have every cell, and the numbers of the others by the first that they lack."""
+        """Return the rows that have every cell, and the numbers of the others by the first cell that they lack."""
         cells = {key: self.cells(key).fill_null("") for key in self.columns}
-        kept, dropped = np.ones(len(self.table.cells), dtype=bool), {}
+        kept = np.ones(len(self.table.cells), dtype=bool)
+        dropped = {}
         for key, column in cells.items():
             blank = kept & pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)).to_numpy()
             if blank.any() and (needs_label or key != "label"):
@@ -47,14 +52,16 @@ class Source:
 
 
 def find_sources(data: LabelledData, tables: Mapping[str, Table]) -> dict[str, Source]:
-    train = _chosen(tables["train"], data)
+    """Choose the columns of each split's table, and return the sources by split."""
+    train = _choose_columns(tables["train"], data)
     return {
-        split: Source(table, train if split == "train" else _like_train(table, train, data))
+        split: Source(table, train if split == "train" else _columns_like_train(table, train, data))
         for split, table in tables.items()
     }
 
 
-def _chosen(table: Table, data: LabelledData) -> dict[str, str]:
+def _choose_columns(table: Table, data: LabelledData) -> dict[str, str]:
+    """Return the column of each key: the one that the config names, or else a guess."""
     pair = {} if data.text_pair is None else {"text_pair": table.column(data.text_pair, "data.text_pair")}
     text, label = choose_columns(table, data.text, data.label, [*extra_columns(table, data), *pair.values()])
     for key, column in (("text", text), ("label", label)):
@@ -63,11 +70,10 @@ def _chosen(table: Table, data: LabelledData) -> dict[str, str]:
     return {"text": text, **pair, "label": label}
 
 
-def _like_train(table: Table, train: Mapping[str, str], data: LabelledData) -> dict[str, str]:
-    """The columns of a validation or test source: those of train if it has them."""
-    try:
-        if table.has_header != train["text"].isdigit():
+def _columns_like_train(table: Table, train: Mapping[str, str], data: LabelledData) -> dict[str, str]:
+    """Return the columns of a validation or test source: those of train if it has them."""
+    train_has_header = not train["text"].isdigit()
+    if table.has_header == train_has_header:
+        with contextlib.suppress(UserError):
             return {key: table.column(column, f"data.{key}") for key, column in train.items()}
-    except UserError:
-        pass
-    return _chosen(table, data)
+    return _choose_columns(table, data)

@@ -16,6 +16,7 @@ STARTING_MODEL = "starting model"
 
 
 def likelihood_metrics() -> dict[str, Metric]:
+    """Return the metrics that every language model has, by name."""
     return {
         "loss": Metric(_loss, higher_is_better=False),
         "perplexity": Metric(_perplexity, higher_is_better=False),
@@ -24,15 +25,20 @@ def likelihood_metrics() -> dict[str, Metric]:
 
 
 def bits_per(unit: str) -> Metric:
-    """Unknown text costs its full size, or a model would gain by a tokenizer that knows little."""
+    """Return the metric of bits per `unit`, which names a statistic.
+
+    Unknown text costs its full size, or a model would gain by a tokenizer that knows little.
+    """
 
     def compute(statistics: Arrays, counts: NDArray[Any]) -> float:
-        return ratio(statistics["nats"] / math.log(2) + 8 * statistics["unknown_bytes"], statistics[unit], counts)
+        bits = statistics["nats"] / math.log(2) + 8 * statistics["unknown_bytes"]
+        return ratio(bits, statistics[unit], counts)
 
     return Metric(compute, higher_is_better=False)
 
 
 def ratio(numerators: NDArray[Any], denominators: NDArray[Any], counts: NDArray[Any]) -> float:
+    """Return the ratio of two sums over the rows, each row taken `counts` times, or NaN if the divisor is 0."""
     total = float(counts @ denominators)
     return float(counts @ numerators) / total if total else math.nan
 

@@ -20,29 +20,36 @@ from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
 
 _EXAMPLES = Path(__file__).parent.parent / "examples"
+_LONGEST_NAME = 120
 
 
 def load_config(target: str | os.PathLike[str], overrides: Overrides = (), *, keep_macros: bool = False) -> Config:
-    """Paths in a file are relative to that file, and paths in overrides to the working folder.
+    """Return the validated config of a YAML file or a data file, with its overrides.
+
+    Paths in a file are relative to that file, and paths in overrides to the working folder.
 
     Time macros in them are filled in, unless they are to be kept for runs that start later.
     """
     target = os.fspath(target)
     if target.lower().endswith((".yaml", ".yml")) and not is_remote(target):
-        path = _expanded(target)
-        values, folder = read_yaml(path), path.absolute().parent
+        path = _expand_home(target)
+        values = read_yaml(path)
+        folder = path.absolute().parent
     else:
-        values, folder = {"data": {"train": target}}, Path.cwd()
+        values = {"data": {"train": target}}
+        folder = Path.cwd()
     keys = path_keys(_schema(overridden(values, overrides)))
-    values = _anchored(values, keys, folder)
+    values = _resolve_paths(values, keys, folder)
     if values.get("name") is None:
         values["name"] = _default_name(target)
-    values = _anchored(overridden(values, overrides), keys, Path.cwd())
+    values = _resolve_paths(overridden(values, overrides), keys, Path.cwd())
     filled = with_macros_filled(values)  # which also checks them
-    return checked_config(values if keep_macros else filled, f"{target} with its overrides" if overrides else target)
+    place = f"{target} with its overrides" if overrides else target
+    return checked_config(values if keep_macros else filled, place)
 
 
 def checked_config(values: Mapping[str, Any], place: str) -> Config:
+    """Validate a config's values, and return the config. `place` says in a UserError where they came from."""
     for section, leaf, location in _locations(values, path_keys(_schema(values))):
         if is_remote(location):
             _require_readable(f"{section}.{leaf}", location)
@@ -53,20 +60,23 @@ def checked_config(values: Mapping[str, Any], place: str) -> Config:
 
 
 def with_macros_filled(values: Mapping[str, Any], scheduled: datetime | None = None) -> dict[str, Any]:
+    """Return the values with the time macros in their paths filled in."""
     return with_times(values, path_keys(_schema(values)), scheduled)
 
 
 def path_keys(schema: type[Config]) -> list[str]:
+    """Return the dotted keys whose values may be paths."""
     data: Any = schema.model_fields["data"].annotation
     return [*(f"data.{key}" for key in data.path_keys), "model.name"]
 
 
 def _schema(values: Mapping[str, Any]) -> type[Config]:
+    """Return the config class of the task that the values name."""
     return get_task(values.get("task", "classify")).config
 
 
 def example_config(name: str) -> Path:
-    """The config file of a bundled example."""
+    """Return the config file of a bundled example."""
     examples = {path.stem: path for path in _EXAMPLES.glob("*.yaml")}
     if name not in examples:
         raise UserError(f"There is no example {name!r}. The examples are: {', '.join(sorted(examples))}.")
@@ -74,18 +84,19 @@ def example_config(name: str) -> Path:
 
 
 def _locations(values: Mapping[str, Any], keys: list[str]) -> Iterator[tuple[str, str, str]]:
-    """The section, key and value of each of `keys` that holds a string. `values` are not validated yet."""
+    """Yield the section, key and value of each of `keys` that holds a string. `values` are not validated yet."""
     for section, leaf in (key.split(".") for key in keys):
         location = values[section].get(leaf) if isinstance(values.get(section), dict) else None
         if isinstance(location, str):
             yield section, leaf, location
 
 
-def _anchored(values: dict[str, Any], keys: list[str], folder: Path) -> dict[str, Any]:
+def _resolve_paths(values: dict[str, Any], keys: list[str], folder: Path) -> dict[str, Any]:
+    """Make the local paths under `keys` absolute, as seen from `folder`. Change `values`, and return them."""
     for section, leaf, location in _locations(values, keys):
         if not location or is_remote(location):
             continue
-        given = _expanded(location)
+        given = _expand_home(location)
         path = folder / given
         if section == "model" and not path.is_dir() and not location.startswith((".", "~")):
             continue  # a Hub id
@@ -95,12 +106,15 @@ def _anchored(values: dict[str, Any], keys: list[str], folder: Path) -> dict[str
     return values
 
 
-def _expanded(location: str) -> Path:
+def _expand_home(location: str) -> Path:
     return Path(os.path.expanduser(location))  # noqa: PTH111 - pathlib raises for a file called ~reviews.csv
 
 
 def _require_readable(key: str, location: str) -> None:
-    """Before validation, whose messages quote the value, and before it can be compiled or stored."""
+    """Raise UserError for a URL that textmill can't read, or that holds credentials.
+
+    This comes before validation, whose messages quote the value, and before the URL can be compiled or stored.
+    """
     schemes = ("s3://", "models:/") if key == "model.name" else ("s3://", "hf://")
     if not location.startswith(schemes):
         raise UserError(
@@ -112,9 +126,10 @@ def _require_readable(key: str, location: str) -> None:
 
 
 def _default_name(target: str) -> str:
+    """Return a model's name for a config that gives none: the stem of the file, or a glob's folder."""
     target = MACRO.sub("*", target)
     path = PurePosixPath(target if is_remote(target) else Path(target).resolve().as_posix())
     while not Path(path).exists() and glob.has_magic(path.name):
         path = path.parent
     stem = PurePosixPath(path.name.removesuffix(".gz")).stem
-    return UNFIT_FOR_NAME.sub("-", stem.strip(". "))[:120] or "model"
+    return UNFIT_FOR_NAME.sub("-", stem.strip(". "))[:_LONGEST_NAME] or "model"

@@ -35,7 +35,7 @@ class ServedSequenceModel(ServedModel):
     model_class = AutoModelForSequenceClassification
 
     def logits(self, frame: pd.DataFrame) -> tuple[pd.Index, torch.Tensor]:
-        """The index of the input's rows, and their logits after the temperature."""
+        """Return the index of the input's rows, and their logits after the temperature."""
         texts = input_texts(frame)
         rows = texts.tolist()
         if self.card["options"].get("text_pair"):
@@ -55,6 +55,7 @@ class ServedSequenceModel(ServedModel):
 
 
 def second_texts(frame: pd.DataFrame, count: int) -> list[str]:
+    """Return the `text_pair` of each of `count` rows. Refuse the input if one is missing."""
     pairs = frame["text_pair"].explode() if "text_pair" in frame else None
     if pairs is None or len(pairs) != count or pairs.isna().any():
         raise mlflow.MlflowException.invalid_parameter_value(
@@ -65,7 +66,10 @@ def second_texts(frame: pd.DataFrame, count: int) -> list[str]:
 
 
 def input_texts(frame: pd.DataFrame) -> pd.Series:
-    """MLflow has made a frame of the input by now, and left only the signature's columns in it."""
+    """Return the input's texts.
+
+    MLflow has made a frame of the input by now, and left only the signature's columns in it.
+    """
     if "text" not in frame and 0 not in frame:
         raise mlflow.MlflowException.invalid_parameter_value(
             "There is no text. Pass a list of strings, or a frame with a `text` column."
@@ -74,6 +78,6 @@ def input_texts(frame: pd.DataFrame) -> pd.Series:
 
 
 def by_length(texts: list[str], batch_size: int = 32) -> Iterator[list[int]]:
-    """The rows' numbers, in batches that need little padding."""
+    """Return the rows' numbers, in batches that need little padding."""
     order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
     return (order[start : start + batch_size] for start in range(0, len(order), batch_size))

@@ -81,8 +81,8 @@ class Task(DataSpec):
 
     def model_class(self) -> "type[TaskModel]":
         """Import and return the class that `model` names."""
-        found: type[TaskModel] = pkgutil.resolve_name(self.model)
-        return found
+        model_class: type[TaskModel] = pkgutil.resolve_name(self.model)
+        return model_class
 
     # Optional: judging
 

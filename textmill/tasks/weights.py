@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 def label_weights(wanted: str | Mapping[str, float] | None, labels: list[str], counts: NDArray[Any]) -> NDArray[Any]:
-    """The weight of each label. `counts` says how often training has it."""
+    """Return the weight of each label.
+
+    `wanted` is the key's value, and `counts` says how often training has each label.
+    """
     if isinstance(wanted, str):
         return np.asarray(counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)))
     by_key = {label_key(label): weight for label, weight in (wanted or {}).items()}
@@ -24,14 +27,15 @@ def label_weights(wanted: str | Mapping[str, float] | None, labels: list[str], c
 
 
 def named_weights(config: Config, key: str) -> list[dict[str, float]]:
-    """Each `{name: weight}` that some trial gives to this key of `train`."""
+    """Return each `{name: weight}` that some trial gives to this key of `train`."""
     choices = config.sweep.get(f"train.{key}", [getattr(config.train, key)])
-    return [{str(name): weight for name, weight in one.items()} for one in choices if isinstance(one, dict)]
+    return [{str(name): weight for name, weight in choice.items()} for choice in choices if isinstance(choice, dict)]
 
 
-def unknown_weights(config: Config, key: str, labels: list[str]) -> list[str]:
-    """A warning if this key of `train` names a label that the data lacks."""
-    keys = set(map(label_key, labels))
-    if unknown := sorted({name for one in named_weights(config, key) for name in one if label_key(name) not in keys}):
-        return [f"train.{key} names {listed(unknown)}, which the data doesn't have. It has {listed(labels)}."]
-    return []
+def unknown_weight_warnings(config: Config, key: str, labels: list[str]) -> list[str]:
+    """Return a warning if this key of `train` names a label that the data lacks."""
+    known = set(map(label_key, labels))
+    unknown = {name for weights in named_weights(config, key) for name in weights if label_key(name) not in known}
+    if not unknown:
+        return []
+    return [f"train.{key} names {listed(sorted(unknown))}, which the data doesn't have. It has {listed(labels)}."]

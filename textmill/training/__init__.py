@@ -1,1 +1,1 @@
-"""Training and scoring. It imports with only torch, transformers, accelerate, numpy and pyarrow."""
+"""Training and scoring. It imports with only torch, transformers, numpy and pyarrow."""

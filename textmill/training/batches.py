@@ -14,7 +14,10 @@ _BATCHES_PER_GROUP = 50
 
 
 def epoch_batches(lengths: Rows, batch_size: int, seed: int, epoch: int) -> list[Rows]:
-    """Every row once, in batches of similar length. The order depends only on the arguments."""
+    """Return one epoch's batches: every row once, with rows of similar length.
+
+    The order depends only on the arguments.
+    """
     random = np.random.default_rng([seed, epoch])
     shuffled = random.permutation(len(lengths))
     # Small data sets get at least four groups, or each epoch would repeat the same batches.
@@ -26,7 +29,7 @@ def epoch_batches(lengths: Rows, batch_size: int, seed: int, epoch: int) -> list
 
 
 def step_batches(lengths: Rows, batch_size: int, seed: int, steps: range) -> Iterator[Rows]:
-    """The batch of each step, through as many epochs as the steps span."""
+    """Yield the batch of each step, through as many epochs as the steps span."""
     per_epoch = math.ceil(len(lengths) / batch_size)
     batches: list[Rows] = []
     for step in steps:
@@ -36,19 +39,21 @@ def step_batches(lengths: Rows, batch_size: int, seed: int, steps: range) -> Ite
         yield batches[number]
 
 
-def share_of(rows: Rows, rank: int, ranks: int) -> Rows:
-    """One rank's rows. Dealt back and forth, rows sorted by length give each rank as many tokens."""
+def rank_share(rows: Rows, rank: int, ranks: int) -> Rows:
+    """Return one rank's rows. Dealt back and forth, rows sorted by length give each rank as many tokens."""
     turn = np.arange(len(rows)) % (2 * ranks)
     return rows[np.minimum(turn, 2 * ranks - 1 - turn) == rank]  # type: ignore[no-any-return]
 
 
-def in_passes(lengths: Rows, most_rows: int | None, most_tokens: int | None) -> list[Rows]:
-    """The rows of each forward pass: as few passes as the limits ask for, of about the same size."""
-    rows, count = np.arange(len(lengths)), math.ceil(lengths.sum() / most_tokens) if most_tokens else 1
+def split_into_passes(lengths: Rows, most_rows: int | None, most_tokens: int | None) -> list[Rows]:
+    """Return the rows of each forward pass: as few passes as the limits allow, of about the same size."""
+    rows = np.arange(len(lengths))
+    count = math.ceil(lengths.sum() / most_tokens) if most_tokens else 1
     if most_rows and most_rows * count < len(rows):
         return chunks(rows, most_rows)
     return np.array_split(rows, min(max(1, count), len(rows)))
 
 
 def chunks(rows: Rows, size: int) -> list[Rows]:
+    """Cut rows into consecutive parts of this size. The last may be smaller."""
     return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -36,16 +36,16 @@ def wrap_model(model: torch.nn.Module, device: torch.device, *, has_unused_weigh
     )
 
 
-def all_gather(own: Any) -> list[Any]:
+def all_gather(value: Any) -> list[Any]:
     """Return each rank's value, in their order. Every rank must call it."""
     if not distributed.is_initialized():
-        return [own]
+        return [value]
     gathered = [None] * world_size()
-    distributed.all_gather_object(gathered, own)
+    distributed.all_gather_object(gathered, value)
     return gathered
 
 
-def own_part(saved: list[float], rank: int, ranks: int, *, summed: bool) -> float:
+def restored_share(saved: list[float], rank: int, ranks: int, *, summed: bool) -> float:
     """Return what one of `ranks` takes over of a counter that each rank saved.
 
     If the number of ranks has changed, the counters' sum is kept, or without `summed` their mean.
@@ -102,7 +102,10 @@ class Ranks:
 
 @contextlib.contextmanager
 def _exit_if_a_rank_is_lost() -> Iterator[None]:
-    """As an error, the lost connection would be reported in place of what made the other rank fail."""
+    """Exit if a call to the other ranks fails.
+
+    As an error, the lost connection would be reported in place of what made the other rank fail.
+    """
     try:
         yield
     except RuntimeError as error:

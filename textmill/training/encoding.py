@@ -16,6 +16,7 @@ _ROWS_AT_ONCE = 2048
 
 
 def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
+    """Load the folder's tokenizer, and give it a padding token. Raise UserError if there is no usable one."""
     try:
         tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(folder, trust_remote_code=is_trusted())
     except (OSError, ValueError) as error:
@@ -34,7 +35,7 @@ def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
 def encode_texts(
     tokenizer: PreTrainedTokenizerBase, texts: pa.ChunkedArray, max_length: int, pairs: pa.ChunkedArray | None = None
 ) -> pa.Table:
-    """`input_ids`, `token_type_ids` where the tokenizer has them, `length` and `truncated`.
+    """Tokenize texts into `input_ids`, `token_type_ids` where the tokenizer has them, `length` and `truncated`.
 
     `pairs` holds a second text for each row. The longer of the two is cut first.
     """
@@ -46,7 +47,9 @@ def encode_texts(
         encoded = tokenizer(chunk, truncation=True, max_length=max_length, return_attention_mask=False)
         lengths = np.array([len(ids) for ids in encoded["input_ids"]], dtype=np.int32)
         truncated = np.zeros(len(chunk), dtype=bool)
-        if len(full := np.flatnonzero(lengths == max_length)):
+        # A row of the full length was cut only if it grows when it is given more room.
+        full = np.flatnonzero(lengths == max_length)
+        if len(full):
             longer = tokenizer([chunk[row] for row in full], truncation=True, max_length=max_length + 1)
             truncated[full] = [len(ids) > max_length for ids in longer["input_ids"]]
         columns = {name: pa.array(values, pa.large_list(pa.int32())) for name, values in encoded.items()}
@@ -55,31 +58,34 @@ def encode_texts(
 
 
 def pad(rows: pa.Table, tokenizer: PreTrainedTokenizerBase) -> dict[str, torch.Tensor]:
-    """The rows' tokens, padded to the longest on the side that the tokenizer pads, with their mask."""
+    """Return the rows' tokens, padded to the longest on the side that the tokenizer pads, with their mask."""
     fillers = {"input_ids": tokenizer.pad_token_id, "token_type_ids": tokenizer.pad_token_type_id}
     side = tokenizer.padding_side
     tensors = {name: pad_lists(rows[name], fillers[name], side) for name in fillers.keys() & rows.column_names}
-    return tensors | {"attention_mask": torch.from_numpy(_real(rows["input_ids"], side).astype(np.int64))}
+    return tensors | {"attention_mask": torch.from_numpy(_token_mask(rows["input_ids"], side).astype(np.int64))}
 
 
 def pad_lists(column: pa.ChunkedArray, filler: int, side: str = "right") -> torch.Tensor:
-    real = _real(column, side)
+    """Return a column of lists as one tensor, padded with `filler` to the longest."""
+    real = _token_mask(column, side)
     padded = np.full(real.shape, filler, dtype=np.int64)
     padded[real] = pc.list_flatten(column).to_numpy()
     return torch.from_numpy(padded)
 
 
-def _real(column: pa.ChunkedArray, side: str) -> NDArray[np.bool_]:
+def _token_mask(column: pa.ChunkedArray, side: str) -> NDArray[np.bool_]:
+    """Return a mask of the padded column that is true where there is no padding."""
     lengths = pc.list_value_length(column).to_numpy()
     places = np.arange(max(1, lengths.max()))
     return np.asarray((places[::-1] if side == "left" else places) < lengths[:, None])
 
 
 def save_rows(path: Path, rows: pa.Table) -> None:
+    """Write encoded rows to an Arrow file, with each column in one chunk."""
     with pa.ipc.new_file(str(path), rows.schema) as writer:
         writer.write_table(rows.combine_chunks())
 
 
 def load_rows(path: Path) -> pa.Table:
-    """Memory-mapped, so that processes share one copy."""
+    """Return the rows of an Arrow file, memory-mapped so that processes share one copy."""
     return pa.ipc.open_file(pa.memory_map(str(path))).read_all()

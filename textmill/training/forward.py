@@ -10,19 +10,21 @@ from textmill.training.learner import Batch, Learner
 
 
 class Forward:
-    """Through the model's own code."""
+    """A forward pass through the model's own code. `name` says which path it is, for the run's record."""
 
     is_packed = False
 
     def __init__(self, learner: Learner, name: str = "stock") -> None:
-        self.learner, self.name = learner, name
+        self.learner = learner
+        self.name = name
 
     def __call__(self, model: torch.nn.Module, rows: pa.Table, precision: str) -> tuple[Any, Batch]:
-        """The outputs of `model`, which may be a wrapper of the learner's, and the batch that it was given."""
+        """Return the outputs of `model`, which may be a wrapper of the learner's, and the batch that it was given."""
         device = self.learner.model.device
         batch = {name: to_device(tensor, device) for name, tensor in self.learner.collate(rows).items()}
         with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
             return self._run(model, rows, batch, precision), batch
 
     def _run(self, model: torch.nn.Module, rows: pa.Table, batch: Batch, precision: str) -> Any:
+        """Return the model's outputs on a batch that is on its device. A faster path overrides this."""
         return self.learner.forward(model, batch)

@@ -35,7 +35,9 @@ class Learner(ABC):
         self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, new_weights: frozenset[str] = frozenset()
     ) -> None:
         """`new_weights` names the weights that were not pretrained."""
-        self.model, self.tokenizer, self._new_weights = model, tokenizer, new_weights
+        self.model = model
+        self.tokenizer = tokenizer
+        self._new_weights = new_weights
         # The learner computes the loss. Given labels, the model would compute it a second time.
         self._accepted = set(inspect.signature(model.forward).parameters) - {"labels"}
 
@@ -87,7 +89,10 @@ def logits_of(outputs: Any) -> torch.Tensor:
 
 
 def load_pretrained(kind: Any, folder: Path, **settings: Any) -> tuple[PreTrainedModel, frozenset[str]]:
-    """The model in fp32, and the names of the weights that the folder didn't supply."""
+    """Load a model in fp32 with the auto class `kind`.
+
+    Return it, and the names of the weights that the folder didn't supply.
+    """
     try:
         model, loaded = kind.from_pretrained(
             folder,

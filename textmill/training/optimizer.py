@@ -10,6 +10,7 @@ from textmill.training.recipe import Recipe
 
 # With more of its rows in use, copying them costs what skipping the others saves.
 _WORTH_COMPACTING = 0.6
+_CLIP_EPSILON = 1e-6  # as in torch's clip_grad_norm_
 _NOT_DECAYED = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm($|\.)", re.IGNORECASE)
 
 
@@ -20,17 +21,21 @@ class UsedRows:
     """
 
     def __init__(self, table: nn.Parameter, used: torch.Tensor) -> None:
-        self.table, self._used = table, used.to(table.device)
+        self.table = table
+        self._used = used.to(table.device)
         self.rows = nn.Parameter(table.detach()[self._used])
         self._row_of = torch.full((len(table),), -1, device=table.device)
         self._row_of[self._used] = torch.arange(len(used), device=table.device)
 
     @classmethod
     def if_few(cls, table: nn.Parameter, used: torch.Tensor) -> "UsedRows | None":
+        """Return the used rows of a trainable table, or None if they are too many for it to pay."""
         return cls(table, used) if table.requires_grad and len(used) < _WORTH_COMPACTING * len(table) else None
 
     def take_gradient(self) -> None:
-        gradient, self.table.grad = self.table.grad, None
+        """Move the table's gradient, dense or sparse, to the used rows."""
+        gradient = self.table.grad
+        self.table.grad = None
         if gradient is None:
             self.rows.grad = None
         elif gradient.is_sparse:
@@ -40,6 +45,7 @@ class UsedRows:
             self.rows.grad = gradient[self._used]
 
     def write_back(self, decay: float) -> None:
+        """Decay the whole table, and copy the updated rows into it."""
         if self.rows.grad is not None:
             if decay:
                 self.table.mul_(1 - decay)
@@ -48,6 +54,8 @@ class UsedRows:
 
 
 class ClippingAdamW(torch.optim.AdamW):
+    """Fused AdamW that clips the gradient's norm, and updates only the used rows of the word embeddings."""
+
     def __init__(self, groups: list[dict[str, Any]], max_norm: float, words: UsedRows | None, **settings: Any) -> None:
         """`max_norm` 0 turns clipping off."""
         if words:
@@ -56,19 +64,21 @@ class ClippingAdamW(torch.optim.AdamW):
                 for group in groups
             ]
         super().__init__(groups, fused=True, **settings)
-        self._max_norm, self._words = max_norm, words
+        self._max_norm = max_norm
+        self._words = words
         self.gradient_norm = torch.zeros(())
         """Of the last step, before clipping. It stays on the device."""
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """Clip the gradients and update the weights."""
         if self._words:
             self._words.take_gradient()
         weights = [weight for group in self.param_groups for weight in group["params"]]
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         self.gradient_norm = _norm(gradients)
         if self._max_norm:
-            divisor = ((self.gradient_norm + 1e-6) / self._max_norm).clamp(min=1)
+            divisor = ((self.gradient_norm + _CLIP_EPSILON) / self._max_norm).clamp(min=1)
             if divisor.device.type == "mps":
                 torch._foreach_div_(gradients, divisor)
             else:
@@ -76,8 +86,9 @@ class ClippingAdamW(torch.optim.AdamW):
                 self.grad_scale = divisor if divisor.is_cuda or divisor > 1 else None
         super().step()
         if words := self._words:
-            group = next(one for one in self.param_groups if any(weight is words.rows for weight in one["params"]))
-            words.write_back(group["lr"] * group["weight_decay"])
+            for group in self.param_groups:
+                if any(weight is words.rows for weight in group["params"]):
+                    words.write_back(group["lr"] * group["weight_decay"])
 
 
 def build_optimizer(model: nn.Module, recipe: Recipe, words: UsedRows | None) -> ClippingAdamW:
@@ -95,6 +106,7 @@ def build_optimizer(model: nn.Module, recipe: Recipe, words: UsedRows | None) ->
 
 
 def _norm(gradients: list[torch.Tensor]) -> torch.Tensor:
+    """Return the Euclidean norm of all gradients together."""
     if gradients[0].device.type != "cpu":
         return torch.nn.utils.get_total_norm(gradients)
     # On a CPU, `norm` uses one thread, and `dot` all.

@@ -26,18 +26,21 @@ class Recipe:
     freeze_backbone: bool | float
 
     def steps_per_epoch(self, rows: int) -> int:
+        """Return the optimizer steps that take in this many rows once."""
         return math.ceil(rows / self.batch_size)
 
     def total_steps(self, rows: int) -> int:
+        """Return the steps of the whole trial, on this many training rows."""
         return self.max_steps or math.ceil(self.epochs * self.steps_per_epoch(rows))
 
     def frozen_steps(self, rows: int) -> int:
+        """Return the steps for which the backbone is frozen, from the first on."""
         if self.freeze_backbone is True:
             return self.total_steps(rows)
         return math.ceil(self.freeze_backbone * self.steps_per_epoch(rows))
 
     def rate_factor(self, step: int, total: int) -> float:
-        """The share of the peak learning rate for the step after `step` finished ones."""
+        """Return the share of the peak learning rate for the step after `step` finished ones."""
         warmup = math.ceil(self.warmup * total) if self.warmup < 1 else int(self.warmup)
         if step < warmup:
             return (step + 1) / warmup

@@ -9,7 +9,7 @@ import torch
 
 from textmill.evaluation.metrics import Arrays
 from textmill.runtime.progress import Meter
-from textmill.training.batches import Rows, share_of
+from textmill.training.batches import Rows, rank_share
 from textmill.training.distributed import all_gather, rank, world_size
 from textmill.training.fast.guard import choose_forward
 from textmill.training.forward import Forward
@@ -22,7 +22,7 @@ _TOKENS_AT_ONCE = {"cpu": 2048, "mps": 8192, "cuda": 32768}
 
 
 def filter_outputs(outputs: Any, model: torch.nn.Module, ignore_keys: Sequence[str] | None) -> Any:
-    """Outputs less `ignore_keys`, or less the config's `keys_to_ignore_at_inference` if that is None.
+    """Return the outputs less `ignore_keys`, or less the config's `keys_to_ignore_at_inference` if that is None.
 
     A ModelOutput and a plain dict are filtered alike. A tuple has no keys and passes as it is.
     """
@@ -36,7 +36,7 @@ def filter_outputs(outputs: Any, model: torch.nn.Module, ignore_keys: Sequence[s
 def score_test_rows(
     learner: Learner, rows: pa.Table, activity: str, *, fast: bool, keep: Callable[[Any, Batch], Batch] | None = None
 ) -> Arrays:
-    """In fp32, as the registered model serves."""
+    """Return `score_rows` of encoded test rows in fp32, as the registered model serves."""
     forward = choose_forward(learner, rows, "fp32", fast=fast, trains=False)
     return score_rows(forward, rows, "fp32", keep=keep, activity=activity)
 
@@ -51,17 +51,20 @@ def score_rows(
     max_rows: int | None = None,
     activity: str | None = None,
 ) -> Arrays:
-    """What `keep` takes of the filtered outputs, in the order of `rows`.
+    """Run the model over encoded rows, and return what `keep` takes of the filtered outputs, in the rows' order.
+
+    `keep` defaults to the learner's `eval_outputs`. `activity` titles a progress bar.
 
     Under DDP every rank must call it. Each row is scored by one rank, and all get the whole result.
     """
-    model, keep = forward.learner.model, keep or forward.learner.eval_outputs
+    model = forward.learner.model
+    keep = keep or forward.learner.eval_outputs
     keep_freed_memory()
     lengths = rows["length"].to_numpy()
-    mine = share_of(np.argsort(-lengths, kind="stable"), rank(), world_size())
-    meter = Meter(activity, int(lengths[mine].sum())) if activity else None
+    waiting = rank_share(np.argsort(-lengths, kind="stable"), rank(), world_size())
+    meter = Meter(activity, int(lengths[waiting].sum())) if activity else None
 
-    def kept_of(chosen: Rows) -> Arrays:
+    def score_batch(chosen: Rows) -> Arrays:
         outputs, batch = forward(model, rows.take(chosen), precision)
         kept = keep(filter_outputs(outputs, model, ignore_keys), batch)
         # The copy frees the output that a kept slice would otherwise hold on to.
@@ -70,30 +73,31 @@ def score_rows(
     was_training = model.training
     model.eval()
     parts: list[tuple[Rows, Arrays]] = []
-    tokens_done, at_once = 0, _TOKENS_AT_ONCE[model.device.type]
+    tokens_done = 0
+    at_once = _TOKENS_AT_ONCE[model.device.type]
     with torch.no_grad():
-        while len(mine):
-            longest = max(1, lengths[mine[0]])
-            chosen = mine[: max(1, at_once // longest)][:max_rows]
+        while len(waiting):
+            longest = max(1, lengths[waiting[0]])
+            chosen = waiting[: max(1, at_once // longest)][:max_rows]
             try:
-                parts.append((chosen, kept_of(chosen)))
+                parts.append((chosen, score_batch(chosen)))
             except torch.OutOfMemoryError:
                 if len(chosen) == 1:
                     raise
                 at_once = len(chosen) // 2 * longest
                 continue
-            mine = mine[len(chosen) :]
+            waiting = waiting[len(chosen) :]
             tokens_done += int(lengths[chosen].sum())
             if meter:
                 meter.update(tokens_done)
     model.train(was_training)
 
     parts = [part for of_rank in all_gather(parts) for part in of_rank]
-    return {name: _in_order(name, parts, len(rows)) for name in parts[0][1]}
+    return {name: _join_batches(name, parts, len(rows)) for name in parts[0][1]}
 
 
-def _in_order(name: str, parts: list[tuple[Rows, Arrays]], count: int) -> Rows:
-    """Join the batches. Outputs with one value per token are padded with zeros to the longest."""
+def _join_batches(name: str, parts: list[tuple[Rows, Arrays]], count: int) -> Rows:
+    """Join one output of all batches in the rows' order. Values per token are padded with zeros to the longest."""
     shape = np.max([arrays[name].shape for _, arrays in parts], axis=0)
     joined = np.zeros((count, *shape[1:]), dtype=parts[0][1][name].dtype)
     for chosen, arrays in parts:

@@ -8,7 +8,8 @@ from typing import Any, Self
 import torch
 from safetensors.torch import load_file, save_file
 
-_OUTLINE_FILE, _TENSORS_FILE = "state.json", "state.safetensors"
+_OUTLINE_FILE = "state.json"
+_TENSORS_FILE = "state.safetensors"
 
 
 @dataclass(frozen=True)
@@ -16,19 +17,22 @@ class State:
     """Nested dicts, lists and tuples of tensors and JSON's scalars, as `state_dict()` methods give them."""
 
     outline: Any
+    """The values as JSON data, with the name of each tensor in its place."""
     tensors: dict[str, torch.Tensor]
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> Self:
-        """It shares the tensors of `values`, so save it before they change. Tied weights are held once."""
+        """Return the state that holds these values.
+
+        It shares the tensors of `values`, so save it before they change. Tied weights are held once.
+        """
         tensors: dict[str, torch.Tensor] = {}
         names: dict[object, str] = {}
 
         def outline(value: Any, path: str) -> Any:
             if isinstance(value, torch.Tensor):
-                name = names.setdefault(
-                    (value.device, value.data_ptr(), value.dtype, value.shape, value.stride()), path
-                )
+                memory = (value.device, value.data_ptr(), value.dtype, value.shape, value.stride())
+                name = names.setdefault(memory, path)
                 tensors[name] = value.detach()
                 return {"tensor": name}
             if isinstance(value, dict):  # as pairs, since JSON would turn an optimizer's numbered keys into text
@@ -41,6 +45,8 @@ class State:
         return cls(outline(values, ""), tensors)
 
     def values(self) -> Any:
+        """Return the values that the state was made of."""
+
         def filled(outline: Any) -> Any:
             match outline:
                 case {"tensor": name}:
@@ -62,17 +68,19 @@ class State:
         return values
 
     def fits(self, model: torch.nn.Module) -> bool:
-        """Whether its `weights` are that model's, by name and shape."""
-        sides = self.values()["weights"], model.state_dict()
-        saved, wanted = ({name: weight.shape for name, weight in side.items()} for side in sides)
+        """Return whether its `weights` are that model's, by name and shape."""
+        saved = {name: weight.shape for name, weight in self.values()["weights"].items()}
+        wanted = {name: weight.shape for name, weight in model.state_dict().items()}
         return saved == wanted
 
     def save(self, folder: Path) -> None:
+        """Write the state into a folder that exists."""
         (folder / _OUTLINE_FILE).write_text(json.dumps(self.outline), encoding="utf-8")
         save_file({name: tensor.cpu().contiguous() for name, tensor in self.tensors.items()}, folder / _TENSORS_FILE)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read the state that `save` wrote into a folder."""
         # The copies outlive the file, which the loaded tensors only map.
         tensors = {name: tensor.clone() for name, tensor in load_file(folder / _TENSORS_FILE).items()}
         return cls(json.loads((folder / _OUTLINE_FILE).read_text(encoding="utf-8")), tensors)

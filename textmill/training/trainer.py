@@ -14,8 +14,8 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from textmill.evaluation.metrics import Arrays
 from textmill.training.backpropagation import Backpropagation
-from textmill.training.batches import Rows, share_of, step_batches
-from textmill.training.distributed import all_gather, own_part, rank, world_size, wrap_model
+from textmill.training.batches import Rows, rank_share, step_batches
+from textmill.training.distributed import all_gather, rank, restored_share, world_size, wrap_model
 from textmill.training.fast.forward import stand_in_for
 from textmill.training.fast.guard import choose_forward
 from textmill.training.forward import Forward
@@ -165,17 +165,17 @@ class Trainer:
         ranks = world_size()
         totals = self.learner.loss_totals(rows)
         scale = torch.tensor([ranks / total if total > 0 else 0.0 for total in totals], dtype=torch.float32)
-        own = rows.take(share_of(np.arange(len(rows)), rank(), ranks))
-        if len(own):
-            loss = self._backpropagation.run(model, self.forward, own, to_device(scale, self.device))
+        rank_rows = rows.take(rank_share(np.arange(len(rows)), rank(), ranks))
+        if len(rank_rows):
+            loss = self._backpropagation.run(model, self.forward, rank_rows, to_device(scale, self.device))
         else:  # an idle rank still has to take part in the backward pass
             last_row = rows.take([len(rows) - 1])
             loss = self._backpropagation.run(model, self.forward, last_row, to_device(scale * 0, self.device))
 
         self._tokens += _count_tokens(rows)
         if self._token_counts:
-            predicted = float(self.learner.loss_totals(own)[0]) if len(own) else 0.0
-            self._token_counts.add_batch(loss * (totals[0] / ranks), predicted, _count_tokens(own))
+            predicted = float(self.learner.loss_totals(rank_rows)[0]) if len(rank_rows) else 0.0
+            self._token_counts.add_batch(loss * (totals[0] / ranks), predicted, _count_tokens(rank_rows))
         return loss
 
     def evaluate(self, ignore_keys: list[str] | None = None) -> tuple[dict[str, float], Arrays]:
@@ -236,7 +236,7 @@ class Trainer:
         self.schedule.load_state_dict(saved["schedule"])
         self.step = saved["step"]
         self._logged_step = saved["logged_step"]
-        self._unlogged_loss.fill_(own_part(saved["unlogged_loss"], rank(), world_size(), summed=False))
+        self._unlogged_loss.fill_(restored_share(saved["unlogged_loss"], rank(), world_size(), summed=False))
         self._tokens, self._seconds = saved["speed"]
         if self._token_counts:
             self._token_counts.restore(saved["token_counts"])

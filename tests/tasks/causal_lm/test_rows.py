@@ -9,7 +9,7 @@ from textmill.data.spec import Targets
 from textmill.pipelines import check
 from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
-from textmill.tasks.causal_lm.pieces import piece_starts
+from textmill.tasks.causal_lm.rows import piece_starts
 from textmill.tasks.loading import example_config, load_config
 
 TASK = get_task("causal-lm")

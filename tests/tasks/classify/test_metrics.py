@@ -8,7 +8,7 @@ from sklearn import metrics as sk
 
 from textmill.data.spec import Targets
 from textmill.evaluation.metrics import score
-from textmill.tasks.classify.metrics import figures, metrics
+from textmill.tasks.classify.metrics import build_figures, metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -66,7 +66,7 @@ def test_every_metric_equals_scikit_learns_on_any_resample(case):
     found = {name: metric.compute(statistics, counts) for name, metric in metrics(targets).all.items()}
     assert {name: found[name] for name in expected} == pytest.approx(expected, nan_ok=True)
 
-    shown = figures(repeated, targets)
+    shown = build_figures(repeated, targets)
     assert shown.confusion.counts == sk.confusion_matrix(truth, predicted, labels=range(classes)).tolist()
     per_class = sk.precision_recall_fscore_support(truth, predicted, labels=range(classes), zero_division=0)
     np.testing.assert_allclose([list(shown.per_class[label].values()) for label in labels], np.transpose(per_class))

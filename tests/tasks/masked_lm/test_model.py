@@ -12,7 +12,7 @@ from textmill.steps.train.runner import recipe_of
 from textmill.tasks import get_task
 from textmill.tasks.card import ModelCard
 from textmill.tasks.masked_lm.masking import IGNORED, hidden_words
-from textmill.tasks.masked_lm.model import MaskFiller
+from textmill.tasks.masked_lm.model import MaskedLanguageModel
 from textmill.training.encoding import load_tokenizer, pad
 from textmill.training.fast.attention import by_row
 from textmill.training.fast.forward import PackedForward
@@ -38,7 +38,7 @@ def learner_of(tokenizer, kind="bert"):
     torch.manual_seed(0)
     model = AutoModelForMaskedLM.from_config(config)
     model.train = lambda mode=True: torch.nn.Module.train(model, False)  # without dropout, two passes can be compared
-    return MaskFiller(model.eval(), tokenizer)
+    return MaskedLanguageModel(model.eval(), tokenizer)
 
 
 def stock_loss(learner, rows):

@@ -4,11 +4,11 @@ import pytest
 import torch
 import transformers
 
-from textmill.tasks.causal_lm.model import NextToken
+from textmill.tasks.causal_lm.model import CausalLanguageModel
 from textmill.tasks.classify.model import Classifier
 from textmill.tasks.intent_slot.joint import JointModel
-from textmill.tasks.intent_slot.model import JointLearner
-from textmill.tasks.masked_lm.model import MaskFiller
+from textmill.tasks.intent_slot.model import IntentSlotModel
+from textmill.tasks.masked_lm.model import MaskedLanguageModel
 from textmill.training.encoding import load_tokenizer
 
 LIMIT = 70
@@ -44,14 +44,14 @@ def build(tiny_model):
             learner = Classifier(transformers.AutoModelForSequenceClassification.from_config(config), tokenizer)
             rows["labels"] = [row % 2 for row in range(len(lengths))]
         elif task == "masked-lm":
-            learner = MaskFiller(transformers.AutoModelForMaskedLM.from_config(config), tokenizer)
+            learner = MaskedLanguageModel(transformers.AutoModelForMaskedLM.from_config(config), tokenizer)
             rows["labels"] = [[-100 if place % 3 else token for place, token in enumerate(row)] for row in tokens]
         elif task == "causal-lm":
-            learner = NextToken(transformers.AutoModelForCausalLM.from_config(config), tokenizer)
+            learner = CausalLanguageModel(transformers.AutoModelForCausalLM.from_config(config), tokenizer)
             rows["labels"] = [row[::-1] for row in tokens]
         else:
             features = 4 if task == "intent-slot with features" else 0
-            learner = JointLearner(JointModel(transformers.AutoModel.from_config(config), 2, 3, features), tokenizer)
+            learner = IntentSlotModel(JointModel(transformers.AutoModel.from_config(config), 2, 3, features), tokenizer)
             words = [list(range(0, length, 2)) for length in lengths]
             rows |= dict.fromkeys(("word_tokens", "word_starts", "word_ends"), words)
             rows |= {"tags": [[word % 3 for word in row] for row in words], "intent": [1] * len(lengths)}

@@ -75,6 +75,7 @@ class CausalModel(Model):
         return self.scratch or Scratch()
 
     def scratch_length(self) -> int | None:
+        """Return the context of a GPT that is trained from scratch, or None with a pretrained model."""
         return None if self.name else self.shape.block_size
 
     @model_validator(mode="after")
@@ -101,10 +102,15 @@ class CausalConfig(Config):
 
     @model_validator(mode="after")
     def _scratch_defaults(self) -> Self:
-        """They stay unset keys, so that a later override of `model.name` or `train.epochs` still displaces them."""
+        """Give `train` the defaults for training from scratch.
+
+        They stay unset keys, so that a later override of `model.name` or `train.epochs` still displaces them.
+        """
         if not self.model.name:
             given = self.train.model_fields_set
-            displaced = given | ({"max_steps"} if "epochs" in given or "train.epochs" in self.sweep else set())
+            displaced = set(given)
+            if "epochs" in given or "train.epochs" in self.sweep:
+                displaced.add("max_steps")
             values = dict(self.train) | {key: value for key, value in _FROM_SCRATCH.items() if key not in displaced}
             object.__setattr__(self, "train", Train.model_construct(set(given), **values))
         return self

@@ -18,7 +18,7 @@ from textmill.runtime.errors import UserError
 from textmill.tasks.card import ModelCard
 from textmill.tasks.causal_lm import windows
 from textmill.tasks.causal_lm.metrics import character_counts
-from textmill.tasks.causal_lm.sampling import continuation
+from textmill.tasks.causal_lm.sampling import continue_prompt
 from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.training.encoding import load_tokenizer, pad_lists
 from textmill.training.learner import Batch, load_pretrained
@@ -27,11 +27,15 @@ if TYPE_CHECKING:
     from textmill.tasks.causal_lm.config import Scratch
 
 _FILLERS = {"input_ids": 0, "labels": -100, "pieces": 0, "unknown_bytes": 0}
-_SAMPLES, _PROMPT_CHARACTERS = 3, 40
+# The samples of the report: how many, from how long a prompt, and how far they go on.
+_SAMPLES = 3
+_PROMPT_CHARACTERS = 40
+_SAMPLE_SUBWORDS = 60
+_SAMPLE_CHARACTERS = 240
 
 
-class NextToken(TaskModel):
-    """Its loss is the cross-entropy, averaged over all predicted tokens."""
+class CausalLanguageModel(TaskModel):
+    """Predicts the next token. Its loss is the cross-entropy, averaged over all predicted tokens."""
 
     language_model = "CLM"
 
@@ -58,23 +62,26 @@ class NextToken(TaskModel):
         cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard, train: TrainSetup | None = None
     ) -> Self:
         if train is None:
-            return cls(_load(folder), tokenizer)
-        model = _load(folder) if card.options["pretrained"] else _new_gpt(train.config.model.shape, len(tokenizer))
+            return cls(_load_decoder(folder), tokenizer)
+        model = (
+            _load_decoder(folder) if card.options["pretrained"] else _new_gpt(train.config.model.shape, len(tokenizer))
+        )
         sampler = windows.WindowSampler(windows.token_array(train.rows), train.config.train.batch_size, card.max_length)
         return cls(model, tokenizer, sampler)
 
     def sample(self, rows: pa.Table, random: np.random.Generator) -> pa.Table:
-        """Every step trains on a full batch of windows that start anywhere in the text."""
+        """Return a full batch of windows that start anywhere in the text, whatever the rows."""
         assert self.sampler is not None
         return self.sampler.sample(random)
 
     def infer(self, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
+        """Return the loss of each token, and `samples` of the model's writing as JSON."""
         outputs = super().infer(rows, card, activity, fast=fast)
-        samples = _samples(self.model, self.tokenizer, rows, card) if np.isfinite(outputs["losses"]).all() else []
+        samples = _write_samples(self.model, self.tokenizer, rows, card) if np.isfinite(outputs["losses"]).all() else []
         return {**outputs, "samples": np.array([json.dumps(samples)])}
 
     def collate(self, rows: pa.Table) -> Batch:
-        """Padding is on the right, where no real token looks, so there is no attention mask."""
+        """Pad the rows on the right, where no real token looks, so there is no attention mask."""
         return {name: pad_lists(rows[name], _FILLERS[name]) for name in _FILLERS.keys() & rows.column_names}
 
     def forward(self, model: torch.nn.Module, batch: Batch) -> Any:
@@ -99,14 +106,15 @@ class NextToken(TaskModel):
         return {"losses": losses, **{name: batch[name].int() for name in ("pieces", "unknown_bytes")}}
 
 
-def _samples(
+def _write_samples(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard
 ) -> list[tuple[str, str]]:
-    """The openings of a few pieces, each with what the model makes of it."""
-    samples, tokens = [], 60 if card.options["pretrained"] else 240
+    """Return the openings of a few pieces, each with the model's continuation."""
+    samples = []
+    tokens = _SAMPLE_SUBWORDS if card.options["pretrained"] else _SAMPLE_CHARACTERS
     for row in sorted({number * len(rows) // _SAMPLES for number in range(_SAMPLES)}):
         prompt = rows["text"][row].as_py().lstrip()[:_PROMPT_CHARACTERS].rsplit(" ", 1)[0]
-        text = continuation(
+        text = continue_prompt(
             model, tokenizer, prompt, card.max_length, temperature=0.8, top_k=0, seed=row, tokens=tokens
         )
         samples.append((prompt, text))
@@ -114,6 +122,7 @@ def _samples(
 
 
 def _new_gpt(shape: Scratch, vocabulary_size: int) -> PreTrainedModel:
+    """Return a randomly initialised GPT-2 of this shape."""
     settings: dict[str, Any] = {
         **shape.model_dump(include={"n_layer", "n_head", "n_embd"}),
         **dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), shape.dropout),
@@ -126,14 +135,18 @@ def _new_gpt(shape: Scratch, vocabulary_size: int) -> PreTrainedModel:
     return GPT2LMHeadModel(GPT2Config(**settings))
 
 
-def _load(folder: Path) -> PreTrainedModel:
-    """transformers loads an encoder such as BERT as a causal model too. It would learn to copy, and score perfectly."""
+def _load_decoder(folder: Path) -> PreTrainedModel:
+    """Load a causal model, and raise UserError if a token's logits depend on the next token.
+
+    transformers loads an encoder such as BERT as a causal model too. It would learn to copy, and score perfectly.
+    """
     model, _ = load_pretrained(AutoModelForCausalLM, folder)
     if getattr(model.config, "max_position_embeddings", None) == 1:
         return model
     with torch.no_grad():
-        one, other = (model(input_ids=torch.tensor([[0, last]]), use_cache=False).logits[0, 0] for last in (0, 1))
-    if not torch.allclose(one, other, rtol=1e-4, atol=1e-4, equal_nan=True):
+        before_0 = model(input_ids=torch.tensor([[0, 0]]), use_cache=False).logits[0, 0]
+        before_1 = model(input_ids=torch.tensor([[0, 1]]), use_cache=False).logits[0, 0]
+    if not torch.allclose(before_0, before_1, rtol=1e-4, atol=1e-4, equal_nan=True):
         raise UserError(
             f"This {model.config.model_type} model sees the tokens that it should predict, as an encoder does.\n"
             "Name a decoder such as distilbert/distilgpt2 in model.name, or use task: masked-lm."

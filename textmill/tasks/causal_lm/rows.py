@@ -1,7 +1,9 @@
 """A corpus as one running text: read whole, cut into pieces, and split by position."""
 
 import io
-from collections.abc import Mapping
+import re
+import zlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,18 +19,27 @@ from textmill.runtime.errors import UserError
 from textmill.runtime.text import counted, listed
 from textmill.tasks.causal_lm.config import CausalConfig
 from textmill.tasks.causal_lm.metrics import character_counts
-from textmill.tasks.causal_lm.pieces import piece_starts
 from textmill.tasks.corpus import plain_documents, text_columns
 
 _NOTABLE_OVERLAP = 0.1
 
+# The size of a piece, in characters: at least, beyond that on average, and where it is cut in any case.
+_SHORTEST = 48
+_USUAL_REST = 80
+_LONGEST = 1024
+# A line with the white space before it. A cut ahead of white space leaves a subword tokenizer's tokens as they are.
+_LINE = re.compile(r"\s*\S(?:[^\n]*\S)?")
 
-def read(source: str, data: Any, options: ReadOptions, split: str) -> Table:
-    """Plain text gives a row for every line, with its line break, and empty lines too."""
+
+def read_corpus(source: str, data: Any, options: ReadOptions, split: str) -> Table:
+    """Read a source as a table. Plain text gives a row for every line, with its line break, and empty lines too."""
     documents = plain_documents(source, data)
     if documents is None:
         return read_table(source, options, split)
-    parts, origins, formats, notes = [], [], [], list[str]()
+    parts = []
+    origins = []
+    formats = []
+    notes: list[str] = []
     skipped = options.skip_rows or 0
     for document in documents:
         text = decode(document.load(), document.name, options.encoding)
@@ -41,9 +52,10 @@ def read(source: str, data: Any, options: ReadOptions, split: str) -> Table:
     return Table(source, cells, True, list(dict.fromkeys(formats)), notes, {}, origins)
 
 
-def parse(config: CausalConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
+def parse_rows(config: CausalConfig, tables: Mapping[str, Table]) -> Parsed:
+    """Cut each source into pieces. A validation or test split that has no source is taken from the end of train."""
     columns = text_columns(tables, config.data)
-    rows = {split: _pieces(table, columns[split], split) for split, table in tables.items()}
+    rows = {split: _cut_into_pieces(table, columns[split], split) for split, table in tables.items()}
     shares = {"test": config.data.test_share, "validation": config.data.validation_share}
     ends = np.cumsum(pc.utf8_length(rows["train"]["text"]).to_numpy())
     kept = 1.0
@@ -51,37 +63,43 @@ def parse(config: CausalConfig, tables: Mapping[str, Table], known: Targets) -> 
         if split not in tables:
             kept -= share
             # The nearest cut that leaves a piece on both sides. Half a piece would later pass for unseen text.
-            cut = max(1, min(int(np.abs(ends - kept * ends[-1]).argmin()) + 1, len(rows["train"]) - 1))
-            rows["train"], rows[split] = rows["train"][:cut], rows["train"][cut:]
+            nearest = int(np.abs(ends - kept * ends[-1]).argmin()) + 1
+            cut = max(1, min(nearest, len(rows["train"]) - 1))
+            rows[split] = rows["train"][cut:]
+            rows["train"] = rows["train"][:cut]
     return Parsed(rows, {"text": columns["train"]}, {split: {} for split in tables}, [])
 
 
-def targets(
-    config: CausalConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
-) -> tuple[Targets, list[str]]:
-    train, block = splits["train"], config.model.scratch_length()
+def choose_targets(config: CausalConfig, splits: Mapping[str, pa.Table]) -> tuple[Targets, list[str]]:
+    """Return whether the model is pretrained, and warnings. Raise UserError if the corpus is too short."""
+    train = splits["train"]
+    block = config.model.scratch_length()
     size = pc.sum(pc.utf8_length(train["text"])).as_py()
     if block and size <= block:
         raise UserError(
             f"The corpus is shorter than a block: it leaves {counted(size, 'character')} to train on, and a block "
             f"of {block:,} needs {block + 1:,}.\nAdd text, or lower model.scratch.block_size."
         )
-    warnings, alphabet = [], set(character_counts(train))
+    warnings = []
+    alphabet = set(character_counts(train))
     for split in ("validation", "test"):
         rows = splits[split]
         if not len(rows):
             raise UserError(f"The corpus is too short to leave any text for {split}. Add text, or give a data.{split}.")
-        if block and (strange := sorted(set(character_counts(rows)) - alphabet)):
-            warnings.append(
-                f"The {split} text has characters that training lacks: {listed(strange)}. They are unknown."
-            )
-        if (repeated := np.isin(rows["text_id"].to_numpy(), train["text_id"].to_numpy()).mean()) > _NOTABLE_OVERLAP:
+        unseen = sorted(set(character_counts(rows)) - alphabet) if block else []
+        if unseen:
+            warnings.append(f"The {split} text has characters that training lacks: {listed(unseen)}. They are unknown.")
+        repeated = np.isin(rows["text_id"].to_numpy(), train["text_id"].to_numpy()).mean()
+        if repeated > _NOTABLE_OVERLAP:
             warnings.append(f"{repeated:.0%} of the {split} text is also in train, which flatters its scores.")
     return Targets(options={"pretrained": block is None}), warnings
 
 
-def _pieces(table: Table, column: str, split: str) -> pa.Table:
-    """The cells in order, each on lines of its own. A piece's `answer` is its position in the text."""
+def _cut_into_pieces(table: Table, column: str, split: str) -> pa.Table:
+    """Join the cells in order, each on lines of its own, and return the pieces of that text as rows.
+
+    A piece's `answer` is its position in the text.
+    """
     cells = [cell or "" for cell in values(table.cells[column])]
     cells[:-1] = [cell if cell.endswith("\n") else f"{cell}\n" for cell in cells[:-1]]
     text = "".join(cells)
@@ -96,3 +114,33 @@ def _pieces(table: Table, column: str, split: str) -> pa.Table:
             "source_row": np.searchsorted(np.cumsum([len(cell) for cell in cells]), starts, side="right"),
         }
     )
+
+
+def piece_starts(text: str) -> list[int]:
+    """Return where each piece of a text starts.
+
+    The cuts follow the content, so text that was there before gives the same pieces after the corpus has grown, and the
+    gate can tell what the champion saw. Like a row's hash, they must never change between releases.
+    """
+    starts = [0]
+    for start, end in _line_spans(text):
+        size = end - starts[-1]
+        # The chance of a cut grows with the line's length, which gives verse and prose pieces of similar size.
+        chosen = zlib.crc32(text[start:end].lstrip().encode()) % _USUAL_REST < end - start
+        if (chosen and size >= _SHORTEST) or size >= _LONGEST:
+            starts.append(end)
+    if len(starts) > 1 and not text[starts[-1] :].strip():
+        starts.pop()
+    return starts
+
+
+def _line_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each line. Very long lines come in parts, cut before a space where there is one."""
+    for line in _LINE.finditer(text.rstrip()):
+        start, end = line.span()
+        while end - start > _LONGEST:
+            space = text.rfind(" ", start + _SHORTEST, start + _LONGEST // 4)
+            cut = space if space >= 0 else start + _LONGEST // 4
+            yield start, cut
+            start = cut
+        yield start, end

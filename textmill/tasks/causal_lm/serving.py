@@ -7,21 +7,26 @@ import mlflow
 import pandas as pd
 from transformers import AutoModelForCausalLM
 
-from textmill.tasks.causal_lm.sampling import continuation
+from textmill.tasks.causal_lm.sampling import continue_prompt
 from textmill.tasks.serving import ServedModel, input_texts
 
 
 class TextContinuer(ServedModel):
+    """A registered model that continues each text."""
+
     model_class = AutoModelForCausalLM
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        """MLflow fills `params` with the signature's defaults."""
+        """Return each prompt's `continuation`, and the whole `text`.
+
+        MLflow fills `params` with the signature's defaults.
+        """
         for name, least in {"temperature": 0, "top_k": 0, "seed": 0, "max_new_tokens": 1}.items():
             if not least <= params[name] < math.inf:
                 raise mlflow.MlflowException.invalid_parameter_value(f"{name} is {params[name]}. Use {least} or more.")
         prompts = input_texts(model_input)
-        made = [
-            continuation(
+        continuations = [
+            continue_prompt(
                 self.model,
                 self.tokenizer,
                 prompt,
@@ -33,5 +38,5 @@ class TextContinuer(ServedModel):
             )
             for prompt in prompts
         ]
-        texts = [prompt + rest for prompt, rest in zip(prompts, made, strict=True)]
-        return pd.DataFrame({"text": texts, "continuation": made}, index=prompts.index)
+        texts = [prompt + rest for prompt, rest in zip(prompts, continuations, strict=True)]
+        return pd.DataFrame({"text": texts, "continuation": continuations}, index=prompts.index)

@@ -1,30 +1,45 @@
 """The causal-lm task, as the steps see it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from textmill.data.spec import Targets
-from textmill.evaluation.metrics import MetricSet
+import pyarrow as pa
+
+from textmill.config.schema import Data
+from textmill.data.reading import ReadOptions, Table
+from textmill.data.reading.table import Part
+from textmill.data.spec import Parsed, Targets
+from textmill.evaluation.figures import Figures
+from textmill.evaluation.metrics import Arrays, MetricSet
 from textmill.tasks.card import ModelCard
-from textmill.tasks.causal_lm import metrics, rows
 from textmill.tasks.causal_lm.config import CausalConfig
-from textmill.tasks.causal_lm.metrics import FREQUENCIES
-from textmill.tasks.corpus import read_inputs
+from textmill.tasks.causal_lm.metrics import FREQUENCIES, frequency_baseline, piece_statistics, read_samples
+from textmill.tasks.causal_lm.rows import choose_targets, parse_rows, read_corpus
+from textmill.tasks.corpus import read_text_inputs
 from textmill.tasks.likelihood import STARTING_MODEL, bits_per, likelihood_metrics
 from textmill.tasks.task import Serving, Task
 
 
 class CausalLM(Task):
+    """Predicts the next token of a running text, whose pieces are the rows."""
+
     config = CausalConfig
-    model = "textmill.tasks.causal_lm.model:NextToken"
+    model = "textmill.tasks.causal_lm.model:CausalLanguageModel"
     is_running_text = True
-    read = staticmethod(rows.read)
-    read_inputs = staticmethod(read_inputs)
-    parse = staticmethod(rows.parse)
-    targets = staticmethod(rows.targets)
-    figures = staticmethod(metrics.figures)
-    baselines = staticmethod(metrics.baselines)
-    statistics = staticmethod(metrics.statistics)
+
+    def read(self, source: str, data: Data, options: ReadOptions, split: str) -> Table:
+        return read_corpus(source, data, options, split)
+
+    def read_inputs(self, source: str, data: Data, options: ReadOptions) -> Iterator[Part]:
+        return read_text_inputs(source, data, options)
+
+    def parse(self, config: CausalConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
+        return parse_rows(config, tables)
+
+    def targets(
+        self, config: CausalConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
+    ) -> tuple[Targets, list[str]]:
+        return choose_targets(config, splits)
 
     def metrics(self, targets: Targets) -> MetricSet:
         return MetricSet(
@@ -35,6 +50,20 @@ class CausalLM(Task):
             baseline=STARTING_MODEL if targets.options.get("pretrained") else FREQUENCIES,
             baseline_metric="bits_per_byte",
         )
+
+    def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
+        return piece_statistics(outputs, rows)
+
+    def baselines(
+        self, train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]
+    ) -> dict[str, Arrays]:
+        baselines = {FREQUENCIES: frequency_baseline(train, test)}
+        if targets.options["pretrained"]:
+            baselines[STARTING_MODEL] = score_base()
+        return baselines
+
+    def figures(self, statistics: Arrays, targets: Targets) -> Figures:
+        return Figures(samples=read_samples(statistics))
 
     def serving(self, card: ModelCard) -> Serving:
         return Serving(

@@ -1,7 +1,7 @@
 """Fits a temperature and a decision threshold, on validation rows."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,34 +12,68 @@ from textmill.data.spec import Targets
 from textmill.evaluation.metrics import Arrays
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.config import ClassifyConfig, Requirement
-from textmill.tasks.classify.metrics import probabilities_of, ranking, statistics
+from textmill.tasks.classify.metrics import probabilities_of, ranking, row_statistics
+from textmill.tasks.classify.multi_label_metrics import DEFAULT_THRESHOLD, sigmoid, truth_matrix
+
+_TEMPERATURE_RANGE = (0.1, 10)
+_NOTABLE_GAIN = 0.05
+_TIE_BREAK = 1e-9  # of two thresholds with the same precision, that with more recall wins
 
 
-def calibrate(
+def calibrate_single_label(
     outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: ClassifyConfig
 ) -> tuple[ModelCard, list[str]]:
-    truth = statistics(outputs, rows, card, targets)["truth"]
+    """Return the card with the temperature and the threshold that `select` asks for, and warnings."""
+    truth = row_statistics(outputs, rows, card, targets)["truth"]
     if config.select.temperature:
         known = truth < len(card.labels)
-        card = dataclasses.replace(card, temperature=fit_temperature(outputs["logits"][known], truth[known]))
+        card = replace(card, temperature=fit_temperature(outputs["logits"][known], truth[known]))
     wanted = config.select.threshold
     if wanted is None or card.positive is None:
         return card, []
     if isinstance(wanted, float):
-        return dataclasses.replace(card, threshold=wanted), []
+        return replace(card, threshold=wanted), []
     positive = card.labels.index(card.positive)
     scores = probabilities_of(outputs["logits"], card.temperature)[:, positive]
     threshold, warnings = fit_threshold(scores, truth == positive, wanted)
-    return dataclasses.replace(card, threshold=threshold), warnings
+    return replace(card, threshold=threshold), warnings
+
+
+def calibrate_multi_label(
+    outputs: Arrays, rows: pa.Table, card: ModelCard, config: ClassifyConfig
+) -> tuple[ModelCard, list[str]]:
+    """Return the card with one temperature and one threshold for all labels, and warnings.
+
+    Most labels are too rare for their own.
+    """
+    logits = outputs["logits"].ravel()
+    truth = truth_matrix(rows, card.labels).ravel()
+    if config.select.temperature:
+        card = replace(card, temperature=fit_multi_label_temperature(logits, truth))
+    wanted = config.select.threshold
+    if isinstance(wanted, float):
+        return replace(card, threshold=wanted), []
+    scores = sigmoid(logits, card.temperature)
+    threshold, warnings = fit_threshold(scores, truth, wanted or "best_f1")
+    if wanted is not None:
+        return replace(card, threshold=threshold), warnings
+    default_f1 = _f1(scores >= DEFAULT_THRESHOLD, truth)
+    best_f1 = _f1(scores >= threshold, truth)
+    if best_f1 - default_f1 > _NOTABLE_GAIN:
+        warnings.append(
+            f"On validation, micro_f1 is {default_f1:.3f} at the threshold of {DEFAULT_THRESHOLD} and {best_f1:.3f} at "
+            f"{threshold:.3f}. To use the better one, set select.threshold=best_f1."
+        )
+    return replace(card, threshold=DEFAULT_THRESHOLD), warnings
 
 
 def fit_temperature(logits: NDArray[Any], truth: NDArray[Any]) -> float:
-    """The temperature between 0.1 and 10 with the lowest cross-entropy.
+    """Return the temperature with the lowest cross-entropy, for rows with one label.
 
     As in Platt scaling, each target leaves 1/(rows + 2) to the other classes. Otherwise validation
     rows that are all right would drive the model to claim certainty.
     """
-    from scipy.special import log_softmax
+    from scipy.special import log_softmax  # slow to import
 
     rows, classes = logits.shape
     doubt = 1 / (rows + 2)
@@ -49,34 +83,59 @@ def fit_temperature(logits: NDArray[Any], truth: NDArray[Any]) -> float:
     def loss(temperature: float) -> float:
         return float(-(wanted * log_softmax(logits.astype(np.float64) / temperature, axis=1)).sum())
 
-    return best_temperature(loss)
+    return _best_temperature(loss)
 
 
-def best_temperature(loss: Callable[[float], float]) -> float:
-    from scipy.optimize import minimize_scalar
+def fit_multi_label_temperature(logits: NDArray[Any], truth: NDArray[Any]) -> float:
+    """Return the temperature with the lowest binary cross-entropy.
 
-    found = minimize_scalar(lambda exponent: loss(np.exp(exponent)), bounds=np.log([0.1, 10]), method="bounded")
-    return round(float(np.exp(found.x)), 4)
+    It takes Platt's targets, so that validation rows that are all right don't drive the model to claim certainty.
+    """
+    true = truth.sum()
+    wanted = np.where(truth, 1 - 1 / (true + 2), 1 / (truth.size - true + 2))
+
+    def loss(temperature: float) -> float:
+        scaled = logits.astype(np.float64) / temperature
+        return float((np.logaddexp(0, scaled) - wanted * scaled).sum())
+
+    return _best_temperature(loss)
 
 
 def fit_threshold(
     scores: NDArray[Any], is_positive: NDArray[Any], wanted: str | Requirement
 ) -> tuple[float, list[str]]:
-    """Half way between the lowest score that is called positive and the next, so that no row sits on it."""
+    """Return the threshold that best meets `wanted`, and a warning if none meets it.
+
+    It lies half way between the lowest score that is called positive and the next, so that no row sits on it.
+    """
     levels, true, false = ranking(scores, is_positive, np.ones(len(scores)))
-    precision, recall = true / (true + false), true / true[-1]
+    precision = true / (true + false)
+    recall = true / true[-1]
     warnings = []
     if isinstance(wanted, str):
         merit = 2 * true / (true + false + true[-1])
     elif wanted.recall is not None:
-        merit = np.where(recall >= wanted.recall, precision + 1e-9 * recall, -1)
+        merit = np.where(recall >= wanted.recall, precision + _TIE_BREAK * recall, -1)
     elif wanted.precision is not None and precision.max() >= wanted.precision:
         merit = np.where(precision >= wanted.precision, recall, -1)
     else:
-        merit = precision + 1e-9 * recall
+        merit = precision + _TIE_BREAK * recall
         warnings.append(
             f"No threshold reaches a precision of {wanted.precision} on validation. The best, {precision.max():.3f}, "
             "is used. To refuse such a model, set a precision in gate.floors."
         )
     best = int(merit.argmax())
     return float((levels[best] + np.append(levels, 0)[best + 1]) / 2), warnings
+
+
+def _best_temperature(loss: Callable[[float], float]) -> float:
+    """Return the temperature within its range that minimizes `loss`, to four decimals."""
+    from scipy.optimize import minimize_scalar  # slow to import
+
+    bounds = np.log(_TEMPERATURE_RANGE)
+    best = minimize_scalar(lambda exponent: loss(np.exp(exponent)), bounds=bounds, method="bounded")
+    return round(float(np.exp(best.x)), 4)
+
+
+def _f1(predicted: NDArray[Any], truth: NDArray[Any]) -> float:
+    return float(2 * (predicted & truth).sum() / (predicted.sum() + truth.sum()))

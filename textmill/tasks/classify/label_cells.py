@@ -21,19 +21,23 @@ _FLAGS = frozenset({"0", "1", "true", "false"})
 
 
 def is_multi_label(cells: pa.ChunkedArray, separator: str | Literal[False] | None) -> bool:
-    """`[1, 5]` may name a range, so a list of numbers counts only if no cell of the column is a word."""
+    """Return whether a label column holds several labels a row.
+
+    `separator` is data.label_separator. `[1, 5]` may name a range, so a list of numbers counts only if no cell of the
+    column is a word.
+    """
     if separator is not None:
         return separator is not False
     distinct = [cell.strip() for cell in pc.unique(cells).drop_null().to_pylist()]
-    lists = {cell for cell in distinct if _as_list(cell) is not None}
+    lists = {cell for cell in distinct if _parse_list(cell) is not None}
     if any('"' in cell or "'" in cell for cell in lists):
         return True
     return bool(lists) and all(cell in lists or not cell or is_number(cell) for cell in distinct)
 
 
-def labels_in(cell: str, separator: str | None) -> list[str] | None:
-    """None for a cell that starts like a list and is not a list of labels."""
-    labels = _as_list(cell.strip())
+def parse_labels(cell: str, separator: str | None) -> list[str] | None:
+    """Return the labels in a cell, or None if it starts like a list and is not a list of labels."""
+    labels = _parse_list(cell.strip())
     if labels is None:
         if _STARTS_LIKE_A_LIST.match(cell.strip()):
             return None
@@ -42,19 +46,23 @@ def labels_in(cell: str, separator: str | None) -> list[str] | None:
 
 
 def split_joined(cell: str, separator: str) -> list[str]:
-    """Brackets around all labels, as in PostgreSQL's `{a,b}` or Python's `('a', 'b')`, are no part of them."""
+    """Split a cell into labels at a separator.
+
+    Brackets around all labels, as in PostgreSQL's `{a,b}` or Python's `('a', 'b')`, are no part of them.
+    """
     if inside := _BRACKETED.fullmatch(cell.strip()):
         return [re.sub(r"""^(["'])(.*)\1$""", r"\2", label.strip()) for label in inside[1].split(separator)]
     return [label.strip() for label in cell.split(separator)]
 
 
 def are_flags(rows: Collection[list[str]]) -> bool:
-    """Whether these are vectors such as `[0, 1, 0]`, which would otherwise be read as the labels 0 and 1."""
+    """Return whether these are vectors such as `[0, 1, 0]`, which would otherwise be read as the labels 0 and 1."""
     widths = {len(labels) for labels in rows if labels}
     return len(widths) == 1 and widths != {1} and all(label_key(label) in _FLAGS for row in rows for label in row)
 
 
-def _as_list(cell: str) -> list[str] | None:
+def _parse_list(cell: str) -> list[str] | None:
+    """Return the items of a list of labels as JSON, Python or numpy spell it, or None if the cell is no such list."""
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
     if _ARRAY.fullmatch(cell):
@@ -68,4 +76,6 @@ def _as_list(cell: str) -> list[str] | None:
     if not isinstance(items, list) or not all(isinstance(item, str | int) for item in items):
         return None
     # Python would read ['a' 'b', 'c'], which lacks a comma, as the labels "ab" and "c".
-    return None if is_python and re.search(r"'\s+'", cell) and repr(items) != cell else [str(item) for item in items]
+    if is_python and re.search(r"'\s+'", cell) and repr(items) != cell:
+        return None
+    return [str(item) for item in items]

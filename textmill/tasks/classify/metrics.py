@@ -29,7 +29,7 @@ from textmill.tasks.task import Answers
 Vector = NDArray[Any]
 
 MAJORITY = "majority baseline"
-_BINS = 15
+BINS = 15
 _CURVE_POINTS = 200
 
 
@@ -43,7 +43,9 @@ class Tally:
 
     @classmethod
     def of(cls, statistics: Arrays, counts: Vector) -> Tally:
-        truth, predicted = statistics["truth"], statistics["predicted"]
+        """Count the classes of the statistics, with each row taken `counts` times."""
+        truth = statistics["truth"]
+        predicted = statistics["predicted"]
         size = statistics["probabilities"].shape[1] + 1
         return cls(
             np.bincount(truth, counts, size),
@@ -64,9 +66,11 @@ class Tally:
         return float(self.correct.sum() / self.true.sum())
 
     def balanced_accuracy(self) -> float:
+        """Return the mean recall of the classes that have rows."""
         return float(self.recall()[self.true > 0].mean())
 
     def mcc(self) -> float:
+        """Return the Matthews correlation coefficient, or 0 where it is undefined."""
         total = self.true.sum()
         spread = (total**2 - self.predicted @ self.predicted) * (total**2 - self.true @ self.true)
         agreement = self.correct.sum() * total - self.true @ self.predicted
@@ -74,14 +78,17 @@ class Tally:
 
 
 def metrics(targets: Targets) -> MetricSet:
-    """Precision, recall, F1 and the areas refer to the positive class, or else are macro averages."""
+    """Return the metrics of rows with one label.
+
+    Precision, recall, F1 and the areas refer to the positive class, or else are macro averages.
+    """
     positive = None if targets.positive is None else targets.labels.index(targets.positive)
     by_class = {"precision": Tally.precision, "recall": Tally.recall, "f1": Tally.f1}
 
     def has_positive(statistics: Arrays) -> bool:
         return positive is None or positive in statistics["truth"]
 
-    found = {
+    by_name = {
         "accuracy": Metric(partial(_overall, Tally.accuracy)),
         **{
             name: Metric(partial(_of_class, figure, positive), can_judge=has_positive)
@@ -89,7 +96,7 @@ def metrics(targets: Targets) -> MetricSet:
         },
         "roc_auc": Metric(partial(_area, _roc_area, positive)),
         "pr_auc": Metric(partial(_area, _average_precision, positive)),
-        "mcc": Metric(partial(_overall, Tally.mcc), can_judge=lambda found: np.ptp(found["truth"]) > 0),
+        "mcc": Metric(partial(_overall, Tally.mcc), can_judge=lambda statistics: np.ptp(statistics["truth"]) > 0),
         "balanced_accuracy": Metric(partial(_overall, Tally.balanced_accuracy)),
         **{f"macro_{name}": Metric(partial(_of_class, figure, None)) for name, figure in by_class.items()},
         "loss": Metric(_log_loss, higher_is_better=False),
@@ -103,20 +110,24 @@ def metrics(targets: Targets) -> MetricSet:
         default = "f1"
         headline = ["accuracy", "precision", "recall", "f1", "roc_auc", "pr_auc", "mcc"]
     return MetricSet(
-        found, select=default, gate=default, headline=headline, baseline=MAJORITY, baseline_metric="balanced_accuracy"
+        by_name, select=default, gate=default, headline=headline, baseline=MAJORITY, baseline_metric="balanced_accuracy"
     )
 
 
 def reliability(statistics: Arrays, counts: Vector) -> tuple[Vector, Vector, Vector]:
-    """Rows, mean confidence and share correct, in each of 15 equal bins of confidence that has rows."""
-    confidence, correct = statistics["confidence"], statistics["truth"] == statistics["predicted"]
-    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
-    rows, claimed, right = (np.bincount(bins, counts * values) for values in (1, confidence, correct))
-    return rows[rows > 0], claimed[rows > 0] / rows[rows > 0], right[rows > 0] / rows[rows > 0]
+    """Return the rows, mean confidence and share correct, in each of the equal bins of confidence that has rows."""
+    confidence = statistics["confidence"]
+    correct = statistics["truth"] == statistics["predicted"]
+    bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
+    rows = np.bincount(bins, counts)
+    claimed = np.bincount(bins, counts * confidence)
+    right = np.bincount(bins, counts * correct)
+    used = rows > 0
+    return rows[used], claimed[used] / rows[used], right[used] / rows[used]
 
 
 def ranking(scores: Vector, is_positive: Vector, counts: Vector) -> tuple[Vector, Vector, Vector]:
-    """Each distinct score, falling, with the true and the false positives at or above it."""
+    """Return each distinct score, falling, with the true and the false positives at or above it."""
     order = np.argsort(-scores)
     order = order[counts[order] > 0]
     last_of_score = np.append(np.diff(scores[order]) != 0, True)
@@ -126,14 +137,17 @@ def ranking(scores: Vector, is_positive: Vector, counts: Vector) -> tuple[Vector
 
 
 def _ratio(part: Vector, whole: Vector) -> Vector:
+    """Divide element by element, with 0 where `whole` is 0."""
     return np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0)
 
 
 def _overall(figure: Callable[[Tally], float], statistics: Arrays, counts: Vector) -> float:
+    """Compute a figure that is over all classes, such as accuracy."""
     return figure(Tally.of(statistics, counts))
 
 
 def _of_class(figure: Callable[[Tally], Vector], positive: int | None, statistics: Arrays, counts: Vector) -> float:
+    """Compute a figure for the positive class, or its macro average if there is none."""
     tally = Tally.of(statistics, counts)
     if positive is not None:
         return float(figure(tally)[positive])
@@ -142,12 +156,18 @@ def _of_class(figure: Callable[[Tally], Vector], positive: int | None, statistic
 
 
 def _area(area: Callable[[Vector, Vector], float], positive: int | None, statistics: Arrays, counts: Vector) -> float:
-    truth, probabilities = statistics["truth"], statistics["probabilities"]
+    """Compute the area under a curve for the positive class, or its macro average. It is NaN without two classes."""
+    truth = statistics["truth"]
+    probabilities = statistics["probabilities"]
     present = np.unique(truth[counts > 0])
     if len(present) < 2 or (positive is not None and positive not in present):
         return float("nan")
     classes = present if positive is None else [positive]
-    return float(np.mean([area(*ranking(probabilities[:, c], truth == c, counts)[1:]) for c in classes]))
+    areas = []
+    for number in classes:
+        _, true, false = ranking(probabilities[:, number], truth == number, counts)
+        areas.append(area(true, false))
+    return float(np.mean(areas))
 
 
 def _roc_area(true: Vector, false: Vector) -> float:
@@ -164,7 +184,7 @@ def _calibration_error(statistics: Arrays, counts: Vector) -> float:
 
 
 def _brier(statistics: Arrays, counts: Vector) -> float:
-    """Halved for two classes, which is the usual binary form."""
+    """Compute the Brier score. It is halved for two classes, which is the usual binary form."""
     probabilities = statistics["probabilities"]
     errors = (probabilities**2).sum(axis=1) - 2 * probabilities[np.arange(len(counts)), statistics["truth"]] + 1
     return float(np.average(errors, weights=counts)) / (2 if probabilities.shape[1] == 2 else 1)
@@ -176,65 +196,89 @@ def _log_loss(statistics: Arrays, counts: Vector) -> float:
 
 
 def probabilities_of(logits: NDArray[Any], temperature: float) -> NDArray[Any]:
+    """Return the softmax of each row's logits at this temperature."""
     scaled = logits.astype(np.float64) / temperature
     weights = np.exp(scaled - scaled.max(axis=1, keepdims=True))
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
-def statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
-    own = probabilities_of(outputs["logits"], card.temperature)
-    # serving.py chooses by the same rule.
-    preference = own.copy()
+def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
+    """Return each row's statistics from a model's logits. The model's labels may differ from the data's."""
+    model_probabilities = probabilities_of(outputs["logits"], card.temperature)
+    # The threshold puts the positive class above or below every probability. serving.py chooses by the same rule.
+    preference = model_probabilities.copy()
     if card.threshold is not None and card.positive is not None:
         positive = card.labels.index(card.positive)
-        preference[:, positive] = np.where(own[:, positive] >= card.threshold, 2, -1)
+        preference[:, positive] = np.where(model_probabilities[:, positive] >= card.threshold, 2, -1)
 
     numbers = {label_key(label): number for number, label in enumerate(targets.labels + targets.unseen)}
-    place = np.array([numbers.get(label_key(label), len(numbers)) for label in card.labels])
-    probabilities = np.zeros((len(own), len(numbers) + 1))
-    probabilities[:, place] = own
+    data_numbers = np.array([numbers.get(label_key(label), len(numbers)) for label in card.labels])
+    probabilities = np.zeros((len(model_probabilities), len(numbers) + 1))
+    probabilities[:, data_numbers] = model_probabilities
     chosen = preference.argmax(axis=1)
     return {
         "truth": np.array([numbers[answer] for answer in rows["answer"].to_pylist()], dtype=np.int64),
-        "predicted": place[chosen],
+        "predicted": data_numbers[chosen],
         "probabilities": np.ascontiguousarray(probabilities[:, :-1]),
-        "confidence": own[np.arange(len(own)), chosen],
+        "confidence": model_probabilities[np.arange(len(model_probabilities)), chosen],
     }
 
 
-def answers(statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
+def build_answers(statistics: Arrays, targets: Targets) -> Answers:
+    """Return each row's expected and given label, by name."""
     names = np.array([*targets.labels, *targets.unseen, "(a label that has vanished)"], dtype=object)
-    truth, predicted = statistics["truth"], statistics["predicted"]
+    truth = statistics["truth"]
+    predicted = statistics["predicted"]
     return Answers(names[truth], names[predicted], truth == predicted, statistics["confidence"])
 
 
-def figures(statistics: Arrays, targets: Targets) -> Figures:
+def build_figures(statistics: Arrays, targets: Targets) -> Figures:
+    """Return the confusion matrix, the scores of each class, and the curves."""
     labels = targets.labels + targets.unseen
-    truth, once = statistics["truth"], np.ones(len(statistics["truth"]))
+    once = np.ones(len(statistics["truth"]))
     matrix = np.zeros((len(labels), len(labels)), dtype=int)
-    np.add.at(matrix, (truth, statistics["predicted"]), 1)
-    tally = Tally.of(statistics, once)
-    columns = {"precision": tally.precision(), "recall": tally.recall(), "f1": tally.f1(), "rows": tally.true}
-    per_class = {
-        label: {name: float(values[number]) for name, values in columns.items()} for number, label in enumerate(labels)
-    }
-    curves = {}
-    if targets.positive is not None:
-        positive = labels.index(targets.positive)
-        scores, true, false = ranking(statistics["probabilities"][:, positive], truth == positive, once)
-        if true[-1] and false[-1]:
-            shown = np.unique(np.linspace(0, len(scores) - 1, _CURVE_POINTS).round().astype(int))
-            scores, true, false = scores[shown], true[shown], false[shown]
-            recall, at = (true / true[-1]).tolist(), scores.tolist()
-            curves["roc"] = Curve(
-                "ROC", "False positive rate", "True positive rate",
-                [0, *(false / false[-1]).tolist()], [0, *recall], [1, *at], diagonal=True,
-            )  # fmt: skip
-            curves["precision_recall"] = Curve(
-                "Precision and recall", "Recall", "Precision", recall, (true / (true + false)).tolist(), at
-            )
+    np.add.at(matrix, (statistics["truth"], statistics["predicted"]), 1)
+    curves = {} if targets.positive is None else _threshold_curves(statistics, labels.index(targets.positive))
     _, claimed, right = reliability(statistics, once)
     curves["reliability"] = Curve(
         "Reliability", "Confidence", "Share correct", claimed.tolist(), right.tolist(), diagonal=True
     )
-    return Figures(Confusion(labels, matrix.tolist()), per_class, curves)
+    return Figures(Confusion(labels, matrix.tolist()), class_table(Tally.of(statistics, once), labels), curves)
+
+
+def class_table(tally: Tally, labels: list[str]) -> dict[str, dict[str, float]]:
+    """Return the precision, recall, F1 and rows of each label."""
+    columns = {"precision": tally.precision(), "recall": tally.recall(), "f1": tally.f1(), "rows": tally.true}
+    return {
+        label: {name: float(values[number]) for name, values in columns.items()} for number, label in enumerate(labels)
+    }
+
+
+def points_to_draw(count: int) -> Vector:
+    """Return the numbers of the points that are drawn of a curve with `count`, evenly spread."""
+    return np.unique(np.linspace(0, count - 1, _CURVE_POINTS).round().astype(int))
+
+
+def _threshold_curves(statistics: Arrays, positive: int) -> dict[str, Curve]:
+    """Return the ROC and the precision-recall curve of the positive class, or none if the rows are all on one side."""
+    truth = statistics["truth"]
+    scores, true, false = ranking(statistics["probabilities"][:, positive], truth == positive, np.ones(len(truth)))
+    if not true[-1] or not false[-1]:
+        return {}
+    shown = points_to_draw(len(scores))
+    thresholds = scores[shown].tolist()
+    recall = (true / true[-1])[shown].tolist()
+    precision = (true / (true + false))[shown].tolist()
+    false_rate = (false / false[-1])[shown].tolist()
+    return {
+        "roc": Curve(
+            "ROC",
+            "False positive rate",
+            "True positive rate",
+            [0, *false_rate],
+            [0, *recall],
+            [1, *thresholds],
+            diagonal=True,
+        ),
+        "precision_recall": Curve("Precision and recall", "Recall", "Precision", recall, precision, thresholds),
+    }

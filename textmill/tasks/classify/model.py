@@ -1,11 +1,9 @@
 """The classifiers themselves: their encoding, batches and loss."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +20,9 @@ from textmill.tasks.weights import label_weights
 from textmill.training.encoding import encode_texts, pad
 from textmill.training.learner import Batch, Reads, load_pretrained, logits_of
 
-if TYPE_CHECKING:
-    pass
-
 
 class Classifier(TaskModel):
-    """Its loss is the cross-entropy, averaged with each row's label weight."""
+    """Gives each row one label. Its loss is the cross-entropy, averaged with each row's label weight."""
 
     problem_type = "single_label_classification"
 
@@ -65,10 +60,11 @@ class Classifier(TaskModel):
 
     @staticmethod
     def encode_labels(answers: list[str], numbers: Mapping[str, int]) -> pa.Array:
+        """Return the `labels` column for these answers. `numbers` has each label's number; any other gets -1."""
         return pa.array([numbers.get(answer, -1) for answer in answers], pa.int64())
 
     def prepare(self, rows: pa.Table, labels: list[str], wanted: str | Mapping[str, float] | None) -> None:
-        """Get ready to train on these encoded rows. `wanted` is train.label_weights."""
+        """Set the label weights for training on these encoded rows. `wanted` is train.label_weights."""
         self._weights = label_weights(wanted, labels, np.bincount(rows["labels"].to_numpy(), minlength=len(labels)))
 
     def collate(self, rows: pa.Table) -> Batch:
@@ -92,7 +88,10 @@ class Classifier(TaskModel):
 
 
 class MultiLabelClassifier(Classifier):
-    """Its loss is the binary cross-entropy, averaged over rows and labels. A label's weight is on the rows with it."""
+    """Gives each row any number of labels.
+
+    Its loss is the binary cross-entropy, averaged over rows and labels. A label's weight is on the rows with it.
+    """
 
     problem_type = "multi_label_classification"
 
@@ -108,15 +107,16 @@ class MultiLabelClassifier(Classifier):
         else:
             self._weights = label_weights(wanted, labels, counts)
         # A new head starts at each label's odds. From even odds, it takes many steps to learn that most are rare.
-        *_, (name, bias) = self.model.named_parameters()
+        name, bias = list(self.model.named_parameters())[-1]
         if name in self._new_weights and name.endswith("bias") and bias.shape == counts.shape:
+            odds = (self._weights * counts + 0.5) / (len(rows) - counts + 0.5)
             with torch.no_grad():
-                bias.copy_(torch.from_numpy(np.log((self._weights * counts + 0.5) / (len(rows) - counts + 0.5))))
+                bias.copy_(torch.from_numpy(np.log(odds)))
 
     def collate(self, rows: pa.Table) -> Batch:
         labels = np.zeros((len(rows), len(self._weights)), dtype=np.float32)
-        owners = np.repeat(np.arange(len(rows)), pc.list_value_length(rows["labels"]).to_numpy())
-        labels[owners, pc.list_flatten(rows["labels"]).to_numpy()] = 1
+        row_numbers = np.repeat(np.arange(len(rows)), pc.list_value_length(rows["labels"]).to_numpy())
+        labels[row_numbers, pc.list_flatten(rows["labels"]).to_numpy()] = 1
         return {
             **pad(rows, self.tokenizer),
             "labels": torch.from_numpy(labels),

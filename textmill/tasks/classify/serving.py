@@ -9,11 +9,16 @@ from textmill.tasks.serving import ServedSequenceModel
 
 
 class TextClassifier(ServedSequenceModel):
+    """A registered model that gives each text one label."""
+
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        labels, (index, logits) = self.card["labels"], self.logits(model_input)
+        """Return each row's `label`, its probability as `score`, and the `probabilities` of all labels."""
+        labels = self.card["labels"]
+        index, logits = self.logits(model_input)
         probabilities = logits.softmax(dim=-1).numpy()
         preference = probabilities.copy()
         if self.card["threshold"] is not None:
+            # The threshold puts the positive class above or below every probability.
             positive = labels.index(self.card["positive"])
             preference[:, positive] = np.where(probabilities[:, positive] >= self.card["threshold"], 2, -1)
         chosen = preference.argmax(axis=1)
@@ -28,7 +33,10 @@ class TextClassifier(ServedSequenceModel):
 
 
 class MultiLabelTextClassifier(ServedSequenceModel):
+    """A registered model that gives each text any number of labels."""
+
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        """Return each row's `labels`, the likeliest first, and the `probabilities` of all labels."""
         index, logits = self.logits(model_input)
         probabilities = [dict(zip(self.card["labels"], row, strict=True)) for row in logits.sigmoid().tolist()]
         labels = [

@@ -1,6 +1,6 @@
 """The classify task. Its data decides whether a row has one label or any number of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,18 +9,19 @@ import pyarrow as pa
 from textmill.data.labels import label_key
 from textmill.data.reading import Table
 from textmill.data.spec import Parsed, Targets
-from textmill.evaluation.metrics import Metric
+from textmill.data.splits import value_counts
+from textmill.evaluation.figures import Figures
+from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.runtime.text import listed, one_line
 from textmill.tasks.card import ModelCard
-from textmill.tasks.classify import baselines, calibration, metrics, rows
+from textmill.tasks.classify import metrics, multi_label_metrics, multi_label_rows
+from textmill.tasks.classify.baselines import multi_label_baselines, single_label_baselines
+from textmill.tasks.classify.calibration import calibrate_multi_label, calibrate_single_label
 from textmill.tasks.classify.config import ClassifyConfig
 from textmill.tasks.classify.label_cells import is_multi_label
-from textmill.tasks.classify.multi_label import baselines as multi_baselines
-from textmill.tasks.classify.multi_label import calibration as multi_calibration
-from textmill.tasks.classify.multi_label import metrics as multi_metrics
-from textmill.tasks.classify.multi_label import rows as multi_rows
+from textmill.tasks.classify.rows import choose_targets, parse_rows
 from textmill.tasks.labelled import find_sources
-from textmill.tasks.task import Serving, Task
+from textmill.tasks.task import Answers, Serving, Task
 
 
 class Classify(Task):
@@ -38,21 +39,38 @@ class Classify(Task):
         return MultiLabelClassify() if options.get("multi_label") else Classify()
 
     def parse(self, config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
-        return rows.parse(config, find_sources(config.data, tables), known)
+        return parse_rows(config, find_sources(config.data, tables), known)
 
     def targets(
         self, config: ClassifyConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
     ) -> tuple[Targets, list[str]]:
-        targets, warnings = rows.targets(config, parsed, splits, known)
+        targets, warnings = choose_targets(config, parsed, splits, known)
         return _with_pair_option(targets, parsed), warnings
 
-    label_counts = staticmethod(rows.label_counts)
-    calibrate = staticmethod(calibration.calibrate)
-    statistics = staticmethod(metrics.statistics)
-    answers = staticmethod(metrics.answers)
-    figures = staticmethod(metrics.figures)
-    baselines = staticmethod(baselines.baselines)
-    metrics = staticmethod(metrics.metrics)
+    def label_counts(self, rows: pa.Table) -> dict[str, int]:
+        return value_counts(rows["label"])
+
+    def metrics(self, targets: Targets) -> MetricSet:
+        return metrics.metrics(targets)
+
+    def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
+        return metrics.row_statistics(outputs, rows, card, targets)
+
+    def baselines(
+        self, train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]
+    ) -> dict[str, Arrays]:
+        return single_label_baselines(train, test, targets)
+
+    def calibrate(
+        self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: ClassifyConfig
+    ) -> tuple[ModelCard, list[str]]:
+        return calibrate_single_label(outputs, rows, card, targets, config)
+
+    def answers(self, statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
+        return metrics.build_answers(statistics, targets)
+
+    def figures(self, statistics: Arrays, targets: Targets) -> Figures:
+        return metrics.build_figures(statistics, targets)
 
     def possible_metrics(self) -> Mapping[str, Metric]:
         return {**Classify().metrics(Targets()).all, **MultiLabelClassify().metrics(Targets()).all}
@@ -80,21 +98,38 @@ class MultiLabelClassify(Classify):
     model = "textmill.tasks.classify.model:MultiLabelClassifier"
 
     def parse(self, config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
-        return multi_rows.parse(config, find_sources(config.data, tables), known)
+        return multi_label_rows.parse_rows(config, find_sources(config.data, tables), known)
 
     def targets(
         self, config: ClassifyConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
     ) -> tuple[Targets, list[str]]:
-        targets, warnings = multi_rows.targets(config, parsed, splits, known)
+        targets, warnings = multi_label_rows.choose_targets(config, parsed, splits)
         return _with_pair_option(targets, parsed), warnings
 
-    label_counts = staticmethod(multi_rows.label_counts)
-    calibrate = staticmethod(multi_calibration.calibrate)
-    statistics = staticmethod(multi_metrics.statistics)
-    answers = staticmethod(multi_metrics.answers)
-    figures = staticmethod(multi_metrics.figures)
-    baselines = staticmethod(multi_baselines.baselines)
-    metrics = staticmethod(multi_metrics.metrics)
+    def label_counts(self, rows: pa.Table) -> dict[str, int]:
+        return multi_label_rows.count_labels(rows)
+
+    def metrics(self, targets: Targets) -> MetricSet:
+        return multi_label_metrics.build_metrics(targets)
+
+    def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
+        return multi_label_metrics.row_statistics(outputs, rows, card, targets)
+
+    def baselines(
+        self, train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]
+    ) -> dict[str, Arrays]:
+        return multi_label_baselines(train, test, targets)
+
+    def calibrate(
+        self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: ClassifyConfig
+    ) -> tuple[ModelCard, list[str]]:
+        return calibrate_multi_label(outputs, rows, card, config)
+
+    def answers(self, statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
+        return multi_label_metrics.build_answers(statistics, targets)
+
+    def figures(self, statistics: Arrays, targets: Targets) -> Figures:
+        return multi_label_metrics.build_figures(statistics, targets)
 
     def serving(self, card: ModelCard) -> Serving:
         outputs = {"labels": [str], "probabilities": {str: float}}
@@ -106,6 +141,7 @@ class MultiLabelClassify(Classify):
 
 
 def _with_pair_option(targets: Targets, parsed: Parsed) -> Targets:
+    """Return the targets with the option `text_pair` if the rows have a second text."""
     if "text_pair" not in parsed.columns:
         return targets
     return replace(targets, options={**targets.options, "text_pair": True})

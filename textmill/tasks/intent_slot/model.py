@@ -1,10 +1,8 @@
 """The joint model's encoding, batches and loss."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -27,9 +25,6 @@ from textmill.training.encoding import load_tokenizer
 from textmill.training.learner import Batch, load_pretrained
 from textmill.training.remote_code import is_trusted
 
-if TYPE_CHECKING:
-    pass
-
 _ROWS_AT_ONCE = 2048
 _NUMBERS = pa.large_list(pa.int32())
 _COLUMNS = {
@@ -44,7 +39,7 @@ _COLUMNS = {
 }
 
 
-class JointLearner(TaskModel):
+class IntentSlotModel(TaskModel):
     """Its loss is mean(doc_weight * intent loss) + mean(word_weight * slot loss), both over rows.
 
     A row's slot loss is the mean over its words. Label weights multiply the cross-entropies.

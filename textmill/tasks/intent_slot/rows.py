@@ -21,7 +21,7 @@ from textmill.tasks.intent_slot.cells import Slot
 from textmill.tasks.intent_slot.config import IntentSlotConfig, IntentSlotData
 from textmill.tasks.intent_slot.dictionary import learnable_features, read_gazetteer
 from textmill.tasks.intent_slot.words import parse_features, token_spans, word_spans
-from textmill.tasks.weights import unknown_weights
+from textmill.tasks.weights import unknown_weight_warnings
 
 _WEIGHTS = ("doc_weight", "word_weight")
 _OPTIONAL = ("context", "features", *_WEIGHTS)
@@ -76,8 +76,8 @@ def targets(
         for split in splits
         if (strange := found[split] - found["train"])
     ]
-    warnings += unknown_weights(config, "label_weights", labels)
-    warnings += unknown_weights(config, "slot_weights", ["O", *names])
+    warnings += unknown_weight_warnings(config, "label_weights", labels)
+    warnings += unknown_weight_warnings(config, "slot_weights", ["O", *names])
     gazetteer = read_gazetteer(config.data.gazetteer) if config.data.gazetteer else {}
     features, of_features = learnable_features(splits, gazetteer)
     unseen = order_classes(set().union(*intents.values()) - intents["train"])

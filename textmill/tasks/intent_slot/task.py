@@ -18,7 +18,7 @@ from textmill.tasks.task import Serving, Task
 
 class IntentSlot(Task):
     config = IntentSlotConfig
-    model = "textmill.tasks.intent_slot.model:JointLearner"
+    model = "textmill.tasks.intent_slot.model:IntentSlotModel"
     strata = "label"
     read = staticmethod(files.read)
     read_inputs = staticmethod(files.read_inputs)

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 IGNORED = -100
 """The label of a token that is not predicted."""
 
+# Shares of the tokens that a training step predicts.
+_MASKED = 0.8
+_MASKED_OR_REPLACED = 0.9
 _EVALUATION_RATE = 0.15
 # In Thai, Chinese and Japanese, which have no spaces, each character is a word.
 _UNSPACED = "\u0e00-\u0e7f\u3001-\u9fff"
@@ -25,28 +28,35 @@ def fresh_mask(
     is_special: NDArray[Any],
     random: np.random.Generator,
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Inputs and labels for rows that are laid end to end. `is_special` is indexed by token.
+    """Hide random tokens of rows that are laid end to end, and return the inputs and labels.
+
+    `is_special` is indexed by token.
 
     Of the chosen tokens, 80% become the mask token, 10% become any ordinary token, and 10% stay.
     """
-    lots = np.where(is_special[tokens], np.inf, random.random(len(tokens)))
-    # A row's lowest lot always wins, so that no short row goes through the model for nothing.
-    lowest = np.repeat(np.minimum.reduceat(lots, np.cumsum(lengths) - lengths), lengths)
-    chosen = ((lots < rate) | (lots == lowest)) & ~is_special[tokens]
-    fates, others = random.random(len(tokens)), random.choice(np.flatnonzero(~is_special), len(tokens))
-    shown = np.select([fates < 0.8, fates < 0.9], [mask_token, others], tokens)
+    draws = np.where(is_special[tokens], np.inf, random.random(len(tokens)))
+    # A row's lowest draw is always chosen, so that no short row goes through the model for nothing.
+    lowest = np.repeat(np.minimum.reduceat(draws, np.cumsum(lengths) - lengths), lengths)
+    chosen = ((draws < rate) | (draws == lowest)) & ~is_special[tokens]
+    treatment = random.random(len(tokens))
+    random_tokens = random.choice(np.flatnonzero(~is_special), len(tokens))
+    shown = np.select([treatment < _MASKED, treatment < _MASKED_OR_REPLACED], [mask_token, random_tokens], tokens)
     return np.where(chosen, shown, tokens), np.where(chosen, tokens, IGNORED)
 
 
 def hidden_words(text: str) -> list[tuple[int, int]]:
-    """The spans of the words that evaluation hides: at least one, and the same for any tokenizer, seed or length."""
+    """Return the spans of the words that evaluation hides: at least one, and the same for any tokenizer, seed or length."""
     words = [word.span() for word in _WORD.finditer(text)]
     # Not numpy's generator, whose streams may change between its releases.
-    lots = np.frombuffer(hashlib.shake_256(text.encode()).digest(4 * len(words)), ">u4") / 2**32
-    return [words[number] for number in np.flatnonzero((lots < _EVALUATION_RATE) | (lots == lots.min(initial=1)))]
+    draws = np.frombuffer(hashlib.shake_256(text.encode()).digest(4 * len(words)), ">u4") / 2**32
+    chosen = (draws < _EVALUATION_RATE) | (draws == draws.min(initial=1))
+    return [words[number] for number in np.flatnonzero(chosen)]
 
 
 def overlapping(offsets: Sequence[tuple[int, int]], spans: Sequence[tuple[int, int]]) -> NDArray[Any]:
-    """For each token, whether it has a character inside one of the spans, which are sorted and apart."""
-    (starts, ends), (firsts, lasts) = (np.array(pairs, np.int64).reshape(-1, 2).T for pairs in (offsets, spans))
-    return np.asarray(np.searchsorted(firsts, ends, side="left") > np.searchsorted(lasts, starts, side="right"))
+    """Return, for each token, whether it has a character inside one of the spans, which are sorted and apart."""
+    token_starts, token_ends = np.array(offsets, np.int64).reshape(-1, 2).T
+    span_starts, span_ends = np.array(spans, np.int64).reshape(-1, 2).T
+    begun_before_its_end = np.searchsorted(span_starts, token_ends, side="left")
+    over_before_its_start = np.searchsorted(span_ends, token_starts, side="right")
+    return np.asarray(begun_before_its_end > over_before_its_start)

@@ -1,9 +1,7 @@
 """The masked language model itself: its batches and loss."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -22,14 +20,11 @@ from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.training.encoding import pad
 from textmill.training.learner import Batch, Reads, load_pretrained
 
-if TYPE_CHECKING:
-    pass
-
 _SOFTMAXES_AT_ONCE = 32
 
 
-class MaskFiller(TaskModel):
-    """Its loss is the cross-entropy, averaged over all predicted tokens."""
+class MaskedLanguageModel(TaskModel):
+    """Predicts hidden tokens. Its loss is the cross-entropy, averaged over all predicted tokens."""
 
     language_model = "MLM"
 
@@ -41,11 +36,12 @@ class MaskFiller(TaskModel):
         new_weights: frozenset[str] = frozenset(),
     ) -> None:
         super().__init__(model, tokenizer, new_weights)
-        self._mask_rate, self._is_special = mask_rate, windows.special_tokens(tokenizer)
+        self._mask_rate = mask_rate
+        self._is_special = windows.special_tokens(tokenizer)
 
     @classmethod
     def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        return windows.encode(tokenizer, rows["text"], card.max_length, split)
+        return windows.encode_windows(tokenizer, rows["text"], card.max_length, split)
 
     @classmethod
     def load(
@@ -63,13 +59,25 @@ class MaskFiller(TaskModel):
         return cls(model, tokenizer, train.config.train.mask_rate, new_weights)
 
     def sample(self, rows: pa.Table, random: np.random.Generator) -> pa.Table:
-        tokens, lengths = pc.list_flatten(rows["input_ids"]).to_numpy(), rows["length"].to_numpy()
-        masked = fresh_mask(tokens, lengths, self._mask_rate, self.tokenizer.mask_token_id, self._is_special, random)
-        inputs, labels = (pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), flat) for flat in masked)
-        return pa.table({"input_ids": inputs, "labels": labels, "length": lengths})
+        """Return the rows with a fresh mask, and its `labels`."""
+        tokens = pc.list_flatten(rows["input_ids"]).to_numpy()
+        lengths = rows["length"].to_numpy()
+        mask_token = self.tokenizer.mask_token_id
+        inputs, labels = fresh_mask(tokens, lengths, self._mask_rate, mask_token, self._is_special, random)
+        offsets = np.append(0, np.cumsum(lengths))
+        return pa.table(
+            {
+                "input_ids": pa.LargeListArray.from_arrays(offsets, inputs),
+                "labels": pa.LargeListArray.from_arrays(offsets, labels),
+                "length": lengths,
+            }
+        )
 
     def collate(self, rows: pa.Table) -> Batch:
-        """`labels` are those of the predicted tokens only, which `positions` finds in the flattened batch."""
+        """Pad the rows.
+
+        `labels` are those of the predicted tokens only, which `positions` finds in the flattened batch.
+        """
         batch = pad(rows, self.tokenizer)
         labels = pc.list_flatten(rows["labels"]).to_numpy()
         predicted = labels != IGNORED
@@ -92,7 +100,10 @@ class MaskFiller(TaskModel):
         return functional.cross_entropy(outputs["logits"][0].float(), batch["labels"], reduction="sum").reshape(1)
 
     def eval_outputs(self, outputs: Any, batch: Batch) -> Batch:
-        logits, labels, shape = outputs["logits"][0].float(), batch["labels"], batch["input_ids"].shape
+        """Return each window's summed loss, its predicted and correct tokens, and its row."""
+        logits = outputs["logits"][0].float()
+        labels = batch["labels"]
+        shape = batch["input_ids"].shape
 
         # In parts, since the softmax makes a copy of the logits.
         losses = torch.empty_like(labels, dtype=torch.float32)
@@ -100,14 +111,14 @@ class MaskFiller(TaskModel):
             part = slice(start, start + _SOFTMAXES_AT_ONCE)
             losses[part] = functional.cross_entropy(logits[part], labels[part], reduction="none")
 
-        def by_window(values: torch.Tensor) -> torch.Tensor:
+        def sum_by_window(values: torch.Tensor) -> torch.Tensor:
             spread = torch.zeros(shape.numel(), device=values.device)
             return spread.index_put((batch["positions"],), values.float()).view(shape).sum(1)
 
         return {
-            "nats": by_window(losses),
-            "tokens": by_window(torch.ones_like(labels)),
-            "correct": by_window(logits.argmax(1) == labels),
+            "nats": sum_by_window(losses),
+            "tokens": sum_by_window(torch.ones_like(labels)),
+            "correct": sum_by_window(logits.argmax(1) == labels),
             "unknown_bytes": batch["unknown_bytes"],
             "row": batch["row"],
         }

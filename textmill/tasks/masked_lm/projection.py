@@ -9,7 +9,7 @@ import torch
 
 @contextmanager
 def projecting_only(model: Any, positions: torch.Tensor) -> Iterator[None]:
-    """Meanwhile `model`, through any wrapper, gives logits of the shape (1, positions, vocabulary).
+    """Make `model`, through any wrapper, give logits of the shape (1, positions, vocabulary) within the block.
 
     `positions` count through the flattened batch. The head works on each position by itself, so it is enough to hand
     it fewer: the model's modules and weights stay as they are.

@@ -16,27 +16,35 @@ refusal = mlflow.MlflowException.invalid_parameter_value
 
 
 class BlankFiller(ServedModel):
+    """A registered model that fills in each [MASK] of a text."""
+
     model_class = AutoModelForMaskedLM
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        """MLflow fills `params` with the signature's defaults."""
-        if (top_k := int(params["top_k"])) < 1:
+        """Return each `text` with its masks filled, and the `top_k` candidates for each of its `masks`.
+
+        MLflow fills `params` with the signature's defaults.
+        """
+        top_k = int(params["top_k"])
+        if top_k < 1:
             raise refusal(f"top_k is {top_k}. Use 1 or more.")
-        given, mask = input_texts(model_input), self.tokenizer.mask_token
+        given = input_texts(model_input)
+        mask = self.tokenizer.mask_token
         texts = [text.replace(MASK, mask) for text in given]
         masks: list[list[Candidates]] = [[] for _ in texts]
         for rows in by_length(texts):
             inputs = self.tokenizer([texts[row] for row in rows], padding=True, return_tensors="pt", verbose=False)
             is_mask = inputs["input_ids"] == self.tokenizer.mask_token_id
-            for row, length, found in zip(rows, inputs["attention_mask"].sum(1), is_mask.sum(1), strict=True):
-                self._check(given.iloc[row], int(length), int(found))
-            owners = is_mask.nonzero()[:, 0].tolist()
-            for owner, candidates in zip(owners, self._candidates(inputs, is_mask, top_k), strict=True):
-                masks[rows[owner]].append(candidates)
-        filled = [_filled(text.split(mask), found) for text, found in zip(texts, masks, strict=True)]
+            for row, length, mask_count in zip(rows, inputs["attention_mask"].sum(1), is_mask.sum(1), strict=True):
+                self._check(given.iloc[row], int(length), int(mask_count))
+            places_in_batch = is_mask.nonzero()[:, 0].tolist()
+            for place, candidates in zip(places_in_batch, self._candidates(inputs, is_mask, top_k), strict=True):
+                masks[rows[place]].append(candidates)
+        filled = [_fill_masks(text.split(mask), text_masks) for text, text_masks in zip(texts, masks, strict=True)]
         return pd.DataFrame({"text": filled, "masks": masks}, index=given.index)
 
     def _check(self, text: str, length: int, masks: int) -> None:
+        """Refuse a text that has no mask, or more tokens than the model takes."""
         if not masks:
             raise refusal(f"There is no {MASK} in {text[:60]!r}. Write {MASK} where the model should fill in a token.")
         if length > self.card["max_length"]:
@@ -46,8 +54,11 @@ class BlankFiller(ServedModel):
             )
 
     def _candidates(self, inputs: Any, is_mask: torch.Tensor, top_k: int) -> list[Candidates]:
-        device, special = self.model.device, sorted(set(self.tokenizer.all_special_ids))
-        with torch.no_grad(), projecting_only(self.model, is_mask.flatten().nonzero()[:, 0].to(device)):
+        """Return the likeliest ordinary tokens for each mask of a batch, with their probabilities."""
+        device = self.model.device
+        special = sorted(set(self.tokenizer.all_special_ids))
+        positions = is_mask.flatten().nonzero()[:, 0].to(device)
+        with torch.no_grad(), projecting_only(self.model, positions):
             logits = self.model(**{name: inputs[name].to(device) for name in ("input_ids", "attention_mask")}).logits
         probabilities = logits[0].cpu().double().softmax(1)[:, : len(self.tokenizer)]
         probabilities[:, special] = -1
@@ -55,13 +66,16 @@ class BlankFiller(ServedModel):
         return [
             [
                 {"token": str(self.tokenizer.decode([token])).strip(), "score": score}
-                for token, score in zip(*line, strict=True)
+                for token, score in zip(tokens, scores, strict=True)
             ]
-            for line in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+            for tokens, scores in zip(best.indices.tolist(), best.values.tolist(), strict=True)
         ]
 
 
-def _filled(parts: list[str], masks: list[Candidates]) -> str:
-    """WordPiece marks the later part of a word with ##."""
+def _fill_masks(parts: list[str], masks: list[Candidates]) -> str:
+    """Join the parts of a text with the best candidate for each mask.
+
+    WordPiece marks the later part of a word with ##.
+    """
     tokens = [candidates[0]["token"].removeprefix("##") for candidates in masks]
     return "".join(part + token for part, token in zip(parts, [*tokens, ""], strict=True))

@@ -1,29 +1,56 @@
 """The masked-lm task, as the steps see it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from textmill.config.schema import Data
+from textmill.data.reading import ReadOptions, Table, read_table
+from textmill.data.reading.formats import read_document
+from textmill.data.reading.joining import join_parts
+from textmill.data.reading.table import Part
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import values
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.tasks.card import ModelCard
-from textmill.tasks.corpus import read_inputs
+from textmill.tasks.corpus import plain_documents, read_text_inputs, text_columns
 from textmill.tasks.likelihood import STARTING_MODEL, likelihood_metrics, ratio
 from textmill.tasks.masked_lm.config import MaskedConfig
 from textmill.tasks.masked_lm.masking import hidden_words
-from textmill.tasks.masked_lm.rows import parse, read
 from textmill.tasks.task import Serving, Task
 
 
 class MaskedLM(Task):
+    """Predicts hidden tokens of unlabelled rows: one text a line, or a column of a table."""
+
     config = MaskedConfig
-    model = "textmill.tasks.masked_lm.model:MaskFiller"
-    read = staticmethod(read)
-    read_inputs = staticmethod(read_inputs)
-    parse = staticmethod(parse)
+    model = "textmill.tasks.masked_lm.model:MaskedLanguageModel"
+
+    def read(self, source: str, data: Data, options: ReadOptions, split: str) -> Table:
+        documents = plain_documents(source, data)
+        if documents is None:
+            return read_table(source, options, split)
+        as_lines = replace(options, format="lines")
+        return join_parts(source, [read_document(document, as_lines) for document in documents])
+
+    def read_inputs(self, source: str, data: Data, options: ReadOptions) -> Iterator[Part]:
+        return read_text_inputs(source, data, options)
+
+    def parse(self, config: MaskedConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
+        columns = text_columns(tables, config.data)
+        rows = {}
+        dropped = {}
+        for split, table in tables.items():
+            texts = table.cells[columns[split]].cast(pa.large_string())
+            empty = pc.fill_null(pc.or_(pc.equal(texts, ""), pc.utf8_is_space(texts)), True).to_numpy()
+            every_row = {"text": texts, "answer": pa.repeat("", len(texts)), "source_row": np.arange(len(texts))}
+            rows[split] = pa.table(every_row).filter(~empty)
+            dropped[split] = {"no_text": np.flatnonzero(empty).tolist()} if empty.any() else {}
+        return Parsed(rows, {"text": columns["train"]}, dropped, [])
 
     def targets(
         self, config: MaskedConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
@@ -42,7 +69,7 @@ class MaskedLM(Task):
         )
 
     def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
-        """The sums over each row's windows, and the size of its hidden words."""
+        """Return the sums over each row's windows, and the size of its hidden words."""
         sums = {name: np.bincount(outputs["row"], outputs[name], len(rows)) for name in outputs if name != "row"}
         hidden = ("".join(text[start:end] for start, end in hidden_words(text)) for text in values(rows["text"]))
         return sums | {"bytes": np.array([len(words.encode()) for words in hidden])}

@@ -1,9 +1,7 @@
 """The encoder-decoder itself: its encoding, batches and loss."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -24,14 +22,11 @@ from textmill.training.encoding import encode_texts, pad, pad_lists
 from textmill.training.learner import Batch, load_pretrained
 from textmill.training.scoring import score_test_rows
 
-if TYPE_CHECKING:
-    pass
-
 _IGNORED = -100
 _TARGETS_AT_ONCE = 2048
 
 
-class Seq2SeqLearner(TaskModel):
+class RewritingModel(TaskModel):
     """Its loss is the model's own: the mean cross-entropy of the target tokens."""
 
     @classmethod

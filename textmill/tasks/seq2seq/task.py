@@ -17,7 +17,7 @@ _WARNINGS = {
 
 class Seq2Seq(Task):
     config = Seq2SeqConfig
-    model = "textmill.tasks.seq2seq.model:Seq2SeqLearner"
+    model = "textmill.tasks.seq2seq.model:RewritingModel"
     gathers_answers = True
     read = staticmethod(parallel.read)
     read_inputs = staticmethod(parallel.read_inputs)

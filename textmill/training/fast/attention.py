@@ -21,120 +21,142 @@ _BLOCK = 2**18
 
 
 def kernels_for(device: torch.device, precision: str) -> list[Kernel]:
-    """The fastest first."""
+    """Return the kernels that may work on this device, the fastest first."""
     if device.type == "cpu":
         return [by_row]
-    return [variable_length, padded_view] if (device.type, precision) == ("cuda", "bf16") else [padded_view]
+    if device.type == "cuda" and precision == "bf16":
+        return [variable_length, padded_view]
+    return [padded_view]
 
 
 def padded_view(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool) -> torch.Tensor:
-    """Works on every device, and pads for attention alone."""
+    """Attend with torch's own kernel, padding the stream for attention alone. It works on every device."""
     query, key, value = packing.unpack(qkv).permute(2, 0, 3, 1, 4)
     seen = None if causal or packing.is_the_batch else packing.real[:, None, None, :]
     return packing.pack(functional.scaled_dot_product_attention(query, key, value, seen, rate, causal).transpose(1, 2))
 
 
 def variable_length(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool) -> torch.Tensor:
-    """FlashAttention. torch's public `varlen_attn` has no dropout, while the operator under it has."""
-    bounds, longest = packing.bounds, packing.runs[0].slot
+    """Attend with FlashAttention. torch's public `varlen_attn` has no dropout, while the operator under it has."""
+    bounds = packing.bounds
+    longest = packing.runs[0].slot
     flash = torch.ops.aten._flash_attention_forward
-    mixed: torch.Tensor = flash(*qkv.unbind(1), bounds, bounds, longest, longest, rate, causal, False)[0]
-    return mixed
+    attended: torch.Tensor = flash(*qkv.unbind(1), bounds, bounds, longest, longest, rate, causal, False)[0]
+    return attended
 
 
 def by_row(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool) -> torch.Tensor:
-    """For CPUs, where torch's fused attention has no dropout."""
+    """Attend within each run of equally long rows. It is for CPUs, where torch's fused attention has no dropout."""
     if rate or qkv.requires_grad:
-        trained: torch.Tensor = _Blocked.apply(qkv, packing.runs, rate, causal)  # type: ignore[no-untyped-call]
+        trained: torch.Tensor = _BlockedAttention.apply(qkv, packing.runs, rate, causal)  # type: ignore[no-untyped-call]
         return trained
-    mixed = torch.empty_like(qkv[:, 0])
+    attended = torch.empty_like(qkv[:, 0])
     for run in packing.runs:
         query, key, value = _by_head(qkv, run)
         seen = None if causal else _real_keys(run)
-        _by_head(mixed, run).copy_(functional.scaled_dot_product_attention(query, key, value, seen, 0.0, causal))
-    return mixed
+        _by_head(attended, run).copy_(functional.scaled_dot_product_attention(query, key, value, seen, 0.0, causal))
+    return attended
 
 
 def _by_head(stream: torch.Tensor, run: Run) -> torch.Tensor:
-    """A view of the run's part of the stream, as ([3,] rows, heads, slot, head size)."""
+    """Return a view of the run's part of the stream, as ([3,] rows, heads, slot, head size)."""
     rows: torch.Tensor = stream[run.places].unflatten(0, (-1, run.slot))
     return rows.permute(2, 0, 3, 1, 4) if stream.ndim == 4 else rows.transpose(1, 2)
 
 
 def _real_keys(run: Run) -> torch.Tensor | None:
+    """Return the attention mask that hides the run's padding, or None if it has none."""
     if run.is_full:
         return None
     return (torch.arange(run.slot) < torch.from_numpy(run.lengths)[:, None])[:, None, None, :]
 
 
 def _blocks(run: Run, heads: int) -> Iterator[slice]:
+    """Return slices of the run's rows times heads, each small enough to stay in the threads' caches."""
     size = torch.get_num_threads() * max(1, _BLOCK // run.slot**2)
     return (slice(start, start + size) for start in range(0, len(run.lengths) * heads, size))
 
 
 def _bias(run: Run, heads: int, causal: bool, dtype: torch.dtype) -> torch.Tensor | None:
-    """What is added to the scores of each row and head: minus infinity for the keys that are not seen."""
+    """Return what is added to the scores of each row and head: minus infinity for the keys that are not seen."""
     if causal:
-        return (
-            torch.full((run.slot, run.slot), -torch.inf, dtype=dtype).triu(1).expand(len(run.lengths) * heads, -1, -1)
-        )
+        later_keys = torch.full((run.slot, run.slot), -torch.inf, dtype=dtype).triu(1)
+        return later_keys.expand(len(run.lengths) * heads, -1, -1)
     if (real := _real_keys(run)) is None:
         return None
     return torch.where(real, 0.0, -torch.inf).to(dtype).expand(-1, heads, -1, -1).flatten(0, 1)
 
 
-def _scaled(source: torch.Tensor, target: torch.Tensor, rate: float) -> None:
-    """Copy queries, keys and values, or their gradients. The factors of the scores and of dropout are free here."""
+def _copy_scaled(source: torch.Tensor, target: torch.Tensor, rate: float) -> None:
+    """Copy queries, keys and values, or their gradients, applying the factors of the scores and of dropout.
+
+    The copy is needed anyway, so they cost nothing here.
+    """
     for part, copy, factor in zip(source, target, (source.shape[-1] ** -0.5, 1, 1 / (1 - rate)), strict=True):
         torch.mul(part, factor, out=copy)
 
 
-class _Blocked(torch.autograd.Function):
-    """Of the weights it keeps only the softmax for the backward pass: a third of what autograd would."""
+class _BlockedAttention(torch.autograd.Function):
+    """Attention with dropout, computed block by block.
+
+    Of the weights it keeps only the softmax for the backward pass: a third of what autograd would.
+    """
 
     @staticmethod
     def forward(ctx: Any, qkv: torch.Tensor, runs: list[Run], rate: float, causal: bool) -> torch.Tensor:
-        heads, mixed, saved, ctx.masks = qkv.shape[2], torch.empty_like(qkv[:, 0]), [], []
+        heads = qkv.shape[2]
+        attended = torch.empty_like(qkv[:, 0])
+        saved = []
+        ctx.masks = []
         for run in runs:
             given = _by_head(qkv, run)
             inputs = qkv.new_empty(given.shape)
-            _scaled(given, inputs, rate)
+            _copy_scaled(given, inputs, rate)
             inputs = inputs.flatten(1, 2)
-            bias, outputs = _bias(run, heads, causal, qkv.dtype), torch.empty_like(inputs[0])
+            bias = _bias(run, heads, causal, qkv.dtype)
+            outputs = torch.empty_like(inputs[0])
             saved.append(inputs)
             for block in _blocks(run, heads):
                 query, key, value = inputs[:, block]
                 scores = query.bmm(key.mT)
-                weights = (scores if bias is None else scores.add_(bias[block])).softmax(dim=-1)
+                if bias is not None:
+                    scores.add_(bias[block])
+                weights = scores.softmax(dim=-1)
                 mask = Mask.draw(weights.shape, rate) if rate else None
                 if ctx.needs_input_grad[0]:
                     saved.append(weights)
                     ctx.masks.append(mask)
                 dropped = zero_dropped(weights, mask.kept(weights), out=scores) if mask else weights
                 torch.bmm(dropped, value, out=outputs[block])
-            _by_head(mixed, run).copy_(outputs.unflatten(0, (-1, heads)))
-        ctx.runs, ctx.rate = runs, rate
+            _by_head(attended, run).copy_(outputs.unflatten(0, (-1, heads)))
+        ctx.runs = runs
+        ctx.rate = rate
         ctx.save_for_backward(*saved)
-        return mixed
+        return attended
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
         places, heads, size = gradient.shape
-        saved, masks, result = iter(ctx.saved_tensors), iter(ctx.masks), gradient.new_empty(places, 3, heads, size)
+        saved = iter(ctx.saved_tensors)
+        masks = iter(ctx.masks)
+        result = gradient.new_empty(places, 3, heads, size)
         for run in ctx.runs:
-            inputs, of_outputs = next(saved), _by_head(gradient, run).contiguous().flatten(0, 1)
-            of_inputs = torch.empty_like(inputs)
+            inputs = next(saved)
+            grad_outputs = _by_head(gradient, run).contiguous().flatten(0, 1)
+            grad_inputs = torch.empty_like(inputs)
             for block in _blocks(run, heads):
-                (query, key, value), (of_query, of_key, of_value) = inputs[:, block], of_inputs[:, block]
-                weights = dropped = next(saved)
-                of_weights = of_outputs[block].bmm(value.mT)
+                query, key, value = inputs[:, block]
+                grad_query, grad_key, grad_value = grad_inputs[:, block]
+                weights = next(saved)
+                dropped = weights
+                grad_weights = grad_outputs[block].bmm(value.mT)
                 if mask := next(masks):
                     kept = mask.kept(weights)
-                    zero_dropped(of_weights, kept, out=of_weights)
+                    zero_dropped(grad_weights, kept, out=grad_weights)
                     dropped = zero_dropped(weights, kept, out=kept)
-                torch.bmm(dropped.mT, of_outputs[block], out=of_value)
-                of_scores = torch._softmax_backward_data(of_weights, weights, -1, weights.dtype)
-                torch.bmm(of_scores, key, out=of_query)
-                torch.bmm(of_scores.mT, query, out=of_key)
-            _scaled(of_inputs.unflatten(1, (-1, heads)), _by_head(result, run), ctx.rate)
+                torch.bmm(dropped.mT, grad_outputs[block], out=grad_value)
+                grad_scores = torch._softmax_backward_data(grad_weights, weights, -1, weights.dtype)
+                torch.bmm(grad_scores, key, out=grad_query)
+                torch.bmm(grad_scores.mT, query, out=grad_key)
+            _copy_scaled(grad_inputs.unflatten(1, (-1, heads)), _by_head(result, run), ctx.rate)
         return result, None, None, None

@@ -18,14 +18,11 @@ from textmill.training.learner import Batch, Learner
 
 
 def stand_in_for(learner: Learner) -> type[PackedEncoder | PackedGpt] | None:
-    """None if the model has to run its own code."""
+    """Return the class that can replace the learner's base model, or None if that has to run its own code."""
     base: Any = learner.model.base_model
     config = base.config
-    if (
-        config.output_hidden_states
-        or config.output_attentions
-        or not type(base).__module__.startswith("transformers.m")
-    ):
+    is_stock = type(base).__module__.startswith("transformers.m")  # remote code is in transformers_modules
+    if config.output_hidden_states or config.output_attentions or not is_stock:
         return None
     if learner.language_model == "CLM":
         return PackedGpt if PackedGpt.fits(base) else None
@@ -33,11 +30,14 @@ def stand_in_for(learner: Learner) -> type[PackedEncoder | PackedGpt] | None:
 
 
 class PackedForward(Forward):
+    """A forward pass in which the base model works on one stream of tokens, without padding."""
+
     is_packed = True
 
     def __init__(self, learner: Learner, attend: Kernel) -> None:
         super().__init__(learner, f"packed, {attend.__name__}")
-        kind, self._base = stand_in_for(learner), learner.model.base_model
+        kind = stand_in_for(learner)
+        self._base = learner.model.base_model
         assert kind is not None
         self._stand_in = kind(self._base, attend)
         embeddings = getattr(self._base, "embeddings", None)
@@ -48,15 +48,18 @@ class PackedForward(Forward):
         packing = Packing.of(rows["length"].to_numpy(), device, few_shapes=(device.type, precision) == ("cpu", "bf16"))
         with contextlib.ExitStack() as stack:
             stand_in = functools.partial(self._stand_in, packing, self.learner.reads(batch))
-            stack.enter_context(_running(self._base, stand_in))
+            stack.enter_context(_replacing_forward(self._base, stand_in))
             if module := self._first_dropout:
-                stack.enter_context(_running(module, functools.partial(dropout, rate=rate_of(module))))
+                stack.enter_context(_replacing_forward(module, functools.partial(dropout, rate=rate_of(module))))
             return self.learner.forward(model, batch)
 
 
 @contextlib.contextmanager
-def _running(module: torch.nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    """Only for one pass, so that a model which is saved, or used to generate, is the stock one."""
+def _replacing_forward(module: torch.nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    """Replace a module's `forward` within the block.
+
+    That is only for one pass, so that a model which is saved, or used to generate, is the stock one.
+    """
     vars(module)["forward"] = forward
     try:
         yield

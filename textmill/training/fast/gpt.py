@@ -17,26 +17,30 @@ class PackedGpt:
     """Stands in for the `forward` of a `GPT2Model`."""
 
     def __init__(self, base: Any, attend: Kernel) -> None:
-        self._base, self._attend = base, attend
+        self._base = base
+        self._attend = attend
 
     @staticmethod
     def fits(base: Any) -> bool:
+        """Return whether this base model is one that it can stand in for."""
         config = base.config
         return type(base).__name__ == "GPT2Model" and bool(
             config.scale_attn_weights and not config.scale_attn_by_inverse_layer_idx and not config.add_cross_attention
         )
 
     def __call__(self, packing: Packing, reads: Reads, input_ids: torch.Tensor, **given: Any) -> Any:
+        """Return the base model's outputs, with the last state of every token."""
         base = self._base
         states = base.wte(input_ids) + base.wpe.weight[: input_ids.shape[1]]
         states = dropout(packing.pack(states), rate_of(base.drop))
         for block in base.h:
-            attention, mlp = block.attn, block.mlp
+            attention = block.attn
+            mlp = block.mlp
             qkv = _linear(attention.c_attn, block.ln_1(states)).unflatten(1, (3, attention.num_heads, -1))
             # Where there is no dropout, torch's own kernel is fused on CPUs too.
             attend = self._attend if attention.attn_dropout.p else padded_view
-            mixed = attend(qkv, packing, rate_of(attention.attn_dropout), True).flatten(1)
-            states = dropout(_linear(attention.c_proj, mixed), rate_of(attention.resid_dropout), onto=states)
+            attended = attend(qkv, packing, rate_of(attention.attn_dropout), True).flatten(1)
+            states = dropout(_linear(attention.c_proj, attended), rate_of(attention.resid_dropout), onto=states)
             wide = _linear(mlp.c_fc, block.ln_2(states))
             # transformers writes this GELU out, in eight passes over its input.
             wide = functional.gelu(wide, approximate="tanh") if type(mlp.act) is NewGELUActivation else mlp.act(wide)
@@ -45,4 +49,5 @@ class PackedGpt:
 
 
 def _linear(layer: Any, states: torch.Tensor) -> torch.Tensor:
+    """Apply one of GPT-2's `Conv1D` layers, which are linear with a transposed weight."""
     return torch.addmm(layer.bias, states, layer.weight)

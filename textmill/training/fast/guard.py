@@ -12,9 +12,12 @@ from textmill.training.fast.forward import PackedForward, stand_in_for
 from textmill.training.forward import Forward
 from textmill.training.learner import Learner
 
-_ROWS, _TOKENS = 8, 640
+# The most that a check runs on.
+_ROWS = 8
+_TOKENS = 640
 # Summing in another order moves fp32 results by about 1e-6. In bf16, the stock model's own error is the measure.
-_TOLERANCES, _TIMES_STOCK_ERROR = {"fp32": 1e-3, "bf16": 2e-2}, 3
+_TOLERANCES = {"fp32": 1e-3, "bf16": 2e-2}
+_TIMES_STOCK_ERROR = 3
 _NEGLIGIBLE = 1e-4
 
 _Results = dict[str, list[torch.Tensor]]
@@ -33,27 +36,30 @@ def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bo
         return Forward(learner, "stock, as train.fast is off")
     if stand_in_for(learner) is None:
         return Forward(learner)
-    stock, rows, faults = Forward(learner), _sample(rows), []
+    stock = Forward(learner)
+    rows = _sample_rows(rows)
     try:
-        exact = _results(stock, rows, "fp32", trains)
-        rounding = dict(_errors(_results(stock, rows, precision, trains), exact)) if precision != "fp32" else {}
+        exact = _compute_results(stock, rows, "fp32", trains)
+        rounding = dict(_relative_errors(_compute_results(stock, rows, precision, trains), exact)) if precision != "fp32" else {}
     except torch.OutOfMemoryError:
         warn("There is too little memory to check the fast path, so the model runs its own code.")
         return Forward(learner, "stock, as the check ran out of memory")
-    if not all(part.isfinite().all() for parts in exact.values() for part in parts):
+    if not _are_finite(exact):
         return stock
 
-    for kernel in kernels_for(learner.model.device, precision):
+    faults = []    for kernel in kernels_for(learner.model.device, precision):
         try:
             chosen: Forward = PackedForward(learner, kernel)
-            for what, apart in _errors(_results(chosen, rows, precision, trains), exact):
-                if not apart <= (allowed := _TOLERANCES[precision] + _TIMES_STOCK_ERROR * rounding.get(what, 0)):
+            for what, apart in _relative_errors(_compute_results(chosen, rows, precision, trains), exact):
+                allowed = _TOLERANCES[precision] + _TIMES_STOCK_ERROR * rounding.get(what, 0)
+                if not apart <= allowed:  # which NaN fails too
                     raise MismatchError(f"its {what} are off by {apart:.1e}, where {allowed:.1e} is allowed")
             if trains:
                 _try_dropout(chosen, rows, precision)
             break
         except Exception as error:  # whatever another version of torch or transformers may raise
-            faults.append(f"{kernel.__name__}: {type(error).__name__}: {str(error).partition(chr(10))[0][:200]}")
+            first_line = str(error).partition("\n")[0]
+            faults.append(f"{kernel.__name__}: {type(error).__name__}: {first_line[:200]}")
     else:
         chosen = stock
     if faults:
@@ -62,7 +68,7 @@ def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bo
     return chosen
 
 
-def _sample(rows: pa.Table) -> pa.Table:
+def _sample_rows(rows: pa.Table) -> pa.Table:
     """A few rows that differ in length as much as a small budget allows, since padding is where paths differ."""
     lengths = rows["length"].to_numpy()
     order = np.argsort(lengths, kind="stable")
@@ -71,8 +77,9 @@ def _sample(rows: pa.Table) -> pa.Table:
     return rows.take(spread[: max(2, within_budget)])
 
 
-def _results(forward: Forward, rows: pa.Table, precision: str, trains: bool, *, dropout: bool = False) -> _Results:
-    learner, model = forward.learner, forward.learner.model
+def _compute_results(forward: Forward, rows: pa.Table, precision: str, trains: bool, *, dropout: bool = False) -> _Results:
+    learner = forward.learner
+    model = learner.model
     was_training = model.training
     model.train(dropout)
     try:
@@ -91,19 +98,24 @@ def _results(forward: Forward, rows: pa.Table, precision: str, trains: bool, *, 
     return results
 
 
-def _errors(found: _Results, exact: _Results) -> Iterator[tuple[str, float]]:
+def _relative_errors(found: _Results, exact: _Results) -> Iterator[tuple[str, float]]:
     """Relative errors. Beside that of the whole is the mean over matrices, where a small one counts as much."""
     for what, parts in exact.items():
         apart = torch.stack([one.dist(other) for one, other in zip(found[what], parts, strict=True)]).cpu()
         sizes = torch.stack([part.norm() for part in parts]).cpu()
         whole = sizes.norm().clamp(min=1e-12)
         yield what, float(apart.norm() / whole)
-        if what == "gradients" and any(is_matrix := [part.ndim == 2 for part in parts]):
+        is_matrix = [part.ndim == 2 for part in parts]
+        if what == "gradients" and any(is_matrix):
             yield "matrices' gradients", float((apart / (sizes + _NEGLIGIBLE * whole))[torch.tensor(is_matrix)].mean())
 
 
 def _try_dropout(forward: Forward, rows: pa.Table, precision: str) -> None:
     """A kernel may lack it."""
-    results = _results(forward, rows.slice(0, 1), precision, trains=True, dropout=True)
-    if not all(part.isfinite().all() for parts in results.values() for part in parts):
+    results = _compute_results(forward, rows.slice(0, 1), precision, trains=True, dropout=True)
+    if not _are_finite(results):
         raise MismatchError("with dropout, its results are no numbers")
+
+
+def _are_finite(results: _Results) -> bool:
+    return all(part.isfinite().all() for parts in results.values() for part in parts)

@@ -34,6 +34,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Packing:
+    """Where each token of a padded batch lies in the stream, and back. Each row takes one slot of the stream."""
+
     sources: torch.Tensor
     """For each place of the stream, its token in the flattened batch."""
     places: torch.Tensor
@@ -46,30 +48,39 @@ class Packing:
 
     @classmethod
     def of(cls, lengths: NDArray[Any], device: torch.device, *, few_shapes: bool = False) -> "Packing":
-        """For rows of these lengths that are padded on the right to the longest.
+        """Return the packing of rows of these lengths that are padded on the right to the longest.
 
         oneDNN, which multiplies in bf16 on CPUs, compiles a kernel for every new shape. `few_shapes` spends about 2%
         more places to spare it that: slots are rounded up, and a filler row rounds up the stream.
         """
         lengths = np.maximum(lengths, 1).astype(np.int64)
-        width, rows = int(lengths.max()), np.argsort(-lengths, kind="stable")
-        used = slots = lengths[rows]
+        width = int(lengths.max())
+        # For each slot of the stream, longest first: its row, the places that the row uses, and its size.
+        rows = np.argsort(-lengths, kind="stable")
+        used = lengths[rows]
+        slots = used
         if few_shapes:
             unit = np.maximum(2 ** np.floor(np.log2(used)).astype(np.int64) // _SLOT_SIZES_PER_DOUBLING, 1)
-            slots = -(-used // unit) * unit
+            slots = (used + unit - 1) // unit * unit
             if spare := -slots.sum() % _STREAM_MULTIPLE:
-                rows, used, slots = np.append(rows, rows[0]), np.append(used, 1), np.append(slots, spare)
+                rows = np.append(rows, rows[0])
+                used = np.append(used, 1)
+                slots = np.append(slots, spare)
         bounds = np.append(0, np.cumsum(slots))
-        within = np.arange(bounds[-1]) - bounds[:-1].repeat(slots)
-        sources = (rows * width).repeat(slots) + np.minimum(within, used.repeat(slots) - 1)
+        within_slot = np.arange(bounds[-1]) - bounds[:-1].repeat(slots)
+        sources = (rows * width).repeat(slots) + np.minimum(within_slot, used.repeat(slots) - 1)
         starts = np.empty_like(lengths)
         starts[rows[: len(lengths)]] = bounds[: len(lengths)]
         places = starts[:, None] + np.minimum(np.arange(width), lengths[:, None] - 1)
         edges = [0, *np.flatnonzero(np.diff(slots)) + 1, len(slots)]
-        runs = [Run(int(bounds[one]), int(slots[one]), used[one:end]) for one, end in itertools.pairwise(edges)]
-        arrays = sources, places, np.arange(width) < lengths[:, None], bounds.astype(np.int32)
-        on_device = [to_device(torch.from_numpy(array), device) for array in arrays]
-        return cls(on_device[0], on_device[1], on_device[2], on_device[3], runs)
+        runs = [Run(int(bounds[first]), int(slots[first]), used[first:end]) for first, end in itertools.pairwise(edges)]
+        return cls(
+            sources=to_device(torch.from_numpy(sources), device),
+            places=to_device(torch.from_numpy(places), device),
+            real=to_device(torch.from_numpy(np.arange(width) < lengths[:, None]), device),
+            bounds=to_device(torch.from_numpy(bounds.astype(np.int32)), device),
+            runs=runs,
+        )
 
     @functools.cached_property
     def is_the_batch(self) -> bool:
@@ -77,8 +88,10 @@ class Packing:
         return len(self.sources) == self.places.numel() and len(self.runs) == 1 and self.runs[0].is_full
 
     def pack(self, padded: torch.Tensor) -> torch.Tensor:
+        """Turn (rows, tokens, ...) into the stream, (places, ...)."""
         return padded.flatten(0, 1) if self.is_the_batch else padded.flatten(0, 1).index_select(0, self.sources)
 
     def unpack(self, stream: torch.Tensor) -> torch.Tensor:
+        """Turn the stream back into (rows, tokens, ...). Padding repeats its row's last token."""
         padded = stream if self.is_the_batch else stream.index_select(0, self.places.flatten())
         return padded.view(*self.places.shape, *stream.shape[1:])

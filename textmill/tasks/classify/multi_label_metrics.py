@@ -25,21 +25,20 @@ from textmill.data.spec import Targets
 from textmill.evaluation.figures import Curve, Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.tasks.card import ModelCard
-from textmill.tasks.classify.metrics import Tally, Vector
+from textmill.tasks.classify.metrics import BINS, Tally, Vector, class_table, points_to_draw
 from textmill.tasks.task import Answers
 
 DEFAULT_THRESHOLD = 0.5
 FREQUENCY = "frequency baseline"
-_BINS = 15
-_CURVE_POINTS = 200
 
 
-def probabilities_of(logits: NDArray[Any], temperature: float) -> NDArray[Any]:
+def sigmoid(logits: NDArray[Any], temperature: float) -> NDArray[Any]:
+    """Return the probability of each logit at this temperature."""
     return np.asarray(np.exp(-np.logaddexp(0, -logits.astype(np.float64) / temperature)))
 
 
-def truth_of(rows: pa.Table, labels: list[str]) -> NDArray[np.bool_]:
-    """Whether each row has each of these labels."""
+def truth_matrix(rows: pa.Table, labels: list[str]) -> NDArray[np.bool_]:
+    """Return whether each row has each of these labels."""
     numbers = {label_key(label): number for number, label in enumerate(labels)}
     truth = np.zeros((len(rows), len(labels)), dtype=bool)
     for row, answer in enumerate(rows["answer"].to_pylist()):
@@ -47,76 +46,90 @@ def truth_of(rows: pa.Table, labels: list[str]) -> NDArray[np.bool_]:
     return truth
 
 
-def statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
+def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
+    """Return each row's statistics from a model's logits."""
     threshold = DEFAULT_THRESHOLD if card.threshold is None else card.threshold
-    return judged(probabilities_of(outputs["logits"], card.temperature), card.labels, threshold, rows, targets)
+    return compare_labels(sigmoid(outputs["logits"], card.temperature), card.labels, threshold, rows, targets)
 
 
-def judged(own: NDArray[Any], own_labels: list[str], threshold: float, rows: pa.Table, targets: Targets) -> Arrays:
-    """The statistics of a model that gives its `own_labels` these probabilities. Any other label gets 0."""
+def compare_labels(
+    model_probabilities: NDArray[Any], model_labels: list[str], threshold: float, rows: pa.Table, targets: Targets
+) -> Arrays:
+    """Return the statistics of a model that gives its labels these probabilities. Any other label gets 0."""
     labels = targets.labels + targets.unseen
     numbers = {label_key(label): number for number, label in enumerate(labels)}
-    place = np.array([numbers.get(label_key(label), len(labels)) for label in own_labels])
-    shared = place < len(labels)
-    truth, probabilities = truth_of(rows, labels), np.zeros((len(own), len(labels)))
-    probabilities[:, place[shared]] = own[:, shared]
-    chosen = own >= threshold  # serving.py chooses by the same rule
+    data_numbers = np.array([numbers.get(label_key(label), len(labels)) for label in model_labels])
+    shared = data_numbers < len(labels)
+    truth = truth_matrix(rows, labels)
+    probabilities = np.zeros((len(model_probabilities), len(labels)))
+    probabilities[:, data_numbers[shared]] = model_probabilities[:, shared]
+    chosen = model_probabilities >= threshold  # serving.py chooses by the same rule
     levels = np.unique(-probabilities[truth])
     of_truth = np.where(truth, probabilities, 1 - probabilities)
     return {
-        "truth": _padded(truth, np.arange(len(labels))),
-        "predicted": _padded(chosen, place),
-        "correct": _padded(chosen[:, shared] & truth[:, place[shared]], place[shared]),
+        "truth": _padded_numbers(truth, np.arange(len(labels))),
+        "predicted": _padded_numbers(chosen, data_numbers),
+        "correct": _padded_numbers(chosen[:, shared] & truth[:, data_numbers[shared]], data_numbers[shared]),
         "places": np.searchsorted(levels, -probabilities).astype(np.int32),
         "loss": -np.log(np.maximum(of_truth, np.finfo(float).eps)).mean(axis=1),
         "brier": ((1 - of_truth) ** 2).mean(axis=1),
-        "bins": _binned(probabilities, truth),
-        "confidence": np.where(chosen, own, 1 - own).min(axis=1),
+        "bins": _sum_by_bin(probabilities, truth),
+        "confidence": np.where(chosen, model_probabilities, 1 - model_probabilities).min(axis=1),
     }
 
 
 def is_exact(statistics: Arrays) -> NDArray[Any]:
-    true, predicted, correct = (
-        np.count_nonzero(statistics[name], axis=1) for name in ("truth", "predicted", "correct")
-    )
+    """Return whether each row got all its labels and no others."""
+    true = np.count_nonzero(statistics["truth"], axis=1)
+    predicted = np.count_nonzero(statistics["predicted"], axis=1)
+    correct = np.count_nonzero(statistics["correct"], axis=1)
     return np.asarray((true == correct) & (predicted == correct))
 
 
-def answers(statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
-    """A row's confidence is that of its least sure decision."""
+def build_answers(statistics: Arrays, targets: Targets) -> Answers:
+    """Return each row's expected and given labels, by name. A row's confidence is that of its least sure decision."""
     names = ["", *targets.labels, *targets.unseen, "(a label that has vanished)"]
 
     def spelled(rows: NDArray[Any]) -> NDArray[Any]:
         lines = [", ".join(names[number] for number in sorted(row) if number) or "(none)" for row in rows.tolist()]
         return np.array(lines, dtype=object)
 
-    expected, given = spelled(statistics["truth"]), spelled(statistics["predicted"])
+    expected = spelled(statistics["truth"])
+    given = spelled(statistics["predicted"])
     return Answers(expected, given, is_exact(statistics), statistics["confidence"])
 
 
-def _padded(chosen: NDArray[Any], numbers: NDArray[Any]) -> NDArray[Any]:
+def _padded_numbers(chosen: NDArray[Any], numbers: NDArray[Any]) -> NDArray[Any]:
+    """Return, for each row, the `numbers` of its true columns, counted from 1 and padded with 0."""
     counts = chosen.sum(axis=1)
     padded = np.zeros((len(chosen), max(1, counts.max())), dtype=np.int32)
     padded[np.arange(padded.shape[1]) < counts[:, None]] = numbers[np.nonzero(chosen)[1]] + 1
     return padded
 
 
-def _binned(probabilities: NDArray[Any], truth: NDArray[Any]) -> NDArray[Any]:
+def _sum_by_bin(probabilities: NDArray[Any], truth: NDArray[Any]) -> NDArray[Any]:
+    """Return the statistic `bins`, as (rows, 3, bins)."""
     rows = len(probabilities)
-    bins = np.minimum(np.nan_to_num(probabilities) * _BINS, _BINS - 1).astype(int) + _BINS * np.arange(rows)[:, None]
-    sums = [np.bincount(bins.ravel(), values, rows * _BINS) for values in (None, probabilities.ravel(), truth.ravel())]
-    return np.stack([found.reshape(rows, _BINS) for found in sums], axis=1)
+    bins = np.minimum(np.nan_to_num(probabilities) * BINS, BINS - 1).astype(int)
+    cells = (bins + BINS * np.arange(rows)[:, None]).ravel()
+    labels = np.bincount(cells, minlength=rows * BINS)
+    claimed = np.bincount(cells, probabilities.ravel(), rows * BINS)
+    true = np.bincount(cells, truth.ravel(), rows * BINS)
+    return np.stack([sums.reshape(rows, BINS) for sums in (labels, claimed, true)], axis=1)
 
 
 _BY_LABEL = {"precision": Tally.precision, "recall": Tally.recall, "f1": Tally.f1}
 
 
-def metrics(targets: Targets) -> MetricSet:
-    """As with one label per row and no positive class, plain precision, recall and F1 are macro averages."""
+def build_metrics(targets: Targets) -> MetricSet:
+    """Return the metrics of multi-label rows.
+
+    As with one label per row and no positive class, plain precision, recall and F1 are macro averages.
+    """
     macro = {
         name: Metric(partial(_macro, figure, targets), can_judge=_has_labels) for name, figure in _BY_LABEL.items()
     }
-    found = {
+    by_name = {
         "accuracy": Metric(lambda statistics, counts: float(np.average(is_exact(statistics), weights=counts))),
         **macro,
         **{
@@ -130,7 +143,7 @@ def metrics(targets: Targets) -> MetricSet:
         "ece": Metric(_calibration_error, higher_is_better=False),
     }
     return MetricSet(
-        found,
+        by_name,
         # Checkpoints are compared before the threshold is fitted, and at 0.5 they may all predict nothing.
         select="pr_auc",
         gate="micro_f1",
@@ -140,19 +153,15 @@ def metrics(targets: Targets) -> MetricSet:
     )
 
 
-def figures(statistics: Arrays, targets: Targets) -> Figures:
+def build_figures(statistics: Arrays, targets: Targets) -> Figures:
+    """Return the scores of each label, and the curves over all labels."""
     once = np.ones(len(statistics["truth"]))
-    tally = _tally(statistics, once, targets)
-    columns = {**{name: figure(tally) for name, figure in _BY_LABEL.items()}, "rows": tally.true}
-    per_class = {
-        label: {name: float(values[number]) for name, values in columns.items()}
-        for number, label in enumerate(targets.labels + targets.unseen)
-    }
+    per_class = class_table(_tally(statistics, once, targets), targets.labels + targets.unseen)
     curves = {}
-    found, precision = _ranking(statistics, once)
-    if len(found):
-        shown = np.unique(np.linspace(0, len(found) - 1, _CURVE_POINTS).round().astype(int))
-        recall = (found.cumsum() / found.sum())[shown].tolist()
+    hits, precision = _ranking(statistics, once)
+    if len(hits):
+        shown = points_to_draw(len(hits))
+        recall = (hits.cumsum() / hits.sum())[shown].tolist()
         curves["precision_recall"] = Curve(
             "Precision and recall over all labels", "Recall", "Precision", recall, precision[shown].tolist()
         )
@@ -169,29 +178,31 @@ def _has_labels(statistics: Arrays) -> bool:
 
 
 def _totals(numbers: Vector, counts: Vector, size: int = 0) -> Vector:
-    """How often each number occurs."""
+    """Return how often each number occurs, with each row taken `counts` times."""
     return np.bincount(numbers.ravel(), np.repeat(counts, numbers.shape[1]), size)
 
 
 def _tally(statistics: Arrays, counts: Vector, targets: Targets) -> Tally:
-    size = len(targets.labels) + len(targets.unseen) + 2
+    """Count the true, predicted and correct rows of each label."""
+    size = len(targets.labels) + len(targets.unseen) + 2  # with padding, and labels that have vanished
     return Tally(*(_totals(statistics[name], counts, size)[1:] for name in ("truth", "predicted", "correct")))
 
 
 def _micro(figure: Callable[[Tally], Vector], statistics: Arrays, counts: Vector) -> float:
+    """Compute a figure from the counts of all labels together."""
     sums = (_totals(statistics[name], counts)[1:].sum(keepdims=True) for name in ("truth", "predicted", "correct"))
     return float(figure(Tally(*sums))[0])
 
 
 def _macro(figure: Callable[[Tally], Vector], targets: Targets, statistics: Arrays, counts: Vector) -> float:
-    """Over the labels that the rows have, so that any two models are averaged over the same ones."""
+    """Average a figure over the labels that the rows have, so that any two models are averaged over the same ones."""
     tally = _tally(statistics, counts, targets)
     present = tally.true > 0
     return float(figure(tally)[present].mean()) if present.any() else 0.0
 
 
 def _ranking(statistics: Arrays, counts: Vector) -> tuple[Vector, Vector]:
-    """For each probability that true labels have, falling: how many have it, and the precision down to it."""
+    """Return, for each probability that true labels have, falling: how many have it, and the precision down to it."""
     everything = _totals(statistics["places"], counts)
     rows, columns = np.nonzero(statistics["truth"])
     places = statistics["places"][rows, statistics["truth"][rows, columns] - 1]
@@ -200,8 +211,8 @@ def _ranking(statistics: Arrays, counts: Vector) -> tuple[Vector, Vector]:
 
 
 def _average_precision(statistics: Arrays, counts: Vector) -> float:
-    found, precision = _ranking(statistics, counts)
-    return float(np.average(precision, weights=found)) if len(found) else float("nan")
+    hits, precision = _ranking(statistics, counts)
+    return float(np.average(precision, weights=hits)) if len(hits) else float("nan")
 
 
 def _mean(name: str, statistics: Arrays, counts: Vector) -> float:

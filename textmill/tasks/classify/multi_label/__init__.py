@@ -1,1 +1,0 @@
-"""The variant of classify in which a row has any number of labels, each decided on its own."""
