@@ -16,7 +16,9 @@ from textmill.training.hardware import best_device, require_gpus
 
 
 def main(job_id: str, number: int) -> None:
-    if RENDEZVOUS_VARIABLE in os.environ:  # the train step started torchrun, and holds the other end
+    """Join the other ranks, and train this rank's share of the job's trial `number`. Rank 0 writes the results."""
+    # The train step started torchrun and holds its input open, so the input closes when that step dies.
+    if RENDEZVOUS_VARIABLE in os.environ:
         when_input_closes(lambda: os.kill(os.getpid(), signal.SIGTERM))
     with step_context("train", job_id, READABLE_INTERFACES[-1], number, is_rank=True) as context:
         require_gpus()

@@ -19,6 +19,7 @@ class ServedModel(PythonModel):
     """What loads the weights, such as `AutoModelForCausalLM`."""
 
     def load_context(self, context: PythonModelContext) -> None:
+        """Load the model's folder, onto a GPU if there is one. MLflow calls this once, before `predict`."""
         folder = Path(context.artifacts["model"])
         self.card = json.loads((folder / "textmill.json").read_text(encoding="utf-8"))
         trusted = self.card["trust_remote_code"]

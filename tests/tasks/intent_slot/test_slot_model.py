@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from textmill.tasks import get_task
-from textmill.tasks.intent_slot.tagging import best_slots
+from textmill.tasks.intent_slot.joint import best_slots
 from textmill.training.scoring import score_test_rows
 
 TASK = get_task("intent-slot")

@@ -7,10 +7,11 @@ import sacrebleu
 
 from textmill.data.spec import Targets
 from textmill.evaluation.metrics import score, subset
-from textmill.tasks.seq2seq.gleu import gleu, gleu_counts
-from textmill.tasks.seq2seq.metrics import COPY, answers, baselines, metrics, text_statistics
+from textmill.tasks import get_task
+from textmill.tasks.seq2seq.metrics import COPY, gleu, gleu_counts, text_statistics
 
-METRICS = {name: metric for name, metric in metrics(Targets()).all.items() if name in ("gleu", "chrf", "exact_match")}
+TASK = get_task("seq2seq")
+METRICS = {name: TASK.metrics(Targets()).all[name] for name in ("gleu", "chrf", "exact_match")}
 SOURCES = ["he go to the shop on foot .", "we has two cat at home now .", "it rain a lot in the north ."]
 REFERENCES = [
     ["he goes to the shop on foot .", "he walks to the shop ."],
@@ -66,11 +67,11 @@ def test_counts_score_a_resample(name):
 
 
 def test_the_baseline_copies_and_has_no_loss():
-    copied = baselines(ROWS, ROWS, Targets(), None)[COPY]
+    copied = TASK.baselines(ROWS, ROWS, Targets(), None)[COPY]
     assert copied["output"].tolist() == SOURCES
-    assert math.isnan(score(metrics(Targets()).all, copied)["loss"])
+    assert math.isnan(score(TASK.metrics(Targets()).all, copied)["loss"])
 
 
 def test_the_report_gets_the_nearest_reference():
-    found = answers(text_statistics(["he walks to shop .", "", ""], ROWS), ROWS, Targets())
+    found = TASK.answers(text_statistics(["he walks to shop .", "", ""], ROWS), ROWS, Targets())
     assert (found.expected[0], found.are_edits) == ("he walks to the shop .", True)

@@ -20,6 +20,8 @@ _FROM_SCRATCH: dict[str, Any] = {
 
 
 class CausalData(Data):
+    """The `data` keys of causal-lm."""
+
     validation_share: Annotated[Number, Field(gt=0, lt=0.5)] = 0.05
     """The share of data.train that validates if there is no data.validation: the text just before test."""
     test_share: Annotated[Number, Field(gt=0, lt=0.5)] = 0.05
@@ -43,6 +45,8 @@ class CausalData(Data):
 
 
 class Scratch(Section):
+    """The shape of a GPT that is trained from scratch."""
+
     n_layer: Count = 6
     """Transformer blocks."""
     n_head: Count = 6
@@ -62,6 +66,8 @@ class Scratch(Section):
 
 
 class CausalModel(Model):
+    """The `model` keys of causal-lm."""
+
     name: Annotated[str, BeforeValidator(lambda name: "" if name is None else name)] = ""
     """A pretrained model to fine-tune, such as `distilbert/distilgpt2`. Without one, a GPT learns the characters from
     scratch, and `train` has [other defaults](causal-lm.md#training)."""
@@ -72,6 +78,7 @@ class CausalModel(Model):
 
     @property
     def shape(self) -> Scratch:
+        """The shape of the new GPT, with the defaults if `scratch` is not given."""
         return self.scratch or Scratch()
 
     def scratch_length(self) -> int | None:
@@ -90,12 +97,16 @@ class CausalModel(Model):
 
 
 class CausalGate(Gate):
+    """The `gate` keys of causal-lm."""
+
     metric: str | None = "bits_per_byte"
     """The test metric that champion and challenger are compared by. `loss` and `perplexity` are per token, and so
     mean nothing between different tokenizers."""
 
 
 class CausalConfig(Config):
+    """The whole config of causal-lm."""
+
     data: CausalData
     model: CausalModel = CausalModel()
     gate: CausalGate = CausalGate()

@@ -63,9 +63,10 @@ class CausalLanguageModel(TaskModel):
     ) -> Self:
         if train is None:
             return cls(_load_decoder(folder), tokenizer)
-        model = (
-            _load_decoder(folder) if card.options["pretrained"] else _new_gpt(train.config.model.shape, len(tokenizer))
-        )
+        if card.options["pretrained"]:
+            model = _load_decoder(folder)
+        else:
+            model = _new_gpt(train.config.model.shape, len(tokenizer))
         sampler = windows.WindowSampler(windows.token_array(train.rows), train.config.train.batch_size, card.max_length)
         return cls(model, tokenizer, sampler)
 

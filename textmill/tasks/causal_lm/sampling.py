@@ -54,6 +54,6 @@ def continue_prompt(
         generated += output[0, len(seen) :].tolist()
     # Decoded apart from the prompt, a first token could lose its leading space.
     options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-    return str(
-        tokenizer.decode(prompt_tokens + generated, **options)[len(tokenizer.decode(prompt_tokens, **options)) :]
-    )
+    whole = tokenizer.decode(prompt_tokens + generated, **options)
+    decoded_prompt = tokenizer.decode(prompt_tokens, **options)
+    return str(whole[len(decoded_prompt) :])

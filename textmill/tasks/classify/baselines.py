@@ -17,7 +17,7 @@ from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.calibration import fit_threshold
 from textmill.tasks.classify.metrics import MAJORITY, row_statistics
 from textmill.tasks.classify.multi_label_metrics import DEFAULT_THRESHOLD, FREQUENCY, compare_labels, truth_matrix
-from textmill.tasks.classify.multi_label_rows import count_labels
+from textmill.tasks.classify.rows import count_labels
 
 TF_IDF = "TF-IDF baseline"
 # They keep the baseline to seconds, and its solver to a few hundred megabytes, on any data.

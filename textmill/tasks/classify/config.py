@@ -9,6 +9,8 @@ from textmill.tasks.labelled import LabelledData
 
 
 class ClassifyData(LabelledData):
+    """The `data` keys of classify."""
+
     label_separator: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
     """What stands between the labels of a row that has several, such as `","`. Lists need none.
     `false`: a cell is one label even if it looks like a list."""
@@ -17,11 +19,15 @@ class ClassifyData(LabelledData):
 
 
 class ClassifyTrain(Train):
+    """The `train` keys of classify."""
+
     label_weights: Literal["balanced"] | dict[Text, NotNegative] | None = None
     """`{label: weight}`, where unlisted labels weigh 1, or `balanced`."""
 
 
 class Requirement(Section):
+    """The precision or the recall that a threshold has to reach on validation."""
+
     precision: Annotated[Share, Field(gt=0)] | None = None
     recall: Annotated[Share, Field(gt=0)] | None = None
 
@@ -33,6 +39,8 @@ class Requirement(Section):
 
 
 class ClassifySelect(Select):
+    """The `select` keys of classify."""
+
     metric: str | None = None
     """The validation metric that picks the checkpoint. Default: `f1` with a positive class, else `macro_f1`, and
     `pr_auc` for multi-label data."""
@@ -45,6 +53,8 @@ class ClassifySelect(Select):
 
 
 class ClassifyConfig(Config):
+    """The whole config of classify."""
+
     data: ClassifyData
     train: ClassifyTrain = ClassifyTrain()
     select: ClassifySelect = ClassifySelect()

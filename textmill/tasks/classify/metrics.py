@@ -54,15 +54,19 @@ class Tally:
         )
 
     def precision(self) -> Vector:
+        """Return each class's precision, or 0 where it is never predicted."""
         return _ratio(self.correct, self.predicted)
 
     def recall(self) -> Vector:
+        """Return each class's recall, or 0 where it has no rows."""
         return _ratio(self.correct, self.true)
 
     def f1(self) -> Vector:
+        """Return each class's F1."""
         return _ratio(2 * self.correct, self.true + self.predicted)
 
     def accuracy(self) -> float:
+        """Return the share of rows that are right."""
         return float(self.correct.sum() / self.true.sum())
 
     def balanced_accuracy(self) -> float:

@@ -1,27 +1,45 @@
-"""Rows with one label: which are usable, which classes they have, and whether those can be learnt."""
+"""Labelled rows: which are usable, which classes they have, and whether those can be learnt.
 
-from collections.abc import Iterable, Mapping
+With multi-label data, a row's `label` lists their names, and its `answer` is the JSON list of their sorted keys.
+"""
+
+import ast
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from textmill.data.labels import check_class_count, guess_positive, label_key, name_classes_of_splits, order_classes
+from textmill.data.reading.names import is_number
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import value_counts
 from textmill.runtime.errors import UserError
-from textmill.runtime.text import listed
+from textmill.runtime.text import counted, listed, one_line
 from textmill.tasks.classify.config import ClassifyConfig
-from textmill.tasks.classify.label_cells import split_joined
 from textmill.tasks.labelled import Source
 from textmill.tasks.weights import named_weights, unknown_weight_warnings
 
 # In more than a few rows, a column where nearly every label is new holds something else, such as ids.
-FEW_ROWS = 20
-MOST_LABELS_PER_ROW = 0.9
+_FEW_ROWS = 20
+_MOST_LABELS_PER_ROW = 0.9
 _MOST_STRAY_SHARE = 0.01
 
+_STARTS_LIKE_A_LIST = re.compile(r"""\[\s*(["'\[{]|\d+\s*,|null\b|true\b|false\b)""")
+_BRACKETED = re.compile(r"[\[({]([^][(){}]*)[])}]")
+# How numpy prints an array, and so how `datasets` writes a list into a CSV file.
+_ARRAY_ITEM = r"""'[^'\\]*'|"[^"\\]*"|-?\d+"""
+_ARRAY = re.compile(rf"\[ *(?:{_ARRAY_ITEM})(?:\s+(?:{_ARRAY_ITEM}))+\]")
+_FLAGS = frozenset({"0", "1", "true", "false"})
 
-def parse_rows(config: ClassifyConfig, sources: Mapping[str, Source], known: Targets) -> Parsed:
+
+# One label for each row
+
+
+def parse_single_label(config: ClassifyConfig, sources: Mapping[str, Source], known: Targets) -> Parsed:
     """Return the usable rows of each source, with each label under the name of its class."""
     usable = {}
     dropped = {}
@@ -35,7 +53,7 @@ def parse_rows(config: ClassifyConfig, sources: Mapping[str, Source], known: Tar
     return Parsed(rows, sources["train"].columns, dropped, notes)
 
 
-def choose_targets(
+def single_label_targets(
     config: ClassifyConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
 ) -> tuple[Targets, list[str]]:
     """Return the classes to learn and the positive one, and warnings. Raise UserError if they can't be learnt."""
@@ -43,7 +61,7 @@ def choose_targets(
     labels = order_classes(in_source)
     _require_classes(labels, parsed)
     counts = {split: value_counts(rows["label"]) for split, rows in splits.items()}
-    unseen, warnings = check_labels(labels, counts, config)
+    unseen, warnings = _check_labels(labels, counts, config)
     positive = _choose_positive(config, in_source, known)
     if config.select.threshold is not None and (positive is None or positive not in counts["validation"]):
         raise UserError(
@@ -53,7 +71,7 @@ def choose_targets(
     return Targets(labels, positive, unseen), warnings
 
 
-def check_labels(
+def _check_labels(
     labels: list[str], counts: Mapping[str, Mapping[str, int]], config: ClassifyConfig
 ) -> tuple[list[str], list[str]]:
     """Return the labels that only validation or test have, and warnings.
@@ -74,7 +92,7 @@ def check_labels(
 def _separator_hint(counts: Mapping[str, int]) -> list[str]:
     """Return a note if the labels look like several that are joined by a separator."""
     for separator in ",;|":
-        parts_of = {label: [part for part in split_joined(label, separator) if part] for label in sorted(counts)}
+        parts_of = {label: [part for part in _split_joined(label, separator) if part] for label in sorted(counts)}
         alone = {parts[0] for parts in parts_of.values() if len(parts) == 1}
         compound = [label for label, parts in parts_of.items() if len(parts) > 1]
         joined = [label for label in compound if alone.intersection(parts_of[label])]
@@ -108,7 +126,7 @@ def _require_classes(labels: list[str], parsed: Parsed) -> None:
             "two or more: add rows of another class, or name another column in data.label."
         )
     check_class_count(len(labels), column)
-    if rows > FEW_ROWS and len(labels) > MOST_LABELS_PER_ROW * rows:
+    if rows > _FEW_ROWS and len(labels) > _MOST_LABELS_PER_ROW * rows:
         raise UserError(
             f"The label column {column!r} has {len(labels):,} different values in {rows:,} rows, too many "
             f"to be classes. Name the column of classes in data.label."
@@ -160,3 +178,178 @@ def _choose_positive(config: ClassifyConfig, counts: Mapping[str, int], known: T
     if known.positive is not None and label_key(known.positive) in by_key and is_nearly_binary:
         return by_key[label_key(known.positive)]
     return guess_positive(counts) if len(counts) == 2 else None
+
+
+# Any number of labels for each row
+
+
+def parse_multi_label(config: ClassifyConfig, sources: Mapping[str, Source], known: Targets) -> Parsed:
+    """Return the usable rows of each source, with each label under the name of its class."""
+    separator = config.data.label_separator or None
+    usable = {}
+    dropped = {}
+    lists = {}
+    counts = {}
+    notes = []
+    for split, source in sources.items():
+        # Joined labels have no other way than an empty cell to say that none applies.
+        usable[split], dropped[split] = source.usable(needs_label=separator is None)
+        cells = value_counts(usable[split]["label"])
+        lists[split] = _labels_by_cell(source, usable[split], separator)
+        counts[split] = Counter[str]()
+        for cell, labels in lists[split].items():
+            counts[split].update(dict.fromkeys(labels, cells[cell]))
+        if empty := sum(rows for cell, rows in cells.items() if not cell.strip()):
+            notes.append(f"An empty label cell means that no label applies: data.{split} has {counted(empty, 'row')}.")
+    if separator is None and all(len(labels) == 1 for labels in lists["train"].values()):
+        notes.append(
+            "The labels are lists, so the data is multi-label, though every row has one. "
+            "To get one class per row, save them without brackets."
+        )
+    names, merged = name_classes_of_splits(counts, known.labels)
+    rows = {split: _with_label_lists(usable[split], lists[split], names, counts[split]) for split in sources}
+    return Parsed(rows, sources["train"].columns, dropped, merged + notes)
+
+
+def count_labels(rows: pa.Table) -> dict[str, int]:
+    """Count the rows of each label."""
+    return value_counts(pc.list_flatten(rows["label"]))
+
+
+def multi_label_targets(
+    config: ClassifyConfig, parsed: Parsed, splits: Mapping[str, pa.Table]
+) -> tuple[Targets, list[str]]:
+    """Return the labels to learn, and warnings. Raise UserError if they can't be learnt."""
+    if config.data.positive is not None:
+        raise UserError(
+            "data.positive names one class, but the data is multi-label, where every label has scores of its own. "
+            "Leave data.positive out."
+        )
+    in_source = count_labels(parsed.rows["train"])
+    column = parsed.columns["label"]
+    labels = order_classes(in_source)
+    if len(labels) < 2:
+        held = f"only {listed(labels)}" if labels else "no label"
+        raise UserError(
+            f"The label column {column!r} holds {held}. Multi-label "
+            "data needs two or more: add rows with other labels, or name another column in data.label."
+        )
+    check_class_count(len(labels), column)
+    if len(labels) > max(_FEW_ROWS, _MOST_LABELS_PER_ROW * sum(in_source.values())):
+        raise UserError(
+            f"Hardly any of the {len(labels):,} labels in the column {column!r} occurs twice, so they can't be "
+            "learnt. Check data.label and data.label_separator."
+        )
+    unseen, warnings = _check_labels(labels, {split: count_labels(rows) for split, rows in splits.items()}, config)
+    return Targets(labels, None, unseen, {"multi_label": True}), warnings
+
+
+def _labels_by_cell(source: Source, rows: pa.Table, separator: str | None) -> dict[str, list[str]]:
+    """Return the labels in each distinct cell. Raise UserError, with its line, for a cell that lists none."""
+
+    def refusal(cell: str, problem: str) -> UserError:
+        row = rows["source_row"][pc.index(rows["label"], cell).as_py()].as_py()
+        return UserError(
+            f"{source.table.where(row)}: the label {one_line(cell, 60)} {problem}.\n"
+            'List the labels that apply, as in ["billing", "delivery"], or set data.label_separator=false to read '
+            "each cell as one label."
+        )
+
+    by_cell = {}
+    for cell in pc.unique(rows["label"]).to_pylist():
+        if (labels := _parse_labels(cell, separator)) is None:
+            raise refusal(cell, "is not a list of names or numbers")
+        by_cell[cell] = labels
+    if _are_flags(by_cell.values()):
+        raise refusal(next(cell for cell in by_cell if by_cell[cell]), "looks like a flag for each label")
+    return by_cell
+
+
+def _with_label_lists(
+    rows: pa.Table, lists: Mapping[str, list[str]], names: Mapping[str, str], counts: Mapping[str, int]
+) -> pa.Table:
+    """Return the rows with `label`, `answer` and `stratum`.
+
+    `lists` has the labels of each cell, `names` the class of each spelling, and `counts` its rows.
+    """
+    keys = {name: label_key(name) for name in names.values()}
+    sizes = Counter[str]()
+    for spelling, count in counts.items():
+        sizes[keys[names[spelling]]] += count
+    classes = [sorted({names[spelling] for spelling in labels}, key=keys.__getitem__) for labels in lists.values()]
+    answers = [[keys[name] for name in row_classes] for row_classes in classes]
+    columns = {
+        "label": pa.array(classes, pa.large_list(pa.large_string())),
+        "answer": pa.array([json.dumps(answer, ensure_ascii=False) for answer in answers], pa.large_string()),
+        # A sample keeps a row of every stratum. Were those the combinations, rare ones would crowd it.
+        "stratum": pa.array([min(answer, key=sizes.__getitem__, default="") for answer in answers], pa.large_string()),
+    }
+    cell_numbers = pc.index_in(rows["label"], pa.array(lists, pa.large_string()))
+    rows = rows.drop_columns("label")
+    for name, values in columns.items():
+        rows = rows.append_column(name, pc.take(values, cell_numbers))
+    return rows
+
+
+# Cells that hold several labels
+
+
+def is_multi_label(cells: pa.ChunkedArray, separator: str | Literal[False] | None) -> bool:
+    """Return whether a label column holds several labels a row.
+
+    `separator` is data.label_separator. `[1, 5]` may name a range, so a list of numbers counts only if no cell of the
+    column is a word.
+    """
+    if separator is not None:
+        return separator is not False
+    distinct = [cell.strip() for cell in pc.unique(cells).drop_null().to_pylist()]
+    lists = {cell for cell in distinct if _parse_list(cell) is not None}
+    if any('"' in cell or "'" in cell for cell in lists):
+        return True
+    return bool(lists) and all(cell in lists or not cell or is_number(cell) for cell in distinct)
+
+
+def _parse_labels(cell: str, separator: str | None) -> list[str] | None:
+    """Return the labels in a cell, or None if it starts like a list and is not a list of labels."""
+    labels = _parse_list(cell.strip())
+    if labels is None:
+        if _STARTS_LIKE_A_LIST.match(cell.strip()):
+            return None
+        labels = _split_joined(cell, separator) if separator else [cell]
+    return [label.strip() for label in labels if label_key(label)]
+
+
+def _split_joined(cell: str, separator: str) -> list[str]:
+    """Split a cell into labels at a separator.
+
+    Brackets around all labels, as in PostgreSQL's `{a,b}` or Python's `('a', 'b')`, are no part of them.
+    """
+    if inside := _BRACKETED.fullmatch(cell.strip()):
+        return [re.sub(r"""^(["'])(.*)\1$""", r"\2", label.strip()) for label in inside[1].split(separator)]
+    return [label.strip() for label in cell.split(separator)]
+
+
+def _are_flags(rows: Collection[list[str]]) -> bool:
+    """Return whether these are vectors such as `[0, 1, 0]`, which would otherwise be read as the labels 0 and 1."""
+    widths = {len(labels) for labels in rows if labels}
+    return len(widths) == 1 and widths != {1} and all(label_key(label) in _FLAGS for row in rows for label in row)
+
+
+def _parse_list(cell: str) -> list[str] | None:
+    """Return the items of a list of labels as JSON, Python or numpy spell it, or None if the cell is no such list."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    if _ARRAY.fullmatch(cell):
+        return [item[1:-1] if item[0] in "'\"" else item for item in re.findall(_ARRAY_ITEM, cell)]
+    try:
+        # pandas writes a list into a CSV file as Python spells it.
+        is_python = cell.startswith("['") or (cell.startswith('["') and cell.endswith("']"))
+        items = ast.literal_eval(cell) if is_python else json.loads(cell, parse_float=str)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    if not isinstance(items, list) or not all(isinstance(item, str | int) for item in items):
+        return None
+    # Python would read ['a' 'b', 'c'], which lacks a comma, as the labels "ab" and "c".
+    if is_python and re.search(r"'\s+'", cell) and repr(items) != cell:
+        return None
+    return [str(item) for item in items]

@@ -14,12 +14,18 @@ from textmill.evaluation.figures import Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.runtime.text import listed, one_line
 from textmill.tasks.card import ModelCard
-from textmill.tasks.classify import metrics, multi_label_metrics, multi_label_rows
+from textmill.tasks.classify import metrics, multi_label_metrics
 from textmill.tasks.classify.baselines import multi_label_baselines, single_label_baselines
 from textmill.tasks.classify.calibration import calibrate_multi_label, calibrate_single_label
 from textmill.tasks.classify.config import ClassifyConfig
-from textmill.tasks.classify.label_cells import is_multi_label
-from textmill.tasks.classify.rows import choose_targets, parse_rows
+from textmill.tasks.classify.rows import (
+    count_labels,
+    is_multi_label,
+    multi_label_targets,
+    parse_multi_label,
+    parse_single_label,
+    single_label_targets,
+)
 from textmill.tasks.labelled import find_sources
 from textmill.tasks.task import Answers, Serving, Task
 
@@ -39,12 +45,12 @@ class Classify(Task):
         return MultiLabelClassify() if options.get("multi_label") else Classify()
 
     def parse(self, config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
-        return parse_rows(config, find_sources(config.data, tables), known)
+        return parse_single_label(config, find_sources(config.data, tables), known)
 
     def targets(
         self, config: ClassifyConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
     ) -> tuple[Targets, list[str]]:
-        targets, warnings = choose_targets(config, parsed, splits, known)
+        targets, warnings = single_label_targets(config, parsed, splits, known)
         return _with_pair_option(targets, parsed), warnings
 
     def label_counts(self, rows: pa.Table) -> dict[str, int]:
@@ -98,16 +104,16 @@ class MultiLabelClassify(Classify):
     model = "textmill.tasks.classify.model:MultiLabelClassifier"
 
     def parse(self, config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
-        return multi_label_rows.parse_rows(config, find_sources(config.data, tables), known)
+        return parse_multi_label(config, find_sources(config.data, tables), known)
 
     def targets(
         self, config: ClassifyConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
     ) -> tuple[Targets, list[str]]:
-        targets, warnings = multi_label_rows.choose_targets(config, parsed, splits)
+        targets, warnings = multi_label_targets(config, parsed, splits)
         return _with_pair_option(targets, parsed), warnings
 
     def label_counts(self, rows: pa.Table) -> dict[str, int]:
-        return multi_label_rows.count_labels(rows)
+        return count_labels(rows)
 
     def metrics(self, targets: Targets) -> MetricSet:
         return multi_label_metrics.build_metrics(targets)

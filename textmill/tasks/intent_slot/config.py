@@ -6,6 +6,8 @@ from textmill.config.schema import Column, Config, Data, NotNegative, Select, Te
 
 
 class IntentSlotData(Data):
+    """The `data` keys of intent-slot."""
+
     path_keys = (*Data.path_keys, "gazetteer")
     column_keys = (*Data.column_keys, "label", "slots")
 
@@ -18,6 +20,8 @@ class IntentSlotData(Data):
 
 
 class IntentSlotTrain(Train):
+    """The `train` keys of intent-slot."""
+
     doc_weight: NotNegative = 1.0
     """The weight of the intent loss, for rows without a `doc_weight` of their own."""
     word_weight: NotNegative = 1.0
@@ -29,11 +33,15 @@ class IntentSlotTrain(Train):
 
 
 class IntentSlotSelect(Select):
+    """The `select` keys of intent-slot."""
+
     metric: str | None = None
     """The validation metric that picks the checkpoint. Default: `frame_accuracy`."""
 
 
 class IntentSlotConfig(Config):
+    """The whole config of intent-slot."""
+
     data: IntentSlotData
     train: IntentSlotTrain = IntentSlotTrain()
     select: IntentSlotSelect = IntentSlotSelect()

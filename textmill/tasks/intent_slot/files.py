@@ -22,7 +22,7 @@ from textmill.data.reading.names import is_number, name_key
 from textmill.data.reading.table import Origin, Part
 from textmill.runtime.errors import UserError
 from textmill.runtime.text import counted
-from textmill.tasks.intent_slot.cells import SLOT_COLUMNS, Slot
+from textmill.tasks.intent_slot.rows import SLOT_COLUMNS, Slot
 from textmill.tasks.intent_slot.words import token_spans
 
 _PYTEXT_COLUMNS = ("label", "slots", "text", "features", "doc_weight", "word_weight")
@@ -34,23 +34,27 @@ _HELD_OUT = frozenset(SPLIT_NAMES["validation"] + SPLIT_NAMES["test"])
 
 
 def read(source: str, data: object, options: ReadOptions, split: str) -> Table:
+    """Read one source as text cells: a folder of tagged files, PyText's TSV, or any usual table."""
     if is_dataset(source):
         return read_table(source, options, split)
     documents = open_documents(source)
-    tagged = _tagged_parts(source, documents, options)
-    return join_parts(source, tagged or [_read_file(document, options) for document in documents])
+    if tagged := _tagged_parts(source, documents, options):
+        return join_parts(source, tagged)
+    return join_parts(source, [_read_file(document, options) for document in documents])
 
 
 def read_inputs(source: str, data: object, options: ReadOptions) -> Iterator[Part]:
-    """As `read`, but seq.in needs no tags beside it."""
+    """Read a source to predict, a part at a time. Here seq.in needs no tags beside it."""
     documents = [] if is_dataset(source) else open_documents(source)
     if documents and all(document.path.name == "seq.in" for document in documents):
         return read_blocks(source, replace(options, format="lines", header=False))
-    tagged = _tagged_parts(source, documents, options)
-    return iter(tagged) if tagged else read_blocks(source, options, partial(_read_file, labelled=False))
+    if tagged := _tagged_parts(source, documents, options):
+        return iter(tagged)
+    return read_blocks(source, options, partial(_read_file, labelled=False))
 
 
 def _tagged_parts(source: str, documents: list[Document], options: ReadOptions) -> list[Part]:
+    """Return a part for each folder that has a seq.in."""
     folders = [document.path.parent for document in documents if document.path.name == "seq.in"]
     if not folders:
         return []
@@ -67,7 +71,11 @@ def _tagged_parts(source: str, documents: list[Document], options: ReadOptions) 
 
 
 def _read_file(document: Document, options: ReadOptions, labelled: bool = True) -> Part:
-    """Unless it must be `labelled`, a TSV may well have other columns than PyText's, and no header that says so."""
+    """Read a file as PyText's TSV if it looks like one, or else as usual.
+
+    A file that need not be `labelled` may well have other columns than PyText's, and no header that says so. It counts
+    as PyText's only if its second column looks like slots.
+    """
     data = document.load()
     may_be_pytext = options.format in (None, "tsv") and options.delimiter in (None, "\t") and not options.header
     if may_be_pytext and not options.quoting and not binary_format(data):
@@ -80,7 +88,10 @@ def _read_file(document: Document, options: ReadOptions, labelled: bool = True) 
 
 
 def _is_pytext(first: list[str], options: ReadOptions) -> bool:
-    """Not a header, not JSON, and not a table whose columns the config numbers in an order of its own."""
+    """Return whether a file whose first row is this may be PyText's.
+
+    It is not if the row is a header or JSON, or if the config numbers the columns in an order of its own.
+    """
     names = {*SLOT_COLUMNS, *(name_key(column) for column in options.columns if isinstance(column, str))}
     is_header = options.header is None and bool(names & set(map(name_key, first)))
     is_numbered = any(isinstance(column, int) for column in options.columns)
@@ -88,35 +99,43 @@ def _is_pytext(first: list[str], options: ReadOptions) -> bool:
 
 
 def _has_slots(rows: Collection[list[str]]) -> bool:
-    return 2 * sum(len(cells) > 1 and bool(_SLOTS.fullmatch(cells[1])) for cells in rows) > len(rows)
+    """Return whether the second cell of most rows is empty or looks like slots."""
+    with_slots = [cells for cells in rows if len(cells) > 1 and _SLOTS.fullmatch(cells[1])]
+    return len(with_slots) > len(rows) / 2
 
 
 def _read_pytext(text: Text, rows: Mapping[int, list[str]]) -> Part:
+    """Return a part with all of PyText's columns. `rows` holds the cells of each line, by its number."""
+    # A file without dictionary features has doc_weight in their place.
     has_features = not any(len(cells) > 3 and is_number(cells[3]) for cells in rows.values())
-    table, dense = [], []
+    table = []
+    dense_lines = []
     for number, cells in rows.items():
-        later = cells[3:]
-        while later and not later[-1].strip():
-            later.pop()
-        if later and _DENSE.fullmatch(later[-1]):
-            dense.append(number)
-            later.pop()
-        row = [*cells[:3], *([] if has_features else [""]), *later]
+        optional = cells[3:]
+        while optional and not optional[-1].strip():
+            optional.pop()
+        if optional and _DENSE.fullmatch(optional[-1]):
+            dense_lines.append(number)
+            optional.pop()
+        if not has_features:
+            optional.insert(0, "")
+        row = cells[:3] + optional
         if len(cells) < 3 or len(row) > len(_PYTEXT_COLUMNS):
             raise UserError(f"{text.file}:{number} has {counted(len(cells), 'column')}.\n{_PYTEXT_CURE}")
         table.append(row + [""] * (len(_PYTEXT_COLUMNS) - len(row)))
     notes = list(text.notes)
-    if dense:
+    if dense_lines:
         notes.append(
-            f"Dense features, lists of bare numbers, are not used: {counted(len(dense), 'row')} from "
-            f"{text.file}:{dense[0]} on."
+            f"Dense features, lists of bare numbers, are not used: {counted(len(dense_lines), 'row')} from "
+            f"{text.file}:{dense_lines[0]} on."
         )
-    return _part(text.file, table, list(rows), f"PyText TSV, {text.encoding}", notes)
+    return _build_part(text.file, table, list(rows), f"PyText TSV, {text.encoding}", notes)
 
 
 def _read_tagged(
     source: str, folder: PurePosixPath, documents: Mapping[PurePosixPath, Document], options: ReadOptions
 ) -> Part:
+    """Read the seq.in, seq.out and label of one folder."""
     paths = [folder / name for name in _TAGGED_FILES]
     if missing := [str(path) for path in paths if path not in documents]:
         raise UserError(f"{source} lacks {' and '.join(missing)}. Name a folder that holds seq.in, seq.out and label.")
@@ -125,20 +144,21 @@ def _read_tagged(
     if len({len(lines) for lines in columns}) > 1:
         sizes = ", ".join(f"{path} has {len(lines):,}" for path, lines in zip(paths, columns, strict=True))
         raise UserError(f"The files of {source} differ in their number of lines: {sizes}.\nGive each row one in each.")
-    table, numbers = [], []
+    table = []
+    numbers = []
     for number, (line, tags, label) in enumerate(zip(*columns, strict=True), 1):
         if (line + tags + label).strip():
             try:
-                table.append([label, json.dumps(_slots(line, tags.split())), line.rstrip()])
+                table.append([label, json.dumps(_slots_from_tags(line, tags.split())), line.rstrip()])
             except ValueError as error:
                 raise UserError(f"{paths[1]}:{number} of {source}: {error}") from None
             numbers.append(number)
     notes = [note for text in texts for note in text.notes]
-    return _part(str(paths[0]), table, numbers, f"seq.in, seq.out and label, {texts[0].encoding}", notes)
+    return _build_part(str(paths[0]), table, numbers, f"seq.in, seq.out and label, {texts[0].encoding}", notes)
 
 
-def _slots(text: str, tags: list[str]) -> list[Slot]:
-    """As conlleval reads BIO tags: an `I-` that continues nothing begins a slot."""
+def _slots_from_tags(text: str, tags: list[str]) -> list[Slot]:
+    """Return the slots that BIO tags mark. As in conlleval, an `I-` that continues nothing begins a slot."""
     tokens = token_spans(text)
     if len(tokens) != len(tags):
         raise ValueError(f"{counted(len(tags), 'tag')} for {counted(len(tokens), 'word')}.\nGive each word one tag.")
@@ -148,12 +168,16 @@ def _slots(text: str, tags: list[str]) -> list[Slot]:
             continue
         if tag[:2] not in ("B-", "I-") or not tag[2:]:
             raise ValueError(f"{tag!r} is no tag.\nWrite O, B-name or I-name.")
-        continues = tag[0] == "I" and before[2:] == tag[2:]
-        slots.append(Slot(slots.pop().start if continues else start, end, tag[2:]))
+        name = tag[2:]
+        if tag.startswith("I-") and before[2:] == name:
+            slots[-1] = slots[-1]._replace(end=end)
+        else:
+            slots.append(Slot(start, end, name))
     return slots
 
 
 def _lines(text: Text) -> list[str]:
+    """Return a file's lines, without the blank ones at its end."""
     # str.splitlines would also split at U+0085 and U+2028.
     lines = [line.decode() for line in text.data.splitlines()]
     while lines and not lines[-1].strip():
@@ -161,7 +185,8 @@ def _lines(text: Text) -> list[str]:
     return lines
 
 
-def _part(file: str, rows: Sequence[list[str]], lines: list[int], description: str, notes: list[str]) -> Part:
+def _build_part(file: str, rows: Sequence[list[str]], lines: list[int], description: str, notes: list[str]) -> Part:
+    """Return a part of rows whose cells are the first of PyText's columns. `lines` has each row's line number."""
     columns = zip(_PYTEXT_COLUMNS, zip(*rows, strict=True), strict=False)
     cells = pa.table({name: text_column(list(values)) for name, values in columns})
     return Part(cells, [Origin(file, len(rows), np.array(lines, np.int64))], description, notes=notes)

@@ -1,34 +1,54 @@
-"""One encoder with a document head and a word head. Registered models carry a copy of this source."""
+"""The joint model, its inputs and the reading of its tags. Registered models carry a copy of this source.
+
+The model tags each word. Tag 0 is outside any slot. Slot n begins with tag 2n + 1 and continues with tag 2n + 2.
+"""
 
 import inspect
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 from torch import nn
 from transformers import AutoModel
 
+from textmill.tasks.intent_slot.words import Features, Gazetteer, word_spans
+
+NO_TAG = -100
+"""The tag of padding, and of words in a slot that training never saw. The loss ignores them."""
 _HEADS_FILE = "heads.safetensors"
+
+Encoded = dict[str, Any]
+"""One row, unpadded: `input_ids`, `feature_ids` and `feature_weights` by token; `word_starts`, `word_ends` and
+`word_tokens`, the position of each word's first token; `length` and `truncated`."""
 
 
 class JointModel(nn.Module):
-    """Its folder is the encoder as `AutoModel` loads it, with the new weights in a file beside it."""
+    """One encoder with an intent head and a slot head.
+
+    Its folder is the encoder as `AutoModel` loads it, with the new weights in a file beside it.
+    """
 
     def __init__(self, encoder: Any, intents: int, tags: int, features: int) -> None:
         super().__init__()
-        self.base_model, self.config = encoder, encoder.config
+        self.base_model = encoder
+        self.config = encoder.config
         self._takes_segments = "token_type_ids" in inspect.signature(encoder.forward).parameters
         width = encoder.config.hidden_size
         self.heads = nn.ModuleDict({"intent": nn.Linear(width, intents), "slot": nn.Linear(width, tags)})
         if features:
             words = encoder.get_input_embeddings().weight.detach()
-            # Loud enough for the encoder to notice from the first step, without drowning the word.
+            # Half the size of a word's vector: enough to count from the first step, without hiding the word.
             vectors = torch.randn(features, words.shape[1]) * float(words.std()) / 2
             self.heads["features"] = nn.Embedding(*vectors.shape, _weight=vectors)  # type: ignore[misc]
 
     @property
     def device(self) -> torch.device:
+        """The device that the weights are on."""
         return next(self.parameters()).device
 
     def forward(
@@ -41,7 +61,7 @@ class JointModel(nn.Module):
         feature_lengths: torch.Tensor,
         token_type_ids: torch.Tensor | None = None,
     ) -> dict[str, torch.Tensor]:
-        """`intent_logits` by row, and `slot_logits` by row and word."""
+        """Return `intent_logits` by row, and `slot_logits` by row and word."""
         inputs = {"input_ids": input_ids}
         if "features" in self.heads:
             # Added below the encoder, a feature informs the intent and the neighbouring words too.
@@ -57,13 +77,195 @@ class JointModel(nn.Module):
         return {"intent_logits": self.heads["intent"](document), "slot_logits": self.heads["slot"](words)}
 
     def save_pretrained(self, folder: Path) -> None:
+        """Write the encoder and the heads into a folder."""
         self.base_model.save_pretrained(folder)
         save_file(self.heads.state_dict(), folder / _HEADS_FILE)
 
     @classmethod
     def from_pretrained(cls, folder: Path, **options: Any) -> "JointModel":
+        """Load a model that `save_pretrained` wrote. `options` go to `AutoModel.from_pretrained`."""
         heads = load_file(folder / _HEADS_FILE)
         sizes = (len(heads.get(f"{name}.weight", ())) for name in ("intent", "slot", "features"))
         model = cls(AutoModel.from_pretrained(folder, **options), *sizes)
         model.heads.load_state_dict(heads)
         return model
+
+
+# From a text to tensors
+
+
+class _Token(NamedTuple):
+    position: int
+    """Its index among the model's inputs. `start` and `end` count characters of the text."""
+    start: int
+    end: int
+
+
+class UtteranceEncoder:
+    """Tokenizes a text with its context and dictionary features, alike in training and serving."""
+
+    def __init__(self, tokenizer: Any, max_length: int, options: Mapping[str, Any]) -> None:
+        """`options` are the card's: `gazetteer` and `features`."""
+        self._tokenizer = tokenizer
+        self._max_length = max_length
+        self._gazetteer = Gazetteer(options["gazetteer"])
+        self._feature_ids = {name: number for number, name in enumerate(options["features"])}
+        tokenizer.truncation_side = "right"
+
+    def encode(self, text: str, context: str, features: Features) -> Encoded:
+        """Return one row's unpadded inputs. `features` are those that the row itself gives."""
+        tokens, truncated = self._tokenize(text, context)
+        text_tokens = _text_tokens(text, tokens)
+        length = len(tokens["input_ids"])
+        weights: list[dict[int, float]] = [{} for _ in range(length)]
+        for start, end, named in self._gazetteer.feature_spans(text, features):
+            known = {self._feature_ids[name]: weight for name, weight in named.items() if name in self._feature_ids}
+            for token in text_tokens:
+                if token.start < end and start < token.end:
+                    weights[token.position] |= known
+        return {
+            **{name: tokens[name] for name in ("input_ids", "token_type_ids") if name in tokens},
+            **_align_words(text, text_tokens),
+            "feature_ids": [list(found) for found in weights],
+            "feature_weights": [list(found.values()) for found in weights],
+            "length": length,
+            "truncated": truncated,
+        }
+
+    def _tokenize(self, text: str, context: str) -> tuple[Any, bool]:
+        """Return the tokenizer's output, and whether it was truncated.
+
+        The context gets the room that the text leaves, with the latest turn first so that the oldest is cut.
+        """
+        tokenize = self._tokenizer
+        limit = self._max_length
+        earlier = " ".join(reversed(context.splitlines())).strip()
+        whole = tokenize(text, earlier or None, return_offsets_mapping=True, verbose=False)
+        if len(whole["input_ids"]) <= limit:
+            return whole, False
+        cut = {"max_length": limit, "return_offsets_mapping": True}
+        without_context = len(whole["input_ids"]) - whole.sequence_ids().count(1)
+        if earlier and without_context < limit:
+            return tokenize(text, earlier, truncation="only_second", **cut), True
+        return tokenize(text, truncation=True, **cut), True
+
+
+def _text_tokens(text: str, tokens: Any) -> list[_Token]:
+    """Return the tokens that stand for characters of the text, other than white space.
+
+    Offsets in the context count from its own start, and so are no places in the text.
+    """
+    segments = tokens.sequence_ids()
+    return [
+        _Token(position, start, end)
+        for position, (start, end) in enumerate(tokens["offset_mapping"])
+        if segments[position] == 0 and text[start:end].strip()
+    ]
+
+
+def _align_words(text: str, tokens: list[_Token]) -> Encoded:
+    """Return each word's first token, start and end.
+
+    Words that share their first token count as one. Those that have no token, being cut off, are left out.
+    """
+    token_ends = [token.end for token in tokens]
+    words: dict[int, tuple[int, int]] = {}
+    for start, end in word_spans(text):
+        first = bisect_right(token_ends, start)
+        if first < len(tokens) and tokens[first].start < end:
+            position = tokens[first].position
+            first_start = words[position][0] if position in words else start
+            words[position] = (first_start, end)
+    return {
+        "word_tokens": list(words),
+        "word_starts": [start for start, _ in words.values()],
+        "word_ends": [end for _, end in words.values()],
+    }
+
+
+def padded(lines: Sequence[Sequence[int]], filler: int = 0) -> torch.Tensor:
+    """Return lists of numbers as one tensor, padded to the longest of them and at least one wide."""
+    array = np.full((len(lines), max(1, *map(len, lines))), filler, dtype=np.int64)
+    for row, line in enumerate(lines):
+        array[row, : len(line)] = line
+    return torch.from_numpy(array)
+
+
+def model_inputs(rows: Sequence[Encoded], pad_token_id: int) -> dict[str, torch.Tensor]:
+    """Return a batch for `JointModel`. Features are (batch, tokens, features), their lengths (batch, tokens)."""
+    lengths = padded([[len(ids) for ids in row["feature_ids"]] for row in rows])
+    real = torch.arange(max(1, int(lengths.max()))) < lengths[..., None]
+    tensors = {
+        "input_ids": padded([row["input_ids"] for row in rows], pad_token_id),
+        "attention_mask": padded([[1] * row["length"] for row in rows]),
+        "word_tokens": padded([row["word_tokens"] for row in rows]),
+        "feature_lengths": lengths,
+    }
+    for name, kind in (("feature_ids", torch.int64), ("feature_weights", torch.float32)):
+        values = torch.tensor([value for row in rows for token in row[name] for value in token], dtype=kind)
+        tensors[name] = torch.zeros(real.shape, dtype=kind).masked_scatter(real, values)
+    if "token_type_ids" in rows[0]:
+        tensors["token_type_ids"] = padded([row["token_type_ids"] for row in rows])
+    return tensors
+
+
+# Between slots and tags
+
+
+class PredictedSlot(NamedTuple):
+    """A slot that the model found: its characters, the number of its name, and its probability."""
+
+    start: int
+    end: int
+    slot: int
+    score: float
+
+
+def word_tags(slots: Iterable[tuple[int, int, int | None]], starts: Sequence[int], ends: Sequence[int]) -> list[int]:
+    """Return the tag of each word, given the start, end and number of each slot, or None for an unknown one.
+
+    A word belongs to the slot that it overlaps.
+    """
+    tags = [0] * len(starts)
+    for start, end, slot in slots:
+        inside = [word for word in range(len(starts)) if starts[word] < end and start < ends[word]]
+        for word in inside:
+            if slot is None:
+                tags[word] = NO_TAG
+            elif word == inside[0]:
+                tags[word] = 2 * slot + 1
+            else:
+                tags[word] = 2 * slot + 2
+    return tags
+
+
+def best_slots(log_probabilities: NDArray[Any], starts: Sequence[int], ends: Sequence[int]) -> list[PredictedSlot]:
+    """Return the slots of the likeliest valid tagging. A slot's score is the probability of its least certain tag."""
+    found: list[PredictedSlot] = []
+    for word, tag in enumerate(_best_tags(log_probabilities[: len(starts)])):
+        score = float(np.exp(log_probabilities[word, tag]))
+        if tag % 2 == 1:
+            found.append(PredictedSlot(starts[word], ends[word], tag // 2, score))
+        elif tag != 0 and found:
+            found[-1] = found[-1]._replace(end=ends[word], score=min(score, found[-1].score))
+    return found
+
+
+def _best_tags(log_probabilities: NDArray[Any]) -> list[int]:
+    """Return the likeliest tags by Viterbi, under the one rule that only a slot that has begun can continue."""
+    words, size = log_probabilities.shape
+    beginning = np.arange(1, size - 1, 2)
+    continuing = beginning + 1
+    best = np.zeros(size)
+    best[1:] = -np.inf
+    came_from = np.zeros((words, size), dtype=np.int64)
+    for word in range(words):
+        came_from[word] = best.argmax()
+        came_from[word, continuing] = np.where(best[beginning] >= best[continuing], beginning, continuing)
+        best = best[came_from[word]] + log_probabilities[word]
+    tags = []
+    tag = int(best.argmax())
+    for word in reversed(range(words)):
+        tags.append(tag)
+        tag = int(came_from[word, tag])
+    return tags[::-1]

@@ -15,9 +15,15 @@ from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 from textmill.data.labels import label_key
 from textmill.runtime.errors import UserError
 from textmill.tasks.card import ModelCard
-from textmill.tasks.intent_slot.inputs import UtteranceEncoder, model_inputs, padded
-from textmill.tasks.intent_slot.joint import JointModel
-from textmill.tasks.intent_slot.tagging import NO_TAG, best_slots, tags_of
+from textmill.tasks.intent_slot.joint import (
+    NO_TAG,
+    JointModel,
+    UtteranceEncoder,
+    best_slots,
+    model_inputs,
+    padded,
+    word_tags,
+)
 from textmill.tasks.intent_slot.words import parse_features
 from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.tasks.weights import label_weights
@@ -40,8 +46,9 @@ _COLUMNS = {
 
 
 class IntentSlotModel(TaskModel):
-    """Its loss is mean(doc_weight * intent loss) + mean(word_weight * slot loss), both over rows.
+    """Trains a `JointModel`.
 
+    Its loss is mean(doc_weight * intent loss) + mean(word_weight * slot loss), both over rows.
     A row's slot loss is the mean over its words. Label weights multiply the cross-entropies.
     """
 
@@ -74,11 +81,11 @@ class IntentSlotModel(TaskModel):
         intents = {label_key(label): number for number, label in enumerate(card.labels)}
         slots = {name: number for number, name in enumerate(card.options["slots"])}
 
-        def encoded(row: dict[str, Any]) -> dict[str, Any]:
+        def encode_row(row: dict[str, Any]) -> dict[str, Any]:
             inputs = encoder.encode(row["text"], row["context"], parse_features(row["features"]))
             spans = [(start, end, slots.get(name)) for start, end, name in json.loads(row["slots"])]
             return inputs | {
-                "tags": tags_of(spans, inputs["word_starts"], inputs["word_ends"]),
+                "tags": word_tags(spans, inputs["word_starts"], inputs["word_ends"]),
                 "intent": intents.get(label_key(row["label"]), NO_TAG),
                 "doc_weight": row["doc_weight"],
                 "word_weight": row["word_weight"],
@@ -86,7 +93,7 @@ class IntentSlotModel(TaskModel):
 
         parts = []
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            found = [encoded(row) for row in rows.slice(start, _ROWS_AT_ONCE).to_pylist()]
+            found = [encode_row(row) for row in rows.slice(start, _ROWS_AT_ONCE).to_pylist()]
             parts.append(pa.Table.from_pylist(found, pa.schema({name: _COLUMNS[name] for name in found[0]})))
         return pa.concat_tables(parts)
 
@@ -103,7 +110,8 @@ class IntentSlotModel(TaskModel):
         unused = _unused_weights(encoder, train.rows["input_ids"][0].as_py())
         for name in unused:
             encoder.get_parameter(name).requires_grad_(False)
-        model = JointModel(encoder, len(card.labels), 2 * len(card.options["slots"]) + 1, len(card.options["features"]))
+        tag_count = 2 * len(card.options["slots"]) + 1
+        model = JointModel(encoder, len(card.labels), tag_count, len(card.options["features"]))
         row_weights = train.config.train.doc_weight, train.config.train.word_weight
         # Left out of the backbone, the unused weights stay frozen when it thaws.
         not_backbone = frozenset(f"base_model.{name}" for name in (*new_weights, *unused))
@@ -134,18 +142,25 @@ class IntentSlotModel(TaskModel):
         return torch.stack([(batch["doc_weight"] * intent).sum(), (batch["word_weight"] * slot).sum()])
 
     def eval_outputs(self, outputs: Any, batch: Batch) -> Batch:
-        """`spans` holds the start, end and number of each slot found, padded with zeros."""
+        """Return each row's `intent`, `confidence`, `loss` and `spans`.
+
+        `spans` holds the start, end and number of each slot found, padded with zeros.
+        """
         confidence, intent = outputs["intent_logits"].float().softmax(dim=-1).max(dim=-1)
         by_row = outputs["slot_logits"].float().log_softmax(dim=-1).cpu().numpy()
-        spans = []
-        for scores, starts, ends in zip(
-            by_row, batch["word_starts"].tolist(), batch["word_ends"].tolist(), strict=True
-        ):
-            words = np.count_nonzero(ends)
-            spans.append([slot[:3] for slot in best_slots(scores, starts[:words], ends[:words])])
-        parts = [padded([[span[part] for span in row] for row in spans]) for part in range(3)]
-        loss = torch.add(*_losses(outputs, batch))
-        return {"intent": intent, "confidence": confidence, "spans": torch.stack(parts, dim=-1).int(), "loss": loss}
+        all_starts = batch["word_starts"].tolist()
+        all_ends = batch["word_ends"].tolist()
+        found = []
+        for log_probabilities, starts, ends in zip(by_row, all_starts, all_ends, strict=True):
+            words = np.count_nonzero(ends)  # padding ends at 0
+            found.append(best_slots(log_probabilities, starts[:words], ends[:words]))
+        spans = np.zeros((len(found), max(1, *map(len, found)), 3), dtype=np.int32)
+        for row, slots in enumerate(found):
+            for place, slot in enumerate(slots):
+                spans[row, place] = slot.start, slot.end, slot.slot
+        intent_loss, slot_loss = _losses(outputs, batch)
+        loss = intent_loss + slot_loss
+        return {"intent": intent, "confidence": confidence, "spans": torch.from_numpy(spans), "loss": loss}
 
 
 def _class_weights(card: ModelCard, train: TrainSetup) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -162,7 +177,7 @@ def _class_weights(card: ModelCard, train: TrainSetup) -> tuple[NDArray[Any], ND
 def _losses(
     outputs: Any, batch: Batch, by_intent: torch.Tensor | None = None, by_tag: torch.Tensor | None = None
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each row's intent loss and slot loss."""
+    """Return each row's intent loss and slot loss."""
     tags = batch["tags"]
     intent = functional.cross_entropy(outputs["intent_logits"].float(), batch["intent"], by_intent, reduction="none")
     words = functional.cross_entropy(
@@ -172,7 +187,10 @@ def _losses(
 
 
 def _unused_weights(encoder: PreTrainedModel, input_ids: list[int]) -> list[str]:
-    """Those that the token states don't depend on, such as BERT's pooler. DDP would wait for their gradients."""
+    """Return the names of the weights that the token states don't depend on, such as BERT's pooler.
+
+    DDP would wait for their gradients.
+    """
     named = {name: weight for name, weight in encoder.named_parameters() if weight.requires_grad}
     states = encoder(input_ids=torch.tensor([input_ids])).last_hidden_state
     gradients = torch.autograd.grad(states.sum(), list(named.values()), allow_unused=True)

@@ -1,28 +1,41 @@
 """Rows with an intent and slots: which are usable, and what can be learnt from them."""
 
 import json
+import math
+import re
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, repeat
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from textmill.data.columns import choose_text
 from textmill.data.extras import extra_columns
 from textmill.data.labels import check_class_count, label_key, name_classes_of_splits, order_classes
-from textmill.data.reading import Table
+from textmill.data.reading import ReadOptions, Table, read_table
 from textmill.data.reading.names import name_key
+from textmill.data.sources import opened
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import value_counts, values
 from textmill.runtime.errors import UserError
 from textmill.runtime.text import counted, listed
-from textmill.tasks.intent_slot import cells
-from textmill.tasks.intent_slot.cells import Slot
 from textmill.tasks.intent_slot.config import IntentSlotConfig, IntentSlotData
-from textmill.tasks.intent_slot.dictionary import learnable_features, read_gazetteer
-from textmill.tasks.intent_slot.words import parse_features, token_spans, word_spans
+from textmill.tasks.intent_slot.words import (
+    Features,
+    Gazetteer,
+    is_weight,
+    parse_features,
+    phrase_key,
+    token_spans,
+    word_spans,
+)
 from textmill.tasks.weights import unknown_weight_warnings
 
+SLOT_COLUMNS = ("slots", "spans", "entities")
+_NAME_KEYS = ("label", "slot", "name", "entity", "type")
+_PYTEXT_SLOT = re.compile(r"\s*([0-9]+):([0-9]+):(.+)")
 _WEIGHTS = ("doc_weight", "word_weight")
 _OPTIONAL = ("context", "features", *_WEIGHTS)
 _SCHEMA = pa.schema(
@@ -33,36 +46,52 @@ _SCHEMA = pa.schema(
     }
 )
 
+_GazetteerEntries = dict[str, dict[str, float]]
 
-class _UnusableError(Exception):
+
+class Slot(NamedTuple):
+    """A named span of a text. `start` and `end` count characters, and the end is excluded."""
+
+    start: int
+    end: int
+    name: str
+
+
+class _UnusableRowError(Exception):
     """A row that is well written and still can't be trained on. It holds the reason."""
 
 
 def slots_of(rows: pa.Table) -> Iterator[list[Slot]]:
-    return ([Slot(*slot) for slot in json.loads(cell)] for cell in values(rows["slots"]))
+    """Yield the slots of each parsed row."""
+    for cell in values(rows["slots"]):
+        yield [Slot(*slot) for slot in json.loads(cell)]
 
 
-def parse(config: IntentSlotConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
-    columns = {split: _columns(table, config.data) for split, table in tables.items()}
-    rows, dropped = {}, {}
+def parse_rows(config: IntentSlotConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
+    """Choose the columns of each split's table, and return its usable rows, with each intent in one spelling."""
+    columns = {split: _choose_columns(table, config.data) for split, table in tables.items()}
+    rows = {}
+    dropped = {}
     for split, table in tables.items():
-        rows[split], dropped[split] = _usable(table, columns[split])
+        rows[split], dropped[split] = _usable_rows(table, columns[split])
 
     counts = {split: value_counts(found["label"]) for split, found in rows.items()}
     names, notes = name_classes_of_splits(counts, known.labels)
     for split, found in rows.items():
         labels = pa.array([names[label] for label in values(found["label"])], pa.large_string())
         rows[split] = found.drop_columns("label").append_column("label", labels)
-        notes += _inside_words(found, tables[split])
+        notes += _partial_word_notes(found, tables[split])
     return Parsed(rows, columns["train"], dropped, notes)
 
 
-def targets(
-    config: IntentSlotConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
+def choose_targets(
+    config: IntentSlotConfig, parsed: Parsed, splits: Mapping[str, pa.Table]
 ) -> tuple[Targets, list[str]]:
+    """Return the intents, slots and dictionary features that training has, and warnings about the others."""
     intents = {split: set(value_counts(rows["label"])) for split, rows in splits.items()}
-    slots = {split: {slot.name for row in slots_of(rows) for slot in row} for split, rows in splits.items()}
-    labels, names = order_classes(intents["train"]), sorted(slots["train"])
+    slots = {split: _slot_names(rows) for split, rows in splits.items()}
+    labels = order_classes(intents["train"])
+    names = sorted(slots["train"])
     check_class_count(len(labels), parsed.columns["label"])
     check_class_count(len(names), parsed.columns["slots"])
     if labels and not names:
@@ -70,22 +99,31 @@ def targets(
             f"No training row has a slot in the column {parsed.columns['slots']!r}.\n"
             "Name the column of spans in data.slots, or for intents alone use task: classify."
         )
-    warnings = [
-        f"The {split} split has the {kind} {listed(sorted(strange))}, which training lacks: they count as missed."
-        for kind, found in (("intents", intents), ("slots", slots))
-        for split in splits
-        if (strange := found[split] - found["train"])
-    ]
+    warnings = _unseen_warnings("intents", intents) + _unseen_warnings("slots", slots)
     warnings += unknown_weight_warnings(config, "label_weights", labels)
     warnings += unknown_weight_warnings(config, "slot_weights", ["O", *names])
-    gazetteer = read_gazetteer(config.data.gazetteer) if config.data.gazetteer else {}
-    features, of_features = learnable_features(splits, gazetteer)
+    gazetteer = _read_gazetteer(config.data.gazetteer) if config.data.gazetteer else {}
+    features, feature_warnings = _learnable_features(splits, gazetteer)
     unseen = order_classes(set().union(*intents.values()) - intents["train"])
     options = {"slots": names, "features": features, "gazetteer": gazetteer}
-    return Targets(labels, unseen=unseen, options=options), warnings + of_features
+    return Targets(labels, unseen=unseen, options=options), warnings + feature_warnings
 
 
-def _columns(table: Table, data: IntentSlotData) -> dict[str, str]:
+def _slot_names(rows: pa.Table) -> set[str]:
+    return {slot.name for slots in slots_of(rows) for slot in slots}
+
+
+def _unseen_warnings(kind: str, names: Mapping[str, set[str]]) -> list[str]:
+    """Return a warning for each split that has intents or slots which training lacks. `names` are by split."""
+    return [
+        f"The {split} split has the {kind} {listed(sorted(unseen))}, which training lacks: they count as missed."
+        for split in names
+        if (unseen := names[split] - names["train"])
+    ]
+
+
+def _choose_columns(table: Table, data: IntentSlotData) -> dict[str, str]:
+    """Return the column of `text`, `label`, `slots` and each optional one that the table has."""
     by_key: dict[str, str] = {name_key(name): name for name in table.cells.column_names}
 
     def required(key: str, given: str | int | None, usual: Sequence[str]) -> str:
@@ -100,56 +138,76 @@ def _columns(table: Table, data: IntentSlotData) -> dict[str, str]:
 
     columns = {
         "label": required("label", data.label, ("intent", "label")),
-        "slots": required("slots", data.slots, cells.SLOT_COLUMNS),
+        "slots": required("slots", data.slots, SLOT_COLUMNS),
         **{name: by_key[name] for name in _OPTIONAL if name in by_key},
     }
-    text = choose_text(
-        table, by_key.get("text") if data.text is None else data.text, [*columns.values(), *extra_columns(table, data)]
-    )
+    wanted_text = by_key.get("text") if data.text is None else data.text
+    text = choose_text(table, wanted_text, [*columns.values(), *extra_columns(table, data)])
     if len({text, columns["label"], columns["slots"]}) < 3:
         raise UserError("Two of data.text, data.label and data.slots are the same column. Change one of them.")
     return {"text": text, **columns}
 
 
-def _usable(table: Table, columns: Mapping[str, str]) -> tuple[pa.Table, dict[str, list[int]]]:
+def _usable_rows(table: Table, columns: Mapping[str, str]) -> tuple[pa.Table, dict[str, list[int]]]:
+    """Return the rows that can be trained on, and the numbers of the others by reason.
+
+    Raise UserError for a cell that can't be read.
+    """
     keys = ("text", "label", "slots", *_OPTIONAL)
-    lines = (values(table.cells[columns[key]]) if key in columns else repeat("") for key in keys)
-    rows, dropped = [], dict[str, list[int]]()
-    for number, line in enumerate(zip(*lines, strict=False)):
+    cells_by_column = [values(table.cells[columns[key]]) if key in columns else repeat("") for key in keys]
+    rows = []
+    dropped: dict[str, list[int]] = {}
+    for number, line in enumerate(zip(*cells_by_column, strict=False)):
+        cells = {key: cell or "" for key, cell in zip(keys, line, strict=True)}
         try:
-            rows.append(_row({key: cell or "" for key, cell in zip(keys, line, strict=True)}) | {"source_row": number})
-        except _UnusableError as reason:
+            rows.append(_parse_row(cells) | {"source_row": number})
+        except _UnusableRowError as reason:
             dropped.setdefault(str(reason), []).append(number)
         except ValueError as error:
             raise UserError(f"{table.where(number)}: {error}") from None
     return pa.Table.from_pylist(rows, _SCHEMA), dropped
 
 
-def _row(written: Mapping[str, str]) -> dict[str, Any]:
-    text, context = cells.last_turn(written["text"], written["context"])
-    given, features = cells.parse_slots(written["slots"]), parse_features(written["features"])
-    weights = {name: cells.parse_weight(written[name], name) for name in _WEIGHTS}
-    slots = sorted({cells.trimmed(slot, text) for slot in given})
-    (context + text).encode()  # a lone surrogate, escaped inside a list of turns, fails here by line
+def _parse_row(cells: Mapping[str, str]) -> dict[str, Any]:
+    """Return the values of one row. Raise _UnusableRowError if it can't be trained on."""
+    text, context = split_last_turn(cells["text"], cells["context"])
+    label = cells["label"]
+    untrimmed = parse_slots(cells["slots"])
+    features = parse_features(cells["features"])
+    weights = {name: _parse_weight(cells[name], name) for name in _WEIGHTS}
+    slots = sorted({_trim_slot(slot, text) for slot in untrimmed})
+    # A list of turns can spell a lone surrogate. Failing on it here gives a message with its line.
+    (context + text).encode()
     faults = {
         "no_text": not text.strip(),
-        "no_label": not written["label"].strip(),
-        "a_slot_outside_the_text": any(slot.end > len(text) for slot in given),
+        "no_label": not label.strip(),
+        "a_slot_outside_the_text": any(slot.end > len(text) for slot in untrimmed),
         "an_empty_slot": any(slot.start == slot.end for slot in slots),
         "overlapping_slots": any(left.end > right.start for left, right in pairwise(slots)),
         "a_feature_past_the_last_token": max(features, default=-1) >= len(token_spans(text)),
     }
-    if reason := next((name for name, found in faults.items() if found), None):
-        raise _UnusableError(reason)
-    row = {"slots": json.dumps(slots), "context": context, "features": cells.spelled_features(features), **weights}
-    answer = json.dumps([label_key(written["label"]), slots, context, row["features"], *weights.values()])
-    return row | {"text": text, "label": written["label"], "answer": answer}
+    for reason, applies in faults.items():
+        if applies:
+            raise _UnusableRowError(reason)
+    features_cell = _format_features(features)
+    return {
+        "text": text,
+        "label": label,
+        "slots": json.dumps(slots),
+        "context": context,
+        "features": features_cell,
+        "answer": json.dumps([label_key(label), slots, context, features_cell, *weights.values()]),
+        **weights,
+    }
 
 
-def _inside_words(rows: pa.Table, table: Table) -> list[str]:
+def _partial_word_notes(rows: pa.Table, table: Table) -> list[str]:
+    """Return a note if some slot starts or ends inside a word."""
     places = []
     for text, slots, number in zip(values(rows["text"]), slots_of(rows), values(rows["source_row"]), strict=True):
-        edges = {edge for word in word_spans(text) for edge in word} if slots else set()
+        if not slots:
+            continue
+        edges = {edge for word in word_spans(text) for edge in word}
         if any(slot.start not in edges or slot.end not in edges for slot in slots):
             places.append(number)
     if not places:
@@ -158,3 +216,126 @@ def _inside_words(rows: pa.Table, table: Table) -> list[str]:
         f"A slot starts or ends inside a word in {counted(len(places), 'row')}, such as {table.where(places[0])}. "
         "The model marks whole words, so it can't get those right. Offsets count characters, and exclude the end."
     ]
+
+
+# Cells. One that can't be read raises a ValueError that says why, and what to write.
+
+
+def parse_slots(cell: str) -> list[Slot]:
+    """Return the distinct slots in a cell of JSON or of PyText's form, in order."""
+    cell = cell.strip()
+    try:
+        items = json.loads(cell) if cell.startswith("[") else [part for part in cell.split(",") if part.strip()]
+        return sorted(set(map(_parse_slot, items)))
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise ValueError(
+            "the slots can't be read.\n"
+            'Write them as 0:5:city,9:14:date or [{"start": 0, "end": 5, "label": "city"}], with each end after its '
+            "start."
+        ) from None
+
+
+def _parse_slot(item: Any) -> Slot:
+    if isinstance(item, dict):
+        start = item["start"]
+        end = item["end"]
+        name = next((item[key] for key in _NAME_KEYS if key in item), None)
+    elif isinstance(item, str) and (parts := _PYTEXT_SLOT.fullmatch(item)):
+        start = int(parts[1])
+        end = int(parts[2])
+        name = parts[3]
+    else:
+        start, end, name = item
+    if not (type(start) is type(end) is int and 0 <= start < end and isinstance(name, str) and name.strip()):
+        raise ValueError
+    return Slot(start, end, name.strip())
+
+
+def _trim_slot(slot: Slot, text: str) -> Slot:
+    """Return the slot without the white space at its edges, which no prediction has."""
+    covered = text[slot.start : slot.end]
+    start = slot.start + len(covered) - len(covered.lstrip())
+    return Slot(start, start + len(covered.strip()), slot.name)
+
+
+def split_last_turn(cell: str, context: str) -> tuple[str, str]:
+    """Return the last turn of a text cell, and the context with the cell's earlier turns added."""
+    *earlier, text = _parse_turns(cell)
+    return text, "\n".join(turn for turn in [context, *earlier] if turn.strip())
+
+
+def _parse_turns(cell: str) -> list[str]:
+    """Return the turns in a cell. A JSON list of strings is a conversation. Anything else is one turn."""
+    try:
+        turns = json.loads(cell) if cell.lstrip().startswith("[") else None
+    except (ValueError, RecursionError):
+        turns = None
+    if isinstance(turns, list) and all(isinstance(turn, str) for turn in turns):
+        return turns or [""]
+    return [cell]
+
+
+def _parse_weight(cell: str, name: str) -> float | None:
+    """Return the weight in a cell of the column `name`, or None if the cell is empty."""
+    if not cell.strip():
+        return None
+    try:
+        weight = float(cell)
+    except ValueError:
+        weight = math.nan
+    if not is_weight(weight) or weight < 0:
+        raise ValueError(f"{name} is {cell[:30]!r}.\nWrite a number from 0 to a million, or nothing for the default.")
+    return weight
+
+
+def _format_features(features: Features) -> str:
+    """Return features as JSON in one fixed spelling, which `parse_features` reads back."""
+    entries = [{"tokenIdx": token, "features": features[token]} for token in sorted(features)]
+    return json.dumps(entries, sort_keys=True) if entries else ""
+
+
+# Dictionary features
+
+
+def _read_gazetteer(source: str) -> _GazetteerEntries:
+    """Return the features of each `phrase_key`, whatever the order of the file's rows."""
+    with tempfile.TemporaryDirectory(prefix="textmill-gazetteer-") as scratch, opened(source, Path(scratch)) as local:
+        table = read_table(local, ReadOptions(header=True, columns=("phrase", "feature")))
+    rows = table.cells.rename_columns([name_key(name) for name in table.cells.column_names])
+    if not {"phrase", "feature"} <= set(rows.column_names):
+        raise UserError(
+            f"data.gazetteer: {source} needs a header with phrase, feature and, if wanted, weight.\n"
+            f"{table.describe_columns()}"
+        )
+    entries: _GazetteerEntries = {}
+    for number, row in enumerate(rows.to_pylist()):
+        key = phrase_key(row["phrase"] or "")
+        feature = (row["feature"] or "").strip()
+        try:
+            if not key or not feature:
+                raise ValueError("the phrase or the feature is empty.\nFill in both, or remove the row.")
+            given = _parse_weight(row.get("weight") or "", "weight")
+            weight = 1.0 if given is None else given
+            if entries.setdefault(key, {}).setdefault(feature, weight) != weight:
+                raise ValueError("an earlier row gives this phrase and feature another weight.\nKeep one of them.")
+        except ValueError as error:
+            raise UserError(f"data.gazetteer: {table.where(number)}: {error}") from None
+    return {key: dict(sorted(entries[key].items())) for key in sorted(entries)}
+
+
+def _learnable_features(splits: Mapping[str, pa.Table], entries: _GazetteerEntries) -> tuple[list[str], list[str]]:
+    """Return the features that training rows have, and a warning of the others: their vectors would be noise."""
+    gazetteer = Gazetteer(entries)
+    names = {split: _feature_names(rows, gazetteer) for split, rows in splits.items()}
+    unused = sorted(set().union(*names.values(), *entries.values()) - names["train"])
+    warnings = [f"No training row has the dictionary features {listed(unused)}, so they are ignored."] if unused else []
+    return sorted(names["train"]), warnings
+
+
+def _feature_names(rows: pa.Table, gazetteer: Gazetteer) -> set[str]:
+    """Return the names of the features that some row has, by itself or from the gazetteer."""
+    names: set[str] = set()
+    for text, cell in zip(values(rows["text"]), values(rows["features"]), strict=True):
+        for _, _, weights in gazetteer.feature_spans(text, parse_features(cell)):
+            names.update(weights)
+    return names

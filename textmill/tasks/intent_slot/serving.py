@@ -6,14 +6,14 @@ import mlflow
 import pandas as pd
 import torch
 
-from textmill.tasks.intent_slot.inputs import Encoded, UtteranceEncoder, model_inputs
-from textmill.tasks.intent_slot.joint import JointModel
-from textmill.tasks.intent_slot.tagging import best_slots
+from textmill.tasks.intent_slot.joint import Encoded, JointModel, UtteranceEncoder, best_slots, model_inputs
 from textmill.tasks.intent_slot.words import Features, parse_features, token_spans
 from textmill.tasks.serving import ServedModel, by_length, input_texts
 
 
 class IntentSlotParser(ServedModel):
+    """A registered model that finds the intent and the slots of each text."""
+
     model_class = JointModel
 
     def load_context(self, context: Any) -> None:
@@ -21,23 +21,29 @@ class IntentSlotParser(ServedModel):
         self.encoder = UtteranceEncoder(self.tokenizer, self.card["max_length"], self.card["options"])
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        """Return each text's `intent` with its `score`, its `slots`, and how many characters were cut off."""
         column = input_texts(model_input)
         texts = column.tolist()
-        contexts, cells = (_optional_column(model_input, name, len(texts)) for name in ("context", "features"))
+        contexts = _optional_column(model_input, "context", len(texts))
+        cells = _optional_column(model_input, "features", len(texts))
         features = [_checked_features(cell, texts[row], row) for row, cell in enumerate(cells)]
-        frames: dict[int, dict[str, Any]] = {}
+        predictions: dict[int, dict[str, Any]] = {}
         for rows in by_length(texts):
             encoded = [self.encoder.encode(texts[row], contexts[row], features[row]) for row in rows]
             inputs = model_inputs(encoded, self.tokenizer.pad_token_id)
             with torch.inference_mode():
                 outputs = self.model(**{name: tensor.to(self.model.device) for name, tensor in inputs.items()})
             for place, row in enumerate(rows):
-                logits = (outputs[name][place].cpu() for name in ("intent_logits", "slot_logits"))
-                frames[row] = self._frame(texts[row], encoded[place], *logits)
-        ordered = [frames[row] for row in range(len(texts))]
+                intent_logits = outputs["intent_logits"][place].cpu()
+                slot_logits = outputs["slot_logits"][place].cpu()
+                predictions[row] = self._prediction(texts[row], encoded[place], intent_logits, slot_logits)
+        ordered = [predictions[row] for row in range(len(texts))]
         return pd.DataFrame(ordered, columns=["intent", "score", "slots", "characters_cut"], index=column.index)
 
-    def _frame(self, text: str, row: Encoded, intent_logits: torch.Tensor, slot_logits: torch.Tensor) -> dict[str, Any]:
+    def _prediction(
+        self, text: str, row: Encoded, intent_logits: torch.Tensor, slot_logits: torch.Tensor
+    ) -> dict[str, Any]:
+        """Return the fields of one row's prediction."""
         score, intent = intent_logits.softmax(dim=-1).max(dim=-1)
         names = self.card["options"]["slots"]
         found = best_slots(slot_logits.log_softmax(dim=-1).numpy(), row["word_starts"], row["word_ends"])
@@ -51,6 +57,7 @@ class IntentSlotParser(ServedModel):
 
 
 def _optional_column(frame: pd.DataFrame, name: str, rows: int) -> list[str]:
+    """Return a column's strings, or empty ones if the input lacks it. Refuse one of another length than `rows`."""
     cells: list[str] = frame[name].explode().fillna("").astype(str).tolist() if name in frame else [""] * rows
     if len(cells) != rows:
         raise mlflow.MlflowException.invalid_parameter_value(f"Give one `{name}` string for each text, or none.")
@@ -58,6 +65,7 @@ def _optional_column(frame: pd.DataFrame, name: str, rows: int) -> list[str]:
 
 
 def _checked_features(cell: str, text: str, row: int) -> Features:
+    """Return the features in a cell. Refuse the input if they can't be read or don't fit the text."""
     try:
         features = parse_features(cell)
         if features and max(features) >= len(token_spans(text)):

@@ -16,30 +16,38 @@ FEATURES_EXAMPLE = '[{"tokenIdx": 1, "features": {"drink": 0.8}}]'
 
 
 def word_spans(text: str) -> list[tuple[int, int]]:
-    """Runs of letters, runs of digits and single signs, so that a slot can end before `?` or `'s`."""
+    """Return the start and end of each word.
+
+    Words are runs of letters, runs of digits and single signs, so that a slot can end before `?` or `'s`.
+    """
     return [word.span() for word in _WORD.finditer(text)]
 
 
 def token_spans(text: str) -> list[tuple[int, int]]:
+    """Return the start and end of each token in PyText's sense: what white space separates."""
     return [token.span() for token in re.finditer(r"\S+", text)]
 
 
 def phrase_key(text: str) -> str:
-    """Equal for phrases that differ only in case, white space or Unicode form."""
+    """Return a key that is equal for phrases that differ only in case, white space or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", word).casefold() for word in _WORD.findall(text))
 
 
 def is_weight(value: Any) -> bool:
+    """Return whether a value is a number, and small enough for a weight."""
     return type(value) in (int, float) and abs(value) <= _LARGEST_WEIGHT
 
 
 def parse_features(cell: str) -> Features:
-    """Raises ValueError unless the cell is empty or in PyText's form."""
+    """Return the features in a cell. Raise ValueError unless it is empty or in PyText's form."""
     features: Features = {}
     try:
         entries = json.loads(cell.strip() or "[]")
-        for entry in entries["tokenFeatList"] if isinstance(entries, dict) else entries:
-            token, weights = entry["tokenIdx"], entry["features"]
+        if isinstance(entries, dict):
+            entries = entries["tokenFeatList"]
+        for entry in entries:
+            token = entry["tokenIdx"]
+            weights = entry["features"]
             if type(token) is not int or token < 0 or not all(map(is_weight, weights.values())):
                 raise ValueError
             features.setdefault(token, {}).update({name: float(weight) for name, weight in weights.items()})
@@ -58,7 +66,7 @@ class Phrases:
         self._most_words = max((key.count(" ") + 1 for key in self._keys), default=0)
 
     def find(self, text: str) -> Iterator[tuple[int, int, str]]:
-        """The start, end and key of every match: from the left, and the longest first."""
+        """Yield the start, end and key of every match: from the left, and the longest first."""
         spans = word_spans(text) if self._keys else []
         words = [phrase_key(text[start:end]) for start, end in spans]
         for first in range(len(words)):
@@ -68,12 +76,17 @@ class Phrases:
 
 
 class Gazetteer:
+    """A dictionary that gives features to phrases, such as `drink` to "green tea"."""
+
     def __init__(self, entries: Mapping[str, Mapping[str, float]]) -> None:
         """`entries` holds the features of each `phrase_key`."""
-        self._entries, self._phrases = entries, Phrases(entries)
+        self._entries = entries
+        self._phrases = Phrases(entries)
 
-    def marks(self, text: str, own: Features) -> list[tuple[int, int, Mapping[str, float]]]:
-        """Stretches of the text with their features: its matches, and then the row's own."""
-        found = [(start, end, self._entries[key]) for start, end, key in self._phrases.find(text)]
-        tokens = token_spans(text) if own else []
-        return [*found, *((*tokens[token], weights) for token, weights in own.items())]
+    def feature_spans(self, text: str, row_features: Features) -> list[tuple[int, int, Mapping[str, float]]]:
+        """Return the start, end and features of each phrase that matches, and then of each token in `row_features`."""
+        spans = [(start, end, self._entries[key]) for start, end, key in self._phrases.find(text)]
+        if row_features:
+            tokens = token_spans(text)
+            spans += [(*tokens[token], weights) for token, weights in row_features.items()]
+        return spans

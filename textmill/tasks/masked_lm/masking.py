@@ -45,7 +45,10 @@ def fresh_mask(
 
 
 def hidden_words(text: str) -> list[tuple[int, int]]:
-    """Return the spans of the words that evaluation hides: at least one, and the same for any tokenizer, seed or length."""
+    """Return the spans of the words that evaluation hides.
+
+    There is at least one, and they are the same for any tokenizer, seed or length.
+    """
     words = [word.span() for word in _WORD.finditer(text)]
     # Not numpy's generator, whose streams may change between its releases.
     draws = np.frombuffer(hashlib.shake_256(text.encode()).digest(4 * len(words)), ">u4") / 2**32

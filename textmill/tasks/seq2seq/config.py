@@ -8,6 +8,8 @@ from textmill.config.schema import Column, Config, Count, Data, Gate, Model, Not
 
 
 class Seq2SeqData(Data):
+    """The `data` keys of seq2seq."""
+
     column_keys = (*Data.column_keys, "target")
 
     target: Column | None = None
@@ -17,6 +19,8 @@ class Seq2SeqData(Data):
 
 
 class Seq2SeqModel(Model):
+    """The `model` keys of seq2seq."""
+
     name: Annotated[str, Field(min_length=1)] = "google-t5/t5-small"
     """The encoder-decoder model to start from: a Hub id, a folder, `s3://` or an MLflow `models:/` URI."""
     max_length: Annotated[Whole, Field(ge=4)] | None = None
@@ -31,6 +35,8 @@ class Seq2SeqModel(Model):
 
 
 class Seq2SeqTrain(Train):
+    """The `train` keys of seq2seq."""
+
     batch_size: Count = 16
     """Pairs of a text and a target per optimizer step, whatever the number of devices."""
     learning_rate: Annotated[Number, Field(gt=0)] = 3e-4
@@ -38,11 +44,15 @@ class Seq2SeqTrain(Train):
 
 
 class Seq2SeqGate(Gate):
+    """The `gate` keys of seq2seq."""
+
     metric: str | None = None
     """The test metric that champion and challenger are compared by. Default: `select.metric` if set, else `gleu`."""
 
 
 class Seq2SeqConfig(Config):
+    """The whole config of seq2seq."""
+
     data: Seq2SeqData
     model: Seq2SeqModel = Seq2SeqModel()
     train: Seq2SeqTrain = Seq2SeqTrain()

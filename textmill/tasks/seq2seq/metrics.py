@@ -5,7 +5,8 @@ the `output`, whether it is `exact` or `unfinished`, and the counts that `gleu` 
 """
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -13,17 +14,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from textmill.data.spec import Targets
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
-from textmill.tasks.card import ModelCard
-from textmill.tasks.seq2seq.gleu import gleu, gleu_counts
 from textmill.tasks.task import Answers
 
 COPY = "copy baseline"
+_NGRAM_ORDERS = range(1, 5)
 
 
-def metrics(targets: Targets) -> MetricSet:
-    found = {
+def build_metrics() -> MetricSet:
+    """Return the task's metrics. Only `loss` is known on validation, where no text is generated."""
+    metrics = {
         "gleu": Metric(lambda statistics, counts: gleu(counts @ statistics["gleu"]), on_validation=False),
         "chrf": Metric(_chrf, on_validation=False),
         "exact_match": Metric(partial(_share, "exact"), on_validation=False),
@@ -31,52 +31,54 @@ def metrics(targets: Targets) -> MetricSet:
         "loss": Metric(_loss, higher_is_better=False),
     }
     headline = ["gleu", "chrf", "exact_match"]
-    return MetricSet(found, select="loss", gate="gleu", headline=headline, baseline=COPY, baseline_metric="gleu")
+    return MetricSet(metrics, select="loss", gate="gleu", headline=headline, baseline=COPY, baseline_metric="gleu")
 
 
-def statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
-    """The losses in `outputs` are by pair of a text and a reference, and `row` says whose each pair is."""
-    found: Arrays = {name: np.bincount(outputs["row"], outputs[name], len(rows)) for name in ("loss_sum", "tokens")}
+def row_statistics(outputs: Arrays, rows: pa.Table) -> Arrays:
+    """Return each row's statistics.
+
+    The losses in `outputs` are by pair of a text and a reference, and `row` says whose each pair is.
+    """
+    statistics: Arrays = {
+        name: np.bincount(outputs["row"], outputs[name], len(rows)) for name in ("loss_sum", "tokens")
+    }
     if "output" in outputs:
-        found |= text_statistics(outputs["output"].tolist(), rows) | {"unfinished": outputs["unfinished"]}
-    return found
+        statistics |= text_statistics(outputs["output"].tolist(), rows)
+        statistics["unfinished"] = outputs["unfinished"]
+    return statistics
 
 
 def text_statistics(outputs: list[str], rows: pa.Table) -> Arrays:
+    """Compare each row's generated text with its references, and return `output`, `exact`, `gleu` and `chrf`."""
     references = rows["references"].to_pylist()
-    pairs = list(zip(outputs, references, strict=True))
-    # sacrebleu has no public way to a sentence's counts. Its own bootstrap takes them from here too.
-    chrf = [_sacrebleu()._extract_corpus_statistics([output], [[one] for one in found])[0] for output, found in pairs]
     return {
         "output": np.array(outputs, dtype=np.str_),
-        "exact": np.array([output.split() in map(str.split, found) for output, found in pairs]),
+        "exact": np.array([_is_exact(*pair) for pair in zip(outputs, references, strict=True)]),
         "gleu": np.array(list(map(gleu_counts, rows["text"].to_pylist(), outputs, references))),
-        "chrf": np.array(chrf, dtype=np.float64),
+        "chrf": np.array(list(map(_chrf_counts, outputs, references)), dtype=np.float64),
     }
 
 
-def baselines(train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]) -> dict[str, Arrays]:
-    return {COPY: text_statistics(test["text"].to_pylist(), test) | {"unfinished": np.zeros(len(test), dtype=bool)}}
+def copy_baseline(test: pa.Table) -> Arrays:
+    """Return the statistics of giving back each text unchanged."""
+    return text_statistics(test["text"].to_pylist(), test) | {"unfinished": np.zeros(len(test), dtype=bool)}
 
 
-def answers(statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
-    """Of several references, the one that has most words in common with the output is shown."""
-    expected = [
-        min(found, key=lambda reference: len(set(reference.split()) ^ set(output.split())))
-        for output, found in zip(statistics["output"].tolist(), rows["references"].to_pylist(), strict=True)
-    ]
+def build_answers(statistics: Arrays, rows: pa.Table) -> Answers:
+    """Return each row's output, beside the reference that has most words in common with it."""
+    pairs = zip(statistics["output"].tolist(), rows["references"].to_pylist(), strict=True)
+    expected = [_nearest_reference(output, references) for output, references in pairs]
     return Answers(np.array(expected, dtype=object), statistics["output"], statistics["exact"], are_edits=True)
 
 
-@cache
-def _sacrebleu() -> Any:
-    from sacrebleu.metrics.chrf import CHRF
-
-    return CHRF()
+def _nearest_reference(output: str, references: list[str]) -> str:
+    words = set(output.split())
+    return min(references, key=lambda reference: len(words.symmetric_difference(reference.split())))
 
 
-def _chrf(statistics: Arrays, counts: NDArray[Any]) -> float:
-    return float(_sacrebleu()._compute_score_from_stats((counts @ statistics["chrf"]).tolist()).score / 100)
+def _is_exact(output: str, references: list[str]) -> bool:
+    """Return whether the output is one of the references, apart from white space."""
+    return any(output.split() == reference.split() for reference in references)
 
 
 def _share(name: str, statistics: Arrays, counts: NDArray[Any]) -> float:
@@ -87,3 +89,75 @@ def _loss(statistics: Arrays, counts: NDArray[Any]) -> float:
     if "loss_sum" not in statistics:  # copying has no loss
         return math.nan
     return float(counts @ statistics["loss_sum"] / (counts @ statistics["tokens"]))
+
+
+# GLEU
+
+
+def gleu(totals: NDArray[Any]) -> float:
+    """Return the corpus score, from the sum of the rows' `gleu_counts`.
+
+    This is GLEU for error correction (Napoles et al. 2015, as revised in 2016), which the JFLEG benchmark reports. It
+    is BLEU in which an n-gram counts against the output if it was kept from the source though the reference has no
+    such n-gram. NLTK's "GLEU" is another metric, which never sees the source.
+
+    Orders that no output is long enough for are left out, or one-word texts would always score 0.
+    """
+    credits, sizes = totals[1:].reshape(2, -1)
+    if not sizes[0] or not credits[sizes > 0].all():
+        return 0.0
+    brevity = min(0.0, 1 - totals[0] / sizes[0])
+    return math.exp(brevity + np.log(credits[sizes > 0] / sizes[sizes > 0]).mean())
+
+
+def gleu_counts(source: str, output: str, references: Sequence[str]) -> NDArray[Any]:
+    """Return the reference's length, the output's credit for each order of n-gram, and its number of each.
+
+    JFLEG averages the corpus score over 500 random choices of one reference a sentence. Here the counts are averaged
+    over the references instead. That needs no seed and no order of rows, and a resample is one product.
+    """
+    in_source = _ngrams(source)
+    in_output = _ngrams(output)
+    sizes = [ngrams.total() for ngrams in in_output]
+    by_reference = []
+    for reference in references:
+        in_reference = _ngrams(reference)
+        credits = map(_credit, in_source, in_output, in_reference)
+        by_reference.append([in_reference[0].total(), *credits, *sizes])
+    return np.asarray(np.mean(by_reference, axis=0))
+
+
+def _credit(source: Counter[Any], output: Counter[Any], reference: Counter[Any]) -> int:
+    """Count the output's n-grams that the reference has, less those that were wrongly kept from the source."""
+    right = (output & reference).total()
+    wrongly_kept = sum(count for ngram, count in (output & source).items() if ngram not in reference)
+    return max(0, right - wrongly_kept)
+
+
+def _ngrams(text: str) -> list[Counter[tuple[str, ...]]]:
+    """Count the text's n-grams of words, for each order."""
+    words = text.split()
+    counters = []
+    for order in _NGRAM_ORDERS:
+        starts = range(len(words) - order + 1)
+        counters.append(Counter(tuple(words[start : start + order]) for start in starts))
+    return counters
+
+
+# chrF. sacrebleu has no public way to a sentence's counts, so these call the methods that its own bootstrap calls.
+
+
+def _chrf(statistics: Arrays, counts: NDArray[Any]) -> float:
+    totals = (counts @ statistics["chrf"]).tolist()
+    return float(_chrf_scorer()._compute_score_from_stats(totals).score / 100)
+
+
+def _chrf_counts(output: str, references: list[str]) -> Any:
+    return _chrf_scorer()._extract_corpus_statistics([output], [[reference] for reference in references])[0]
+
+
+@cache
+def _chrf_scorer() -> Any:
+    from sacrebleu.metrics.chrf import CHRF  # slow to import, and only test scoring needs it
+
+    return CHRF()

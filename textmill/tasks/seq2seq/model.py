@@ -27,7 +27,10 @@ _TARGETS_AT_ONCE = 2048
 
 
 class RewritingModel(TaskModel):
-    """Its loss is the model's own: the mean cross-entropy of the target tokens."""
+    """An encoder-decoder that learns to write a text's references.
+
+    Its loss is the model's own: the mean cross-entropy of the target tokens.
+    """
 
     @classmethod
     def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
@@ -47,21 +50,23 @@ class RewritingModel(TaskModel):
         return cls(model, tokenizer, new_weights)
 
     def infer(self, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
+        """Return the loss of each pair of a text and a reference, and the text generated for each row."""
         pairs = encode_pairs(self.tokenizer, rows, card)
         losses = score_test_rows(self, pairs, f"{activity}: loss", fast=fast, keep=self.eval_outputs_by_row)
         meter = Meter(f"{activity}: generating", len(rows))
         rewriter = Rewriter(self.model, self.tokenizer, card.max_length, card.options)
-        found = rewriter.rewrite(rows["text"].to_pylist(), lambda share: meter.update(round(share * len(rows))))
-        unfinished = np.array(["unfinished" in one.warnings for one in found])
+        rewritings = rewriter.rewrite(rows["text"].to_pylist(), lambda share: meter.update(round(share * len(rows))))
+        unfinished = np.array(["unfinished" in rewriting.warnings for rewriting in rewritings])
         if unfinished.any():
             warn(
                 f"{activity}: generation reached its limit in {counted(int(unfinished.sum()), 'row')}. "
                 "Raise model.max_new_tokens, or train longer if the model repeats itself."
             )
-        return losses | {"output": np.array([one.output for one in found], dtype=np.str_), "unfinished": unfinished}
+        outputs = np.array([rewriting.output for rewriting in rewritings], dtype=np.str_)
+        return losses | {"output": outputs, "unfinished": unfinished}
 
     def backbone(self) -> list[torch.nn.Parameter]:
-        """There is no new head, so the decoder takes its place."""
+        """Return the encoder's weights. There is no new head, so the decoder takes its place."""
         return list(self.model.get_encoder().parameters())
 
     def collate(self, rows: pa.Table) -> Batch:
@@ -70,7 +75,7 @@ class RewritingModel(TaskModel):
         return {**pad(sources, self.tokenizer), "labels": pad_lists(rows["labels"], _IGNORED), "row": row}
 
     def forward(self, model: torch.nn.Module, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        """The loss and the logits, as a tuple so that no list of ignored keys can take the loss away."""
+        """Return the loss and the logits, as a tuple so that no list of ignored keys can take the loss away."""
         outputs = model(**{name: batch[name] for name in ("input_ids", "attention_mask", "labels")}, use_cache=False)
         return outputs.loss, outputs.logits
 
@@ -82,28 +87,31 @@ class RewritingModel(TaskModel):
         return (loss.float() * (batch["labels"] != _IGNORED).sum()).reshape(1)
 
     def eval_outputs(self, outputs: Any, batch: Batch) -> Batch:
-        """The batch's loss, shared out by tokens. Validation needs only the total, and that is exact."""
+        """Return the batch's loss, shared out by tokens. Validation needs only the total, and that is exact."""
         tokens = (batch["labels"] != _IGNORED).sum(dim=1)
         return {"loss_sum": outputs[0] * tokens, "tokens": tokens, "row": batch["row"]}
 
     def eval_outputs_by_row(self, outputs: Any, batch: Batch) -> Batch:
-        """Test rows are resampled and sliced, so each needs a loss of its own."""
+        """Return each pair's own loss, which test rows need since they are resampled and sliced."""
         pairs = zip(outputs[1], batch["labels"], strict=True)
         losses = [functional.cross_entropy(logits, labels, reduction="sum") for logits, labels in pairs]
         return self.eval_outputs(outputs, batch) | {"loss_sum": torch.stack(losses)}
 
 
 def encode_pairs(tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard) -> pa.Table:
-    """A line for each distinct reference of each `row`. Its `length` counts the tokens of both sides."""
-    prefix, limit = card.options["prefix"], card.max_length
+    """Return an encoded pair for each distinct reference of each `row`. Its `length` counts both sides' tokens."""
+    prefix = card.options["prefix"]
+    limit = card.max_length
     if len(tokenizer(prefix)["input_ids"]) >= limit:
         raise UserError(f"data.prefix leaves no room for text in {limit} tokens. Shorten it or raise model.max_length.")
     references = [list(dict.fromkeys(found)) for found in rows["references"].to_pylist()]
-    owners = np.repeat(np.arange(len(rows)), [len(found) for found in references])
+    row_of_pair = np.repeat(np.arange(len(rows)), [len(found) for found in references])
     texts = pa.chunked_array([[prefix + text for text in rows["text"].to_pylist()]], pa.large_string())
-    sources = encode_texts(tokenizer, texts, limit).take(owners)
+    sources = encode_texts(tokenizer, texts, limit).take(row_of_pair)
 
-    targets, labels, too_long = [target for found in references for target in found], [], []
+    targets = [target for found in references for target in found]
+    labels = []
+    too_long = []
     for start in range(0, len(targets), _TARGETS_AT_ONCE):
         encoded = tokenizer(text_target=targets[start : start + _TARGETS_AT_ONCE], verbose=False)["input_ids"]
         # A cut target loses its end token too, or the model would learn to stop in mid-sentence.
@@ -114,7 +122,7 @@ def encode_pairs(tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: Model
         {
             "input_ids": sources["input_ids"],
             "labels": column,
-            "row": owners,
+            "row": row_of_pair,
             "length": sources["length"].to_numpy() + pc.list_value_length(column).to_numpy(),
             "truncated": sources["truncated"].to_numpy() | np.array(too_long),
         }

@@ -10,6 +10,8 @@ from textmill.tasks.serving import ServedModel, input_texts
 
 
 class TextRewriter(ServedModel):
+    """A registered model that rewrites each text."""
+
     model_class = AutoModelForSeq2SeqLM
 
     def load_context(self, context: Any) -> None:
@@ -17,8 +19,11 @@ class TextRewriter(ServedModel):
         self.rewriter = Rewriter(self.model, self.tokenizer, self.card["max_length"], self.card["options"])
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        """Return each text's `output`, and the `warnings` about it."""
         texts = input_texts(model_input)
-        found = self.rewriter.rewrite(texts.tolist())
-        return pd.DataFrame(
-            {"output": [one.output for one in found], "warnings": [one.warnings for one in found]}, index=texts.index
-        )
+        rewritings = self.rewriter.rewrite(texts.tolist())
+        columns = {
+            "output": [rewriting.output for rewriting in rewritings],
+            "warnings": [rewriting.warnings for rewriting in rewritings],
+        }
+        return pd.DataFrame(columns, index=texts.index)

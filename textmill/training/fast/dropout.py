@@ -39,7 +39,7 @@ class Mask:
         return cls(shape, rate, torch.randint(_STARTS, (math.ceil(shape.numel() / _STRETCH), 2)).tolist())
 
     def kept(self, like: torch.Tensor) -> torch.Tensor:
-        """Return 1 where an element is kept and 0 where it is dropped, in integers as wide as the elements of `like`."""
+        """Return 1 for each kept element and 0 for each dropped one, in integers as wide as the elements of `like`."""
         kept = torch.empty(self.shape, dtype=torch.int16)
         left, right = _table()
         # The rate as a threshold on signed 16-bit numbers.

@@ -28,8 +28,9 @@ class MismatchError(Exception):
 
 
 def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bool, trains: bool) -> Forward:
-    """The name of the result says which path it is, and why not a faster one.
+    """Return the fastest forward pass that gives the stock model's results on a few of these rows.
 
+    Its name says which path it is, and why not a faster one.
     `rows` are ready for `Learner.collate`. If the model `trains`, its gradients are compared too.
     """
     if not fast:
@@ -40,14 +41,17 @@ def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bo
     rows = _sample_rows(rows)
     try:
         exact = _compute_results(stock, rows, "fp32", trains)
-        rounding = dict(_relative_errors(_compute_results(stock, rows, precision, trains), exact)) if precision != "fp32" else {}
+        rounding = {}
+        if precision != "fp32":
+            rounding = dict(_relative_errors(_compute_results(stock, rows, precision, trains), exact))
     except torch.OutOfMemoryError:
         warn("There is too little memory to check the fast path, so the model runs its own code.")
         return Forward(learner, "stock, as the check ran out of memory")
     if not _are_finite(exact):
         return stock
 
-    faults = []    for kernel in kernels_for(learner.model.device, precision):
+    faults = []
+    for kernel in kernels_for(learner.model.device, precision):
         try:
             chosen: Forward = PackedForward(learner, kernel)
             for what, apart in _relative_errors(_compute_results(chosen, rows, precision, trains), exact):
@@ -69,7 +73,7 @@ def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bo
 
 
 def _sample_rows(rows: pa.Table) -> pa.Table:
-    """A few rows that differ in length as much as a small budget allows, since padding is where paths differ."""
+    """Return a few rows that differ in length as much as a small budget allows: padding is where paths differ."""
     lengths = rows["length"].to_numpy()
     order = np.argsort(lengths, kind="stable")
     spread = order[np.unique(np.linspace(0, len(order) - 1, _ROWS).astype(int))]
@@ -77,7 +81,10 @@ def _sample_rows(rows: pa.Table) -> pa.Table:
     return rows.take(spread[: max(2, within_budget)])
 
 
-def _compute_results(forward: Forward, rows: pa.Table, precision: str, trains: bool, *, dropout: bool = False) -> _Results:
+def _compute_results(
+    forward: Forward, rows: pa.Table, precision: str, trains: bool, *, dropout: bool = False
+) -> _Results:
+    """Return the outputs of a forward pass and, if the model `trains`, their gradients."""
     learner = forward.learner
     model = learner.model
     was_training = model.training
@@ -99,7 +106,10 @@ def _compute_results(forward: Forward, rows: pa.Table, precision: str, trains: b
 
 
 def _relative_errors(found: _Results, exact: _Results) -> Iterator[tuple[str, float]]:
-    """Relative errors. Beside that of the whole is the mean over matrices, where a small one counts as much."""
+    """Yield the name and relative error of each kind of result.
+
+    Beside the error of the whole gradient is the mean over matrices, where a small one counts as much.
+    """
     for what, parts in exact.items():
         apart = torch.stack([one.dist(other) for one, other in zip(found[what], parts, strict=True)]).cpu()
         sizes = torch.stack([part.norm() for part in parts]).cpu()
@@ -111,7 +121,7 @@ def _relative_errors(found: _Results, exact: _Results) -> Iterator[tuple[str, fl
 
 
 def _try_dropout(forward: Forward, rows: pa.Table, precision: str) -> None:
-    """A kernel may lack it."""
+    """Run one row with dropout, which a kernel may lack. Raise MismatchError if the results are no numbers."""
     results = _compute_results(forward, rows.slice(0, 1), precision, trains=True, dropout=True)
     if not _are_finite(results):
         raise MismatchError("with dropout, its results are no numbers")

@@ -25,10 +25,12 @@ class Run:
 
     @property
     def places(self) -> slice:
+        """The run's part of the stream."""
         return slice(self.start, self.start + self.slot * len(self.lengths))
 
     @property
     def is_full(self) -> bool:
+        """Whether every row fills its slot."""
         return bool(self.lengths.min() == self.slot)
 
 
