@@ -25,7 +25,7 @@ from textmill.training.hardware import best_device, choose_precision
 
 
 def matrix_peak(dtype: torch.dtype) -> float:
-    """Floating-point operations a second, in the best of several large products."""
+    """Return the floating-point operations a second, in the best of several large products."""
     device = best_device()
     size = 8192 if device.type == "cuda" else 2048
     left, right, product = (torch.randn(size, size, device=device).to(dtype) for _ in range(3))
@@ -38,7 +38,7 @@ def matrix_peak(dtype: torch.dtype) -> float:
 
 
 def take_turns(work: Work, drivers: dict[str, Connection], batches: list[Rows]) -> dict[str, tuple[float, int]]:
-    """Each contender's seconds for a round, and its peak memory so far."""
+    """Run one round, and return each contender's seconds and its peak memory so far."""
     # A GPU's steps are too short to time singly without the waiting that the contenders try to avoid.
     is_stepwise = work.kind == "train" and work.max_length > 128 and best_device().type == "cpu"
     turns = [[batch] for batch in batches] if is_stepwise else [batches]
@@ -57,8 +57,11 @@ def take_turns(work: Work, drivers: dict[str, Connection], batches: list[Rows]) 
 
 
 def race(work: Work, data: Path, names: list[str], count: int, peaks: dict[str, float], precision: str) -> None:
+    """Time the named contenders on a work for `count` rounds, and print a line for each."""
     print(f"\n{work.title}", flush=True)
-    processes, drivers, context = [], {}, multiprocessing.get_context("spawn")
+    processes = []
+    drivers = {}
+    context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
         model, rows = prepare(work, data, Path(folder))
         lengths = rows["length"].to_numpy()
@@ -85,7 +88,8 @@ def race(work: Work, data: Path, names: list[str], count: int, peaks: dict[str, 
         speeds = [tokens.sum() / spent for tokens, spent in zip(real, seconds, strict=True)]
         ratios = [result[name][0] / result[OURS][0] for result in results]
         # textmill's classifier does next to nothing in its last layer, and gets no credit for it.
-        needed = operations * (layers - (name == OURS and work.kind != "characters"))
+        full_layers = layers - 1 if name == OURS and work.kind != "characters" else layers
+        needed = operations * full_layers
         share = needed / sum(seconds) / peaks[precision if name.startswith(("(b)", "(c)")) else "fp32"]
         times = "" if name == OURS else _spread(ratios, ".2f", "×")
         print(
@@ -98,6 +102,7 @@ def _spread(values: list[float], form: str, unit: str = "") -> str:
 
 
 def main(given: list[str] | None = None) -> None:
+    """Time the works that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"{', '.join(WORKS)}; default: all but the last")
     parser.add_argument("--data", type=Path, default=Path("data"), metavar="FOLDER")

@@ -1,4 +1,4 @@
-"""Those that are timed. Each runs in a process of its own, and works only when it is given a turn."""
+"""The training loops that are timed. Each runs in a process of its own, and works only when it is given a turn."""
 
 import resource
 import sys
@@ -32,6 +32,8 @@ _ENDLESS = 100_000
 
 @dataclass(frozen=True)
 class Setup:
+    """What a contender works on, and its connection to the process that gives it turns."""
+
     work: Work
     model: str
     folder: Path
@@ -45,7 +47,7 @@ class Setup:
         return AutoModelForSequenceClassification.from_pretrained(self.model, attn_implementation=attention)
 
     def turns(self) -> Iterator[list[Rows]]:
-        """The batches of each turn. The time until the next is asked for is reported, with the peak memory."""
+        """Yield the batches of each turn. The time until the next is asked for is reported, with the peak memory."""
         self.driver.send("ready")
         while batches := self.driver.recv():
             start = _now()
@@ -74,6 +76,8 @@ def _peak_memory() -> int:
 
 @dataclass(frozen=True)
 class Loader:
+    """Stands in for the stock Trainer's DataLoader."""
+
     items: Iterator[Any]
 
     def __iter__(self) -> Iterator[Any]:
@@ -84,12 +88,16 @@ class Loader:
 
 
 def _stock(setup: Setup, *, tuned: bool, compiled: bool = False, attention: str = "sdpa") -> None:
-    work, tokenizer, device = setup.work, AutoTokenizer.from_pretrained(setup.model), best_device()
+    """Train or score with transformers' Trainer: as it comes, or `tuned` for speed."""
+    work = setup.work
+    tokenizer = AutoTokenizer.from_pretrained(setup.model)
+    device = best_device()
     rows = setup.rows
     rows = rows.select([name for name in ("input_ids", "token_type_ids", "labels") if name in rows.column_names])
     in_bf16 = tuned and choose_precision("auto", device) == "bf16"
     # bf16 kernels are planned or compiled for each shape, so there a little more padding pays.
-    padding = ("longest", None, 8 if in_bf16 else None) if tuned else ("max_length", work.max_length)
+    multiple = 8 if in_bf16 else None
+    padding = ("longest", None, multiple) if tuned else ("max_length", work.max_length)
     collate = transformers.DataCollatorWithPadding(tokenizer, *padding)
     arguments = transformers.TrainingArguments(
         output_dir=str(setup.folder / "stock"),
@@ -130,7 +138,9 @@ def _recipe(work: Work) -> Recipe:
 
 
 def trainer_for(setup: Setup) -> Trainer:
-    work, rows = setup.work, setup.rows
+    """Return textmill's trainer for the work."""
+    work = setup.work
+    rows = setup.rows
     if work.kind == "characters":
         tokens = rows["input_ids"].combine_chunks().values.to_numpy()
         model = GPT2LMHeadModel(GPT2Config.from_pretrained(setup.model))
@@ -141,7 +151,8 @@ def trainer_for(setup: Setup) -> Trainer:
 
 
 def _textmill(setup: Setup) -> None:
-    trainer, rows = trainer_for(setup), setup.rows
+    trainer = trainer_for(setup)
+    rows = setup.rows
     print(f"  textmill's path: {trainer.forward.name}", flush=True)
     if setup.work.kind == "score":
         for turn in setup.turns():
@@ -150,7 +161,9 @@ def _textmill(setup: Setup) -> None:
 
 
 def _plain_loop(setup: Setup) -> None:
-    device, block = best_device(), setup.work.max_length
+    """Train the character GPT as nanoGPT does."""
+    device = best_device()
+    block = setup.work.max_length
     model = GPT2LMHeadModel(GPT2Config.from_pretrained(setup.model)).to(device).train()
     tokens = torch.tensor(setup.rows["input_ids"].combine_chunks().values.to_numpy(), dtype=torch.int64)
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
@@ -164,7 +177,11 @@ def _plain_loop(setup: Setup) -> None:
         optimizer.zero_grad()
 
 
-PADDED, TUNED, COMPILED, PLAIN, OURS = "(a) padded", "(b) tuned", "(b) tuned, compiled", "plain loop", "(c) textmill"
+PADDED = "(a) padded"
+TUNED = "(b) tuned"
+COMPILED = "(b) tuned, compiled"
+PLAIN = "plain loop"
+OURS = "(c) textmill"
 EAGER = "(b) tuned, no SDPA"
 """With dropout, SDPA on a CPU works in fp32, so plain attention may be faster in bf16."""
 _CONTENDERS: dict[str, Callable[[Setup], None]] = {
@@ -183,6 +200,7 @@ BY_KIND = {
 
 
 def contend(name: str, setup: Setup) -> None:
+    """Run the contender of this name until it gets no more turns."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)

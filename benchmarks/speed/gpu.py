@@ -25,6 +25,7 @@ Finding = tuple[bool, str]
 
 
 def guard(trainer: Trainer) -> Iterator[Finding]:
+    """Check that the fastest kernel passed the fast path's own check."""
     first = kernels_for(trainer.device, trainer.precision)[0].__name__
     yield (
         trainer.forward.name == f"packed, {first}",
@@ -33,7 +34,7 @@ def guard(trainer: Trainer) -> Iterator[Finding]:
 
 
 def attention(device: torch.device) -> Iterator[Finding]:
-    """On sharp attention, which a randomly initialised model doesn't have."""
+    """Check each kernel against fp32 on sharp attention, which a randomly initialised model doesn't have."""
     packing = Packing.of(np.array([1, 512, 77, 300, 77, 2]), device)
     qkv = torch.randn(len(packing.sources), 3, 12, 64, device=device).bfloat16().float().requires_grad_()
     pull = torch.randn_like(qkv[:, 0])
@@ -50,7 +51,10 @@ def attention(device: torch.device) -> Iterator[Finding]:
 
 
 def dropout(device: torch.device) -> Iterator[Finding]:
-    """With scores of zero and unit vectors for values, attention puts out its own weights."""
+    """Check the rate and the seeding of each kernel's dropout.
+
+    With scores of zero and unit vectors for values, attention puts out its own weights.
+    """
     lengths = np.tile([64, 40], 100)
     packing = Packing.of(lengths, device)
     qkv = torch.zeros(len(packing.sources), 3, 4, 64, dtype=torch.bfloat16, device=device)
@@ -66,7 +70,9 @@ def dropout(device: torch.device) -> Iterator[Finding]:
 
 
 def training(trainer: Trainer, lengths: np.ndarray) -> list[Finding]:
-    findings, order = [], np.argsort(lengths)
+    """Check that steps don't wait for the GPU, and that they recover when it runs out of memory."""
+    findings = []
+    order = np.argsort(lengths)
 
     def batches() -> Iterator[np.ndarray]:
         yield from [order[:16]] * 2
@@ -95,6 +101,7 @@ def training(trainer: Trainer, lengths: np.ndarray) -> list[Finding]:
 
 
 def main() -> None:
+    """Run the checks and the timing, and exit with 1 if a check fails."""
     if not torch.cuda.is_available():
         sys.exit("This needs a CUDA device. `python -m benchmarks.speed random-bert` times the same work on a CPU.")
     work = WORKS["random-bert"]

@@ -12,11 +12,14 @@ from transformers import AutoConfig, AutoTokenizer, BertConfig, BertModel, BertT
 from textmill.training.batches import Rows, epoch_batches
 from textmill.training.encoding import encode_texts, save_rows
 
-MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BERT = "google-bert/bert-base-uncased"
 
 
 @dataclass(frozen=True)
 class Work:
+    """One thing to time: a model, its data and the size of its batches."""
+
     title: str
     kind: str
     """`train`, `score` or `characters`."""
@@ -38,18 +41,21 @@ WORKS = {
 }
 # Every fifth percentile of the tokens in a row of IMDb's training split, cut at 512.
 _IMDB_LENGTHS = [13, 82, 118, 138, 150, 160, 171, 184, 198, 214, 233, 254, 278, 308, 342, 383, 440, 512, 512, 512, 512]
-_RANDOM_ROWS, _CHARACTERS = 25_000, 65
+_RANDOM_ROWS = 25_000
+_CHARACTERS = 65
 
 
 def prepare(work: Work, data: Path, folder: Path) -> tuple[str, pa.Table]:
-    """Where the model is, and the rows, which are also saved to `folder`."""
+    """Return where the model is, and the rows, which are also saved to `folder`."""
     if work.kind == "characters":
         sizes = {"n_layer": 4, "n_head": 4, "n_embd": 128, "n_positions": work.max_length, "vocab_size": _CHARACTERS}
         still = dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), 0.0)
         GPT2Config(**sizes, **still, activation_function="gelu", bos_token_id=0, eos_token_id=0).save_pretrained(folder)
-        model, rows = str(folder), _random_rows(np.full(2000, work.max_length), 0, _CHARACTERS)
+        model = str(folder)
+        rows = _random_rows(np.full(2000, work.max_length), 0, _CHARACTERS)
     elif work.source == "random":
-        model, config = str(folder), BertConfig()
+        model = str(folder)
+        config = BertConfig()
         BertModel(config).save_pretrained(folder)
         BertTokenizer(vocab={"[PAD]": 0, "[UNK]": 1, "[CLS]": 2, "[SEP]": 3, "[MASK]": 4}).save_pretrained(folder)
         lengths = np.interp(np.linspace(0, 1, _RANDOM_ROWS), np.linspace(0, 1, len(_IMDB_LENGTHS)), _IMDB_LENGTHS)
@@ -60,7 +66,8 @@ def prepare(work: Work, data: Path, folder: Path) -> tuple[str, pa.Table]:
         else:
             dialect = pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False)
             table = pyarrow.csv.read_csv(data / "sst2" / "train.tsv", parse_options=dialect)
-        model, rows = work.model, encode_texts(AutoTokenizer.from_pretrained(work.model), table[0], work.max_length)
+        model = work.model
+        rows = encode_texts(AutoTokenizer.from_pretrained(work.model), table[0], work.max_length)
         rows = rows.append_column("labels", table["label"].cast(pa.int64()))
     save_rows(folder / "rows.arrow", rows)
     return model, rows
@@ -74,7 +81,10 @@ def _random_rows(lengths: Rows, lowest: int, vocabulary: int) -> pa.Table:
 
 
 def rounds_of(work: Work, lengths: Rows, count: int) -> list[list[Rows]]:
-    """Batches of an epoch that is grouped by length. Each round spans their sizes evenly, and none comes twice."""
+    """Return the batches of each round, from an epoch that is grouped by length.
+
+    Each round spans their sizes evenly, and none comes twice.
+    """
     batches = [batch for batch in epoch_batches(lengths, work.batch_size, 0, 0) if len(batch) == work.batch_size]
     batches.sort(key=lambda batch: lengths[batch].sum())
     middles = ((np.arange(work.batches) + 0.5) * len(batches) / work.batches).astype(int)
@@ -82,8 +92,9 @@ def rounds_of(work: Work, lengths: Rows, count: int) -> list[list[Rows]]:
 
 
 def layer_operations(work: Work, model: str, lengths: Rows) -> tuple[float, int]:
-    """The floating-point operations in one layer's matrix products for these real tokens, and the number of layers."""
-    config, tokens = AutoConfig.from_pretrained(model), lengths.astype(float)
+    """Return the floating-point operations of one layer's products for these tokens, and the number of layers."""
+    config = AutoConfig.from_pretrained(model)
+    tokens = lengths.astype(float)
     width = config.hidden_size
     inner = getattr(config, "intermediate_size", 4 * width)
     forward = tokens.sum() * 2 * (4 * width**2 + 2 * width * inner) + (tokens**2).sum() * 4 * width
