@@ -131,7 +131,7 @@ def test_rare_combinations_do_not_crowd_a_sample(tmp_path):
     rows = [(f"cup number {number}", labels) for number, labels in enumerate([["plain"]] * 600 + rare)]
     train = prepared(write_jsonl(tmp_path / "rows.jsonl", rows), {"data.max_train_rows": 80}).splits["train"]
     assert len(train) == 80
-    assert get_task("classify").label_counts(train)["plain"] >= 66
+    assert get_task("classify", {"multi_label": True}).label_counts(train)["plain"] >= 66
 
 
 def test_the_bundled_example_can_be_trained_on():

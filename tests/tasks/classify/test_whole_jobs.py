@@ -77,6 +77,6 @@ def test_a_pair_model_learns_from_the_second_text_and_refuses_input_without_it(m
 
 
 def test_predictions_are_shown_on_one_line():
-    show, shares = get_task("classify").show, {"a": 0.9, "b": 0.6}
+    show, shares = get_task("classify", {"multi_label": True}).show, {"a": 0.9, "b": 0.6}
     assert show("Some\ntext", {"labels": ["a", "b"], "probabilities": shares}) == "a 0.900, b 0.600  Some text"
     assert show("Text", {"labels": [], "probabilities": shares}) == "(none)  Text"
