@@ -20,6 +20,7 @@ class Steps:
     """
 
     def __init__(self, image: str, *, train_image: str | None = None, evaluate_image: str | None = None) -> None:
+        # kfp is slow to import, and some of the steps' modules import it too.
         from kfp import dsl
 
         from textmill.components import evaluate, finish, promote, select, snapshot, tokenize, train

@@ -39,6 +39,7 @@ def run(
     *,
     interface: int,
 ) -> str:
+    """Run the evaluate step, fill in KFP's artifacts, and return the job's id."""
     with step_context("evaluate", job, interface) as context:
         from textmill.steps.evaluate import evaluate
 
@@ -50,6 +51,7 @@ def run(
 
 
 def _fill_metrics(scores: dict[str, float], figures: Figures, metrics: Metrics, plots: ClassificationMetrics) -> None:
+    """Log the test scores, the confusion matrix and the ROC curve, for KFP's UI."""
     for name, value in scores.items():
         metrics.log_metric(name, value)
     if figures.confusion and len(figures.confusion.labels) <= _MOST_CLASSES_IN_KFP:
@@ -59,6 +61,7 @@ def _fill_metrics(scores: dict[str, float], figures: Figures, metrics: Metrics, 
 
 
 def _fill_dataset(dataset: Dataset, context: StepContext, copy_files: bool) -> None:
+    """Describe the snapshot in KFP's Dataset artifact, and with `copy_files` copy its files there."""
     config = context.spec.config
     snapshot = context.spec.plan.snapshot
     dataset.metadata |= {

@@ -18,6 +18,7 @@ def finish(job_id: str, status: PipelineTaskFinalStatus) -> None:
 
 
 def run(job_id: str, *, cancelled: bool, interface: int) -> None:
+    """Run the finish step. Raise TextmillError if the job has failed."""
     with step_context("finish", job_id, interface) as context:
         from textmill.steps.finish import finish
 

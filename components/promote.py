@@ -30,6 +30,7 @@ def promote(
 
 
 def run(job: str, report: HTML, model: Model | None = None, copy_files: bool = True, *, interface: int) -> str:
+    """Run the promote step, fill in KFP's artifacts, and return the run's result as JSON."""
     with step_context("promote", job, interface) as context:
         from textmill.steps.promote import promote
 

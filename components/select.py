@@ -19,6 +19,7 @@ def select(trials: list[str] = [], job: str = "") -> str:  # noqa: B006 - KFP re
 
 
 def run(trials: list[str], job: str = "", *, interface: int) -> str:
+    """Run the select step on `trials`, or on all trials of `job`, and return the job's id."""
     references = [json.loads(trial) for trial in trials]
     if not (job or references):
         raise UserError("The select step got no trials. Give it the collected outputs of train, or the job.")

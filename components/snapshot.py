@@ -18,6 +18,7 @@ def snapshot(config: str, job_id: str, overrides: str = "", force: bool = False)
 
 
 def run(config_text: str, job_id: str, overrides: str = "", force: bool = False, *, interface: int) -> str:
+    """Run the snapshot step. Return the job's id, or "unchanged" if there is nothing to train."""
     with step_context("snapshot", job_id, interface) as context:
         from textmill.steps.snapshot import snapshot
 

@@ -19,7 +19,9 @@ def tokenize(job: str, skip_finished: bool = False) -> list[str]:
 
 
 def run(job: str, skip_finished: bool = False, *, interface: int) -> list[str]:
+    """Run the tokenize step. Return one JSON reference, with the job's id and a number, for each trial to train."""
     with step_context("tokenize", job, interface) as context:
         from textmill.steps.tokenize import tokenize
 
-        return [json.dumps({"job": job, "trial": number}) for number in tokenize(context, skip_finished)]
+        trials = tokenize(context, skip_finished)
+        return [json.dumps({"job": job, "trial": number}) for number in trials]

@@ -17,6 +17,7 @@ def train(trial: str) -> str:
 
 
 def run(reference: str, *, interface: int) -> str:
+    """Run the train step on the trial that one of tokenize's references names, and return that reference."""
     trial = json.loads(reference)
     with step_context("train", trial["job"], interface, trial["trial"]) as context:
         from textmill.steps.train.step import train

@@ -52,7 +52,7 @@ __all__ = [
     "submit",
 ]
 
-_HOMES = {
+_MODULE_OF = {
     "Placement": "cluster.placement",
     "apply_schedule": "cluster.schedules",
     "cancel": "commands.runs",
@@ -77,6 +77,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

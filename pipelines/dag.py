@@ -19,7 +19,10 @@ def build_pipeline(
     pipeline_root: str | None = None,
     copy_artifacts: bool = False,
 ) -> Any:
-    """`place(step, task)` gives each task its resources and environment."""
+    """Return the KFP pipeline, with `config_json` as its default config.
+
+    `place(step, task)` gives each task its resources and environment. `parallelism` is the number of trials at once.
+    """
 
     def add(step: str, **arguments: Any) -> Any:
         task = getattr(steps, step)(**arguments)
@@ -47,7 +50,7 @@ def build_pipeline(
                 # Not dsl.Collected, which fails if the store had every trial, and on KFP 2.15 if the loop has a name.
                 select = add("select", job=snapshot.output).after(train)
                 evaluate = add("evaluate", job=select.output, copy_files=copy_artifacts)
-                scored, dataset = evaluate.outputs["Output"], evaluate.outputs["dataset"]
-                add("promote", job=scored, dataset=dataset, copy_files=copy_artifacts)
+                dataset = evaluate.outputs["dataset"]
+                add("promote", job=evaluate.outputs["Output"], dataset=dataset, copy_files=copy_artifacts)
 
     return retrain

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def printable(text: str) -> str:
-    """Users' text with its control characters, which a terminal would obey, written out."""
+    """Return `text` with its control characters escaped, since a terminal would obey those in a user's data."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
@@ -33,14 +33,18 @@ def table(rows: list[list[str]]) -> list[str]:
 
 
 def print_json(records: Sequence["BaseModel"]) -> None:
+    """Print records as one JSON list on standard output."""
     print(json.dumps([record.model_dump(mode="json") for record in records], indent=2, ensure_ascii=False))
 
 
 class PlainDisplay:
+    """Prints events as plain lines on standard error, for a log or a pipe."""
+
     def __init__(self) -> None:
         self._shown_at = time.monotonic()
 
     def show(self, event: Event) -> None:
+        """Print an event, unless it is an activity, or progress that comes too soon after the last line."""
         too_soon = event.kind == "progress" and time.monotonic() - self._shown_at < PLAIN_LINE_SECONDS
         if event.kind != "activity" and not too_soon:
             self._shown_at = time.monotonic()
@@ -49,6 +53,7 @@ class PlainDisplay:
 
 @contextlib.contextmanager
 def display(plain: bool = False) -> Iterator[Callable[[Event], None]]:
+    """Yield a function that shows events: with a live line on a terminal, and as plain lines elsewhere or if `plain`."""
     console = Console(stderr=True, highlight=False)
     if plain or not console.is_terminal or console.is_dumb_terminal:
         yield PlainDisplay().show

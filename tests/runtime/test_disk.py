@@ -14,10 +14,10 @@ ON_A_SMALL_DISK = """
 import os, sys
 from pathlib import Path
 import numpy as np, pyarrow as pa, safetensors.numpy
-from textmill.pipelines.outcome import outcome
+from textmill.jobs.job import Job
+from textmill.jobs.outcome import outcome
 from textmill.steps.context import step_context
 from textmill.store.entries import Store
-from textmill.store.jobs import Job
 
 small, large, much = Path(sys.argv[1]), Path(sys.argv[2]), np.zeros(2**20)
 (large / "in").mkdir()

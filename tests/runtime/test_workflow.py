@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.workflows import BAD_IMAGE, CRASHED, DRIVER_LOG, NO_NODE, node, pod_name, workflow
-from textmill.runtime.workflow import Workflow, last_words
+from textmill.runtime.workflow import Workflow, failure_in_log
 
 LAUNCHER = "F0302 03:04:05.123456      31 main.go:58] failed to execute component: "
 
@@ -56,7 +56,7 @@ def test_an_attempt_that_a_retry_has_mended_is_no_cause():
     ],
 )
 def test_a_steps_last_words_are_found_before_those_of_kfp_and_argo(own, cause):
-    assert last_words(f"{own}\n{LAUNCHER}exit status 1\nError: exit status 1\n") == cause
+    assert failure_in_log(f"{own}\n{LAUNCHER}exit status 1\nError: exit status 1\n") == cause
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""The validated config, and how it is read from files and overrides."""
+"""The schemas of the config and the cluster profile, and how both are read from YAML and overrides."""

@@ -19,34 +19,35 @@ _CPU = r"[1-9][0-9]*m|(?=.*[1-9])([0-9]*\.)?[0-9]+"
 _MEMORY = r"[1-9][0-9]*[MGT]i?"
 
 
-def _matching(pattern: str, wish: str) -> AfterValidator:
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    """Return a validator that refuses text unless all of it matches. `expected` ends the message "should be …"."""
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
-            raise ValueError(f"should be {wish}")
+            raise ValueError(f"should be {expected}")
         return text
 
     return AfterValidator(check)
 
 
-def _web_address(text: str) -> str:
+def _check_address(text: str) -> str:
     try:
         parts = urlsplit(text)
-        fit = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        fit = False
-    if not fit or re.search(r"[\s#]", text):
+        is_valid = False
+    if not is_valid or re.search(r"[\s#]", text):
         raise ValueError("should be an address such as https://example.com or http://name.namespace:5000")
     return text.rstrip("/")
 
 
 Name = Annotated[Text, _matching(_NAME, "a Kubernetes name: lower-case letters, digits and dashes")]
-Address = Annotated[str, AfterValidator(_web_address)]
+Address = Annotated[str, AfterValidator(_check_address)]
 Image = Annotated[
     str, _matching(r"[a-z0-9][\w./:@-]*(?<![:/])", "an image such as registry.example.com/textmill:0.1.0")
 ]
 Memory = Annotated[Text, _matching(_MEMORY, "a whole number with a unit, such as 512Mi or 2Gi")]
-Root = Annotated[str, _matching(r"(s3|minio|gs)://[\w.-]+(/\S*)?", "a URI such as s3://acme/kfp")]
-Prefix = Annotated[
+PipelineRoot = Annotated[str, _matching(r"(s3|minio|gs)://[\w.-]+(/\S*)?", "a URI such as s3://acme/kfp")]
+StorePrefix = Annotated[
     str,
     _matching(r"s3://[\w.-]+(/[^/\s]+)*/?", "an s3:// prefix such as s3://acme/textmill, since pods share no disk"),
     AfterValidator(lambda uri: uri.rstrip("/")),
@@ -54,13 +55,15 @@ Prefix = Annotated[
 
 
 class Toleration(Section):
+    """A pod's toleration of a node's taint, with Kubernetes' own keys."""
+
     key: str | None = None
     operator: Literal["Equal", "Exists"] = "Equal"
     value: Text | None = None
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
 
 
-def _tolerable(toleration: Toleration) -> Toleration:
+def _check_toleration(toleration: Toleration) -> Toleration:
     if toleration.operator == "Exists" and toleration.value:
         raise ValueError("has a value with `operator: Exists`. Remove one of the two.")
     if toleration.operator == "Equal" and not toleration.key:
@@ -69,6 +72,8 @@ def _tolerable(toleration: Toleration) -> Toleration:
 
 
 class Images(Section):
+    """The container images that the steps run on."""
+
     cpu: Image
     """The image of every step that has no GPU."""
     gpu: Image | None = None
@@ -76,11 +81,13 @@ class Images(Section):
 
 
 class Resources(Section):
+    """The CPU and memory of one pod, as Kubernetes quantities."""
+
     cpu: Text
     memory: Text
 
 
-def _quantities(resources: Resources) -> Resources:
+def _check_quantities(resources: Resources) -> Resources:
     if not re.fullmatch(_CPU, resources.cpu):
         raise ValueError(f"has cpu {resources.cpu!r}. Write a number of cores, such as 2 or 500m.")
     if not re.fullmatch(_MEMORY, resources.memory):
@@ -88,37 +95,43 @@ def _quantities(resources: Resources) -> Resources:
     return resources
 
 
-Sized = Annotated[Resources, AfterValidator(_quantities)]
+CheckedResources = Annotated[Resources, AfterValidator(_check_quantities)]
 
 
 class StepResources(Section):
-    snapshot: Sized = Resources(cpu="1", memory="4Gi")
+    """The CPU and memory of each step's pod."""
+
+    snapshot: CheckedResources = Resources(cpu="1", memory="4Gi")
     """Each step's request, which is also its limit. Give `cpu`, `memory` or both. Snapshot holds all rows in memory."""
-    tokenize: Sized = Resources(cpu="2", memory="4Gi")
+    tokenize: CheckedResources = Resources(cpu="2", memory="4Gi")
     """Tokenizing uses every core it gets."""
-    train: Sized = Resources(cpu="3", memory="12Gi")
+    train: CheckedResources = Resources(cpu="3", memory="12Gi")
     """Per pod, whatever its number of GPUs. The default fits a node with 4 cores and 16 GiB."""
-    select: Sized = Resources(cpu="1", memory="4Gi")
+    select: CheckedResources = Resources(cpu="1", memory="4Gi")
     """For choosing the checkpoint."""
-    evaluate: Sized = Resources(cpu="2", memory="6Gi")
+    evaluate: CheckedResources = Resources(cpu="2", memory="6Gi")
     """For scoring the test rows."""
-    promote: Sized = Resources(cpu="1", memory="4Gi")
+    promote: CheckedResources = Resources(cpu="1", memory="4Gi")
     """For registering the model."""
-    finish: Sized = Resources(cpu="500m", memory="1Gi")
+    finish: CheckedResources = Resources(cpu="500m", memory="1Gi")
     """For the exit handler, and for the pod that starts and follows a TrainJob."""
 
     @model_validator(mode="before")
     @classmethod
     def _with_defaults(cls, values: Any) -> Any:
+        """Fill in the default `cpu` or `memory` of a step that gives only one of them."""
         if not isinstance(values, dict):
             return values
-        defaults = {step: field.default.model_dump() for step, field in cls.model_fields.items()}
-        return {
-            step: defaults.get(step, {}) | given if isinstance(given, dict) else given for step, given in values.items()
-        }
+        filled = dict(values)
+        for step, field in cls.model_fields.items():
+            if isinstance(values.get(step), dict):
+                filled[step] = field.default.model_dump() | values[step]
+        return filled
 
 
 class Gpu(Section):
+    """The pool of nodes that trials run on, and how much of it one trial gets."""
+
     count: Annotated[Whole, Field(ge=0)] = 1
     """GPUs per pod. More than one trains with DDP. 0 makes it a pool of CPUs, which uses `images.cpu`."""
     nodes: Count = 1
@@ -127,7 +140,7 @@ class Gpu(Section):
     """The name under which nodes offer their GPUs."""
     node_selector: dict[str, Text] = {}
     """Labels of the GPU pool's nodes."""
-    tolerations: list[Annotated[Toleration, AfterValidator(_tolerable)]] = []
+    tolerations: list[Annotated[Toleration, AfterValidator(_check_toleration)]] = []
     """For the pool's taints, as in a pod."""
     shared_memory: Memory = "2Gi"
     """The size of /dev/shm. It counts against the pod's memory."""
@@ -137,14 +150,14 @@ class Gpu(Section):
     """The ClusterTrainingRuntime of a TrainJob."""
 
 
-def _plain_values(values: dict[str, str]) -> dict[str, str]:
+def _check_no_placeholders(values: dict[str, str]) -> dict[str, str]:
     for name, value in values.items():
         if "{{" in value:
             raise ValueError(f"has {{{{ in {name}, which KFP and Argo take for a placeholder. Remove it.")
     return values
 
 
-def _variables(values: dict[str, str]) -> dict[str, str]:
+def _check_variable_names(values: dict[str, str]) -> dict[str, str]:
     for name in values:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise ValueError(f"has {name!r}, which is no variable's name. Use letters, digits and underscores.")
@@ -153,28 +166,28 @@ def _variables(values: dict[str, str]) -> dict[str, str]:
     return values
 
 
-def _free_of_credentials(values: dict[str, str]) -> dict[str, str]:
+def _check_no_credentials(values: dict[str, str]) -> dict[str, str]:
     for name, value in values.items():
         if re.search(r"(?i)(TOKEN|PASSWORD|SECRET|SECRET_ACCESS_KEY|API_KEY)$", name) or re.search(r"://[^/]*@", value):
             raise ValueError(f"has a credential in {name}. Put it in a Secret, and name that in pods.secret_env.")
     return values
 
 
-def _secret_names(values: dict[str, str]) -> dict[str, str]:
+def _check_secret_names(values: dict[str, str]) -> dict[str, str]:
     for name, secret in values.items():
         if not re.fullmatch(_NAME, secret):
             raise ValueError(f"should name a Kubernetes Secret for {name}, and never hold the credential itself.")
     return values
 
 
-def _keys(values: dict[str, str]) -> dict[str, str]:
+def _check_metadata_keys(values: dict[str, str]) -> dict[str, str]:
     for key in values:
         if not re.fullmatch(rf"({_NAME}/)?{_LABEL}", key):
             raise ValueError(f"has the key {key!r}. Kubernetes wants one such as team or example.com/cost-centre.")
     return values
 
 
-def _label_values(values: dict[str, str]) -> dict[str, str]:
+def _check_label_values(values: dict[str, str]) -> dict[str, str]:
     for key, value in values.items():
         if not re.fullmatch(f"({_LABEL})?", value):
             raise ValueError(
@@ -185,19 +198,23 @@ def _label_values(values: dict[str, str]) -> dict[str, str]:
 
 
 class Pods(Section):
+    """Variables, labels and annotations that every step's pod gets."""
+
     env: Annotated[
-        dict[str, Text], AfterValidator(_variables), AfterValidator(_free_of_credentials), AfterValidator(_plain_values)
+        dict[str, Text], AfterValidator(_check_variable_names), AfterValidator(_check_no_credentials), AfterValidator(_check_no_placeholders)
     ] = {}
     """Variables for every step, such as HTTPS_PROXY or HF_ENDPOINT."""
-    secret_env: Annotated[dict[str, Text], AfterValidator(_variables), AfterValidator(_secret_names)] = {}
+    secret_env: Annotated[dict[str, Text], AfterValidator(_check_variable_names), AfterValidator(_check_secret_names)] = {}
     """Variables that hold a credential, each with the Secret that has a key of its name."""
-    labels: Annotated[dict[str, Text], AfterValidator(_keys), AfterValidator(_label_values)] = {}
+    labels: Annotated[dict[str, Text], AfterValidator(_check_metadata_keys), AfterValidator(_check_label_values)] = {}
     """For every step's pod and every TrainJob, such as a queue or a cost centre."""
-    annotations: Annotated[dict[str, Text], AfterValidator(_keys), AfterValidator(_plain_values)] = {}
+    annotations: Annotated[dict[str, Text], AfterValidator(_check_metadata_keys), AfterValidator(_check_no_placeholders)] = {}
     """For the same."""
 
 
 class Client(Section):
+    """How the user's machine reaches the cluster, where that differs from how pods do."""
+
     token_file: Path | None = None
     """A file with a bearer token for `host`. Default: `$TEXTMILL_KFP_TOKEN`, else a pod's projected KFP token."""
     token_account: Name | None = None
@@ -213,13 +230,15 @@ class Client(Section):
 
 
 class Cluster(Section):
+    """A whole cluster profile."""
+
     host: Address
     """The address of the Kubeflow Pipelines API."""
     namespace: Name | None = None
     """Where runs are created. A single-user KFP runs them in its own namespace: name that one."""
     service_account: Name | None = None
     """The pods' service account. Default: KFP's own, `default-editor` or `pipeline-runner`."""
-    store: Prefix
+    store: StorePrefix
     """An `s3://` prefix."""
     s3_endpoint: Address | None = None
     """For S3 services other than AWS, as pods reach it."""
@@ -244,7 +263,7 @@ class Cluster(Section):
     """How often a failed step is started again."""
     retry_policy: Literal["Always", "OnFailure", "OnError", "OnTransientError"] | None = None
     """Which failures count, on KFP 2.18 or newer. Default: the cluster's choice."""
-    pipeline_root: Root | None = None
+    pipeline_root: PipelineRoot | None = None
     """Where KFP keeps the run's artifacts. Default: KFP's own place. An `s3://` URI is on the store's service."""
     copy_artifacts: bool = True
     """Whether KFP's `Dataset` and `Model` artifacts get a copy of the files, or only name where they are."""
@@ -256,13 +275,14 @@ class Cluster(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _no_credentials(cls, values: Any) -> Any:
-        """Runs before the keys' own checks, whose messages quote the value."""
+    def _refuse_credentials(cls, values: Any) -> Any:
+        """Refuse a credential in place of an address or a name, before the keys' own checks can quote it."""
         if not isinstance(values, dict):
             return values
         client = values["client"] if isinstance(values.get("client"), dict) else {}
         addresses = {key: values.get(key) for key in ("host", "store", "pipeline_root", "s3_endpoint", "mlflow")}
-        for key, value in (addresses | {f"client.{key}": client.get(key) for key in ("mlflow", "s3_endpoint")}).items():
+        addresses |= {f"client.{key}": client.get(key) for key in ("mlflow", "s3_endpoint")}
+        for key, value in addresses.items():
             if re.search(r"[@?]", str(value)):
                 raise ValueError(
                     f"{key} holds a user, a password or a query. Remove it: pods get credentials from "
@@ -278,22 +298,21 @@ class Cluster(Section):
 
     @property
     def spans_nodes(self) -> bool:
-        """Whether a trial is a TrainJob."""
+        """Whether a trial runs on several nodes, as a TrainJob."""
         return self.gpu is not None and self.gpu.nodes > 1
 
     @model_validator(mode="after")
-    def _gpu_has_an_image(self) -> Self:
+    def _require_gpu_image(self) -> Self:
         if self.gpu and self.gpu.count and not self.images.gpu:
             raise ValueError("gpu needs images.gpu, the CUDA image. Add it, or remove gpu to train on CPUs.")
         return self
 
 
 def load_cluster(path: str | os.PathLike[str]) -> Cluster:
-    """The profile in a YAML file. Its paths are relative to that file."""
+    """Read and validate the profile in a YAML file. The paths in it are taken as relative to that file."""
     file = Path(path).expanduser()
     values = {key: value for key, value in read_yaml(file).items() if value is not None}
     cluster = validate(Cluster, values, os.fspath(path))
-    files = {
-        key: file.absolute().parent / given.expanduser() for key, given in cluster.client if isinstance(given, Path)
-    }
-    return cluster.model_copy(update={"client": cluster.client.model_copy(update=files)})
+    folder = file.absolute().parent
+    paths = {key: folder / value.expanduser() for key, value in cluster.client if isinstance(value, Path)}
+    return cluster.model_copy(update={"client": cluster.client.model_copy(update=paths)})

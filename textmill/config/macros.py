@@ -35,17 +35,19 @@ _PART = re.compile("|".join(_PARTS))
 
 def with_times(values: Mapping[str, Any], keys: Iterable[str], scheduled: datetime | None = None) -> dict[str, Any]:
     """Return a config's values with the macros in `keys` filled in, in UTC. Outside a schedule, both mean now."""
-    now, filled = datetime.now(UTC), copy.deepcopy(dict(values))
+    now = datetime.now(UTC)
+    filled = copy.deepcopy(dict(values))
     times = {"ScheduledTime": scheduled or now, "CurrentTime": now}
     for key in keys:
         section, leaf = key.split(".")
         if isinstance(filled.get(section), dict) and isinstance(path := filled[section].get(leaf), str):
-            filled[section][leaf] = _fill(key, path, times)
+            filled[section][leaf] = _fill_macros(key, path, times)
     return filled
 
 
-def _fill(key: str, path: str, times: Mapping[str, datetime]) -> str:
-    def spell(macro: re.Match[str]) -> str:
+def _fill_macros(key: str, path: str, times: Mapping[str, datetime]) -> str:
+    """Return `path` with its time macros filled in. Raise UserError, naming `key`, for any other macro."""
+    def format_time(macro: re.Match[str]) -> str:
         layout = macro["layout"] or _DEFAULT_LAYOUT
         if not _PART.search(layout) or re.search(r"\d", _PART.sub("", layout)):
             raise UserError(
@@ -54,7 +56,7 @@ def _fill(key: str, path: str, times: Mapping[str, datetime]) -> str:
             )
         return _PART.sub(lambda part: times[macro["name"]].strftime(_PARTS[part[0]]), layout)
 
-    filled = MACRO.sub(spell, path)
+    filled = MACRO.sub(format_time, path)
     if other := re.search(r"(?i)\[\[(RunUUID|Index|Schedule|Current).*?\]\]|\{\{\$\..*?\}\}", filled):
         raise UserError(
             f"{key} has {other[0]}, which nothing fills in. "

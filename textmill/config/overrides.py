@@ -13,29 +13,35 @@ Overrides = Mapping[str, Any] | Sequence[str]
 
 
 def overridden(values: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
+    """Return a copy of a config's values with the overrides applied. Top-level keys that are null are left out."""
     result = copy.deepcopy({key: value for key, value in values.items() if value is not None})
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
     for key, value in pairs:
         # What follows `sweep.` or `label_weights.` is one key, whatever dots it holds.
-        *sections, leaf = key.split(".", 1 if key.startswith("sweep.") else 2)
-        place = result
+        most_sections = 1 if key.startswith("sweep.") else 2
+        *sections, leaf = key.split(".", most_sections)
+        parent = result
         for section in sections:
-            if not isinstance(place.get(section), dict):
-                place[section] = {}
-            place = place[section]
-        if not sections and key != "sweep" and isinstance(value, dict) and isinstance(place.get(key), dict):
-            value = place[key] | value  # {gate: {margin: 0.01}} must not drop the gate's other keys
-        place[leaf] = os.fspath(value) if isinstance(value, os.PathLike) else value
+            if not isinstance(parent.get(section), dict):
+                parent[section] = {}
+            parent = parent[section]
+        is_whole_section = not sections and key != "sweep" and isinstance(value, dict)
+        if is_whole_section and isinstance(parent.get(key), dict):
+            value = parent[key] | value  # {gate: {margin: 0.01}} must not drop the gate's other keys
+        parent[leaf] = os.fspath(value) if isinstance(value, os.PathLike) else value
     return result
 
 
 def _parse_override(text: str) -> tuple[str, Any]:
+    """Split `key=value`, and parse the value as YAML."""
     key, equals, value = text.partition("=")
     key = key.strip()
     if not equals or not key:
         raise UserError(f"--set {text}: write it as key=value, such as train.epochs=2.")
+    if value in (",", "|", "\t", " "):  # a delimiter, which YAML would refuse or drop
+        return key, value
     try:
-        return key, value if value in (",", "|", "\t", " ") else parse_yaml(value, f"--set {key}")
+        return key, parse_yaml(value, f"--set {key}")
     except UserError:
         if key.startswith("data.") and value.startswith("*"):  # a glob, which is not valid YAML
             return key, value

@@ -1,4 +1,4 @@
-"""A config as a KFP parameter."""
+"""Turns a config into the text that a pipeline takes as its `config` parameter."""
 
 import json
 
@@ -7,5 +7,5 @@ from textmill.runtime.pod import literal_json
 
 
 def config_parameter(config: Config) -> str:
-    """Only the keys that were set, so that the image's textmill needs to know no others."""
+    """Return the config as escaped JSON. It has only the keys that were set, so the image need know no others."""
     return literal_json(json.dumps(config.model_dump(mode="json", exclude_unset=True)))

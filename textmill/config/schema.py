@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 from textmill.config.yaml_text import SpelledFloat
 
 
-def _spelled(value: Any) -> Any:
+def _as_text(value: Any) -> Any:
     """Return the text that YAML read as a number or a boolean, such as the label `1` or `true`."""
     if isinstance(value, SpelledFloat):
         return value.spelling
@@ -18,17 +18,17 @@ def _spelled(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
-def _not_boolean(value: Any) -> Any:
+def _refuse_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
     return value
 
 
-Text = Annotated[str, BeforeValidator(_spelled)]
+Text = Annotated[str, BeforeValidator(_as_text)]
 Column = str | Annotated[int, Field(ge=0, strict=True)]
 Source = Annotated[str, Field(min_length=1)]
-Whole = Annotated[int, BeforeValidator(_not_boolean)]
-Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
+Whole = Annotated[int, BeforeValidator(_refuse_boolean)]
+Number = Annotated[float, BeforeValidator(_refuse_boolean), Field(allow_inf_nan=False)]
 Count = Annotated[Whole, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 NotNegative = Annotated[Number, Field(ge=0)]
@@ -38,10 +38,14 @@ UNFIT_FOR_NAME = re.compile(r"[/\\:@%'\"`\x00-\x1f]|^[.\s]|\s$")
 
 
 class Section(BaseModel):
+    """A group of keys. It is immutable, refuses unknown keys, and takes each key's description from its docstring."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
 class Data(Section):
+    """The `data` section: where the rows are, and how to read and split them."""
+
     path_keys: ClassVar[tuple[str, ...]] = ("train", "validation", "test")
     """The keys that name a file."""
     column_keys: ClassVar[tuple[str, ...]] = ("text", "group")
@@ -84,6 +88,8 @@ class Data(Section):
 
 
 class Model(Section):
+    """The `model` section: the model that training starts from."""
+
     name: Annotated[str, Field(min_length=1)] = "distilbert/distilbert-base-uncased"
     """The model to start from: a Hub id, a folder, `s3://` or an MLflow `models:/` URI."""
     revision: Text | None = None
@@ -96,11 +102,13 @@ class Model(Section):
     """Run the Python files that come with the model, in every step and wherever the registered model is loaded."""
 
     def scratch_length(self) -> int | None:
-        """The context of a model that is trained from scratch. None for one that starts from `name`."""
+        """Return the context length of a model that is trained from scratch, or None if it starts from `name`."""
         return None
 
 
 class Train(Section):
+    """The `train` section: the optimizer, its schedule, and when to evaluate and stop."""
+
     epochs: Annotated[Number, Field(gt=0)] = 3
     """Passes over the training rows."""
     max_steps: Count | None = None
@@ -138,11 +146,15 @@ class Train(Section):
 
 
 class Select(Section):
+    """The `select` section: how the best checkpoint is chosen."""
+
     metric: str | None = None
     """The validation metric that picks the checkpoint. Each task has a default."""
 
 
 class Gate(Section):
+    """The `gate` section: what a new model has to show to replace the champion."""
+
     enabled: bool = True
     """`false` always promotes."""
     metric: str | None = None
@@ -162,6 +174,8 @@ class Gate(Section):
 
 
 class DriftLimits(Section):
+    """The `drift` section: how far the data may differ from the champion's before the run stops."""
+
     max_rows_lost: Share | None = None
     """Stop before training if more than this share of the champion's texts is gone from `data.train`."""
     max_class_shift: Share | None = None
@@ -175,6 +189,8 @@ class DriftLimits(Section):
 
 
 class Report(Section):
+    """The `report` section: what a run shows of itself."""
+
     examples: bool = True
     """Show rows in the report. `false` keeps users' text out of MLflow and KFP."""
     observer: bool = False
@@ -182,6 +198,8 @@ class Report(Section):
 
 
 class Config(Section):
+    """A whole config. Each task subclasses it to add keys of its own."""
+
     name: Annotated[Text, Field(min_length=1, max_length=120)]
     """The MLflow experiment and registered model. Default: the file's stem."""
     task: str = "classify"
@@ -198,14 +216,14 @@ class Config(Section):
 
     @field_validator("name")
     @classmethod
-    def _fit_for_registry(cls, name: str) -> str:
+    def _check_name(cls, name: str) -> str:
         if UNFIT_FOR_NAME.search(name):
             raise ValueError("can't hold quotes or any of / \\ : @ %, or start with a dot or a space")
         return name
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A config as dotted keys. Keys that users choose, such as labels, stay inside their value."""
+    """Return a config's values under dotted keys. Keys that users choose, such as labels, stay inside their value."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping) and not prefix and key != "sweep":

@@ -13,11 +13,12 @@ MOST_TRIALS = 100
 
 
 def trial_overrides(config: Config) -> list[dict[str, Any]]:
-    """The grid, with the last key changing fastest. Without a sweep it has one, empty, point."""
+    """Return the overrides of each trial, with the last key changing fastest. Without a sweep that is `[{}]`."""
     return [dict(zip(config.sweep, point, strict=True)) for point in itertools.product(*config.sweep.values())]
 
 
 def trial_config(config: Config, overrides: Mapping[str, Any]) -> Config:
+    """Return the validated config of one trial: `config` with that trial's overrides, and without its sweep."""
     values = config.model_dump(exclude_unset=True, exclude={"sweep"})
     for key, value in overrides.items():
         section, leaf = key.split(".")
@@ -26,6 +27,7 @@ def trial_config(config: Config, overrides: Mapping[str, Any]) -> Config:
 
 
 def check_sweep(config: Config) -> None:
+    """Raise UserError if the sweep has a key that can't be swept, too many trials, or an invalid value."""
     known = key_names(type(config))
     for key in config.sweep:
         if key not in known:

@@ -17,6 +17,8 @@ class SecretVariable(Section):
 
 
 class TrainJobSettings(Section):
+    """The parts of the cluster profile that a TrainJob's pods need."""
+
     runtime: str
     image: str
     nodes: int

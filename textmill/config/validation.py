@@ -1,46 +1,35 @@
-"""Turns pydantic's findings into lines that name the key and the cure."""
+"""Validates values against a schema, and turns pydantic's errors into lines that name the key and the cure."""
 
 import difflib
 from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from textmill.runtime.errors import UserError
 
-Keys = TypeVar("Keys", bound=BaseModel)
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
-def validate(schema: type[Keys], values: Mapping[str, Any], place: str) -> Keys:
+def validate(schema: type[Schema], values: Mapping[str, Any], place: str) -> Schema:
+    """Return `values` as a `schema`, or raise UserError with one line for each bad key. `place` starts each line."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:
         known = key_names(schema)
-        problems: dict[str, list[tuple[bool, int, str]]] = {}
-        for found in error.errors():
-            path = [str(part) for part in found["loc"]]
-            key = _longest_known(path, known)
-            if found["type"] == "extra_forbidden":
-                key, problem = ".".join(path), f"is not a known key. {nearest_key('.'.join(path), known)}"
-            elif found["type"] == "missing":
-                key, problem = ".".join(path), "is missing. Add it."
-            elif found["type"] == "model_type":
-                problem = f"should hold keys of its own, not {found['input']!r}."
-            elif isinstance(found["input"], dict) and found["type"] == "value_error":
-                problem = found["msg"].removeprefix("Value error, ")
-            else:
-                wish = found["msg"].removeprefix("Value error, ").removeprefix("Input ")
-                problem = f"{wish[0].lower()}{wish[1:]}; it is {found['input']!r}."
-            # A key with several allowed forms fails once for each. The telling failure is that of the
-            # form whose type the value has, and else that of the last form, which is the most general.
-            wrong_form = found["type"].endswith(("_type", "_parsing")) or found["type"] == "literal_error"
-            problems.setdefault(key, []).append((not wrong_form, len(problems.get(key, ())), problem))
-        lines = [f"{key} {max(found)[2]}".strip() for key, found in problems.items()]
+        errors_by_key: dict[str, list[ErrorDetails]] = {}
+        for details in error.errors():
+            errors_by_key.setdefault(_key_of(details, known), []).append(details)
+        lines = []
+        for key, errors in errors_by_key.items():
+            problem = _describe(_most_relevant(errors), key, known)
+            lines.append(f"{key} {problem}".strip())
         raise UserError("\n".join(f"{place}: {line}" for line in lines)) from None
 
 
 def key_names(schema: type[BaseModel], prefix: str = "") -> list[str]:
-    """Every key of a schema, dotted, sections included."""
+    """Return every key of a schema, dotted, sections included."""
     names = []
     for name, field in schema.model_fields.items():
         names.append(prefix + name)
@@ -51,6 +40,7 @@ def key_names(schema: type[BaseModel], prefix: str = "") -> list[str]:
 
 
 def nearest_key(key: str, known: list[str]) -> str:
+    """Return a sentence that suggests the known key most like `key`, or else lists the keys of its section."""
     section, _, leaf = key.rpartition(".")
     siblings = {name.rpartition(".")[2]: name for name in known if name.rpartition(".")[0] == section}
     elsewhere = {name.rpartition(".")[2]: name for name in reversed(known)}
@@ -60,6 +50,38 @@ def nearest_key(key: str, known: list[str]) -> str:
     return f"The keys there are: {', '.join(siblings)}."
 
 
-def _longest_known(path: list[str], known: list[str]) -> str:
-    names = (".".join(path[:length]) for length in range(len(path), 0, -1))
-    return next((name for name in names if name in known), "")
+def _key_of(error: ErrorDetails, known: list[str]) -> str:
+    """Return the dotted key that an error is about, without the list indices and type names that pydantic adds."""
+    path = [str(part) for part in error["loc"]]
+    if error["type"] in ("extra_forbidden", "missing"):
+        return ".".join(path)
+    while path and ".".join(path) not in known:
+        path.pop()
+    return ".".join(path)
+
+
+def _most_relevant(errors: list[ErrorDetails]) -> ErrorDetails:
+    """Choose among the errors of one key: a key with several allowed forms fails once for each.
+
+    The one to show is that of the form whose type the value has, or else that of the last, most general form.
+    """
+    for error in reversed(errors):
+        is_wrong_form = error["type"].endswith(("_type", "_parsing")) or error["type"] == "literal_error"
+        if not is_wrong_form:
+            return error
+    return errors[-1]
+
+
+def _describe(error: ErrorDetails, key: str, known: list[str]) -> str:
+    """Return what is wrong with `key`, as the rest of a sentence that starts with it."""
+    if error["type"] == "extra_forbidden":
+        return f"is not a known key. {nearest_key(key, known)}"
+    if error["type"] == "missing":
+        return "is missing. Add it."
+    if error["type"] == "model_type":
+        return f"should hold keys of its own, not {error['input']!r}."
+    message = error["msg"].removeprefix("Value error, ")
+    if isinstance(error["input"], dict) and error["type"] == "value_error":
+        return message
+    message = message.removeprefix("Input ")
+    return f"{message[0].lower()}{message[1:]}; it is {error['input']!r}."

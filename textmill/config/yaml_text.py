@@ -18,14 +18,18 @@ class SpelledFloat(float):
 
 
 class _Loader(yaml.SafeLoader):
+    """PyYAML's safe loader, with stricter guesses at types and a check for repeated keys."""
+
     yaml_implicit_resolvers: dict[Any, Any] = {}  # replaces YAML 1.1's guesses
 
     def construct_spelled_float(self, node: yaml.ScalarNode) -> SpelledFloat:
+        """Return a float that keeps its spelling."""
         number = SpelledFloat(self.construct_yaml_float(node))
         number.spelling = node.value
         return number
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        """Return a mapping, and refuse one that has a key twice."""
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
@@ -49,27 +53,30 @@ _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_spelled_flo
 
 
 def parse_yaml(text: str, place: str) -> Any:
-    """The value of `text`. A syntax error names `place` and the line."""
+    """Return the value of a YAML text. A syntax error becomes a UserError that names `place` and the line."""
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cure = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
-        cure += " Replace the no-break spaces in it by plain ones." if "\u00a0" in text else ""
+        cure = ""
+        if "\\t" in str(error.problem):
+            cure += " Indent with spaces, not tabs."
+        if "\u00a0" in text:
+            cure += " Replace the no-break spaces in it by plain ones."
         raise UserError(f"{place}{line}: not valid YAML: {error.problem}.{cure}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{place}: not valid YAML: {str(error).splitlines()[0]}.") from None
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """The keys of a YAML file."""
+    """Return the mapping in a YAML file, or raise UserError if it can't be read or holds something else."""
     try:
         raw = path.read_bytes()
     except OSError as error:
         raise UserError(f"Can't read {path}: {error.strerror}. Check the path.") from None
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None

@@ -1,1 +1,1 @@
-"""What surrounds a step: its pod, and the Argo Workflow that KFP runs it in."""
+"""What every process needs: errors, progress output, signals, its environment variables and its pod."""

@@ -17,13 +17,16 @@ TRAINING_VIEW = "?workflowType=machine_learning"
 
 @dataclass(frozen=True)
 class Environment:
+    """Where a process finds textmill's home folder, the store and MLflow."""
+
     home: Path
     store: str
     tracking_uri: str
 
     @classmethod
     def from_environment(cls, store: str | None = None) -> Self:
-        home = Path(os.environ.get("TEXTMILL_HOME") or ".textmill").expanduser().absolute()
+        """Read the environment variables, with defaults inside the home folder. `store` overrides TEXTMILL_STORE."""
+        home = home_folder()
         store = store or os.environ.get("TEXTMILL_STORE") or str(home / "store")
         if not is_remote(store):
             store = str(Path(store).expanduser().absolute())
@@ -31,6 +34,7 @@ class Environment:
         return cls(home, store, os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{database}")
 
     def variables(self) -> dict[str, str]:
+        """Return the environment variables that give a child process this same Environment."""
         return {
             "TEXTMILL_HOME": str(self.home),
             "TEXTMILL_STORE": self.store,
@@ -39,17 +43,24 @@ class Environment:
 
     @property
     def has_server(self) -> bool:
+        """Whether MLflow is a server, and not a database that this process opens itself."""
         return self.tracking_uri.startswith(("http://", "https://", "databricks"))
 
     @property
     def has_state(self) -> bool:
-        """False if MLflow is a local database that no run has created yet."""
+        """Whether MLflow exists. It doesn't if it is a local database that no run has created yet."""
         database = self.tracking_uri.removeprefix("sqlite:///")
         return database == self.tracking_uri or Path(unquote(database)).exists()
 
     @property
     def shown_tracking_uri(self) -> str:
+        """MLflow's URI without its credentials, for messages."""
         return without_credentials(self.tracking_uri)
+
+
+def home_folder() -> Path:
+    """Return the absolute path of TEXTMILL_HOME, which is `.textmill` by default."""
+    return Path(os.environ.get("TEXTMILL_HOME") or ".textmill").expanduser().absolute()
 
 
 def is_remote(location: str) -> bool:

@@ -14,20 +14,23 @@ from urllib3.exceptions import HTTPError
 from textmill.runtime.workflow import Json, Workflow
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_TIMEOUT = (5, 20)
+TIMEOUT = (5, 20)
+"""Seconds to connect to Kubernetes, and to wait for its answer."""
 _WORKFLOWS = ("argoproj.io", "v1alpha1")
 
 
 class Namespace:
-    """One namespace. Its answers only add detail, so a request that fails or is forbidden gives None."""
+    """A client for one namespace. Its answers only add detail, so a request that fails or is forbidden gives None."""
 
     def __init__(self, api: client.ApiClient, name: str) -> None:
-        self.api, self.name = api, name
-        self._core, self._custom = client.CoreV1Api(api), client.CustomObjectsApi(api)
+        self.api = api
+        self.name = name
+        self._core = client.CoreV1Api(api)
+        self._custom = client.CustomObjectsApi(api)
 
     @classmethod
     def of_this_pod(cls) -> Self | None:
-        """Return None outside a pod, and in one without a service account token."""
+        """Return the namespace of this process's pod, or None outside a pod or without a service account token."""
         settings = client.Configuration()
         settings.retries = False  # a pod that is being stopped has no time for them
         try:
@@ -39,21 +42,28 @@ class Namespace:
         return cls(client.ApiClient(settings), name)
 
     def own_pod(self) -> Json | None:
+        """Return the manifest of the KFP pod that this process runs in."""
         name = os.environ.get("KFP_POD_NAME")
-        return _json(self._core.read_namespaced_pod, name, self.name) if name else None
+        return _request_json(self._core.read_namespaced_pod, name, self.name) if name else None
 
     def own_workflow(self) -> Workflow | None:
+        """Return the Argo Workflow that this process's pod belongs to."""
         pod = self.own_pod()
-        name = pod and pod["metadata"].get("labels", {}).get("workflows.argoproj.io/workflow")
-        found = name and _json(self._custom.get_namespaced_custom_object, *_WORKFLOWS, self.name, "workflows", name)
+        if not pod:
+            return None
+        name = pod["metadata"].get("labels", {}).get("workflows.argoproj.io/workflow")
+        if not name:
+            return None
+        found = _request_json(self._custom.get_namespaced_custom_object, *_WORKFLOWS, self.name, "workflows", name)
         return Workflow(found) if found else None
 
     def earlier_run_of_schedule(self, workflow: Workflow) -> Workflow | None:
         """Find an older run of the same schedule that still goes on, if KFP doesn't hold this one back itself."""
         if workflow.schedule_id is None or workflow.is_counted_by_schedule:
             return None
-        request, running = self._custom.list_namespaced_custom_object, "workflows.argoproj.io/phase=Running"
-        found = _json(request, *_WORKFLOWS, self.name, "workflows", label_selector=running)
+        request = self._custom.list_namespaced_custom_object
+        running = "workflows.argoproj.io/phase=Running"
+        found = _request_json(request, *_WORKFLOWS, self.name, "workflows", label_selector=running)
         for other in map(Workflow, found["items"] if found else []):
             if other.schedule_id == workflow.schedule_id and other.created < workflow.created:
                 return other
@@ -61,31 +71,35 @@ class Namespace:
 
     def shut_down(self, workflow: str) -> bool:
         """End a Workflow at once, exit handler included. Return whether Kubernetes took the request."""
-        request, patch = self._custom.patch_namespaced_custom_object, {"spec": {"shutdown": "Terminate"}}
-        return _json(request, *_WORKFLOWS, self.name, "workflows", workflow, patch) is not None
+        request = self._custom.patch_namespaced_custom_object
+        patch = {"spec": {"shutdown": "Terminate"}}
+        return _request_json(request, *_WORKFLOWS, self.name, "workflows", workflow, patch) is not None
 
     def delete_pending_pods(self, selector: str) -> None:
+        """Delete the pods that match a label selector and have not started."""
         request = self._core.delete_collection_namespaced_pod
-        _text(request, self.name, label_selector=selector, field_selector="status.phase=Pending")
+        _request_text(request, self.name, label_selector=selector, field_selector="status.phase=Pending")
 
     def pods(self, selector: str) -> list[Json]:
-        found = _json(self._core.list_namespaced_pod, self.name, label_selector=selector)
+        """Return the manifests of the pods that match a label selector."""
+        found = _request_json(self._core.list_namespaced_pod, self.name, label_selector=selector)
         return list(found["items"]) if found else []
 
     def log(self, pod: str, container: str = "main", *, previous: bool = False) -> str | None:
         """Return the end of a container's log, or with `previous` that of its last attempt."""
         request = self._core.read_namespaced_pod_log
-        return _text(request, pod, self.name, container=container, previous=previous, tail_lines=5000)
+        return _request_text(request, pod, self.name, container=container, previous=previous, tail_lines=5000)
 
 
-def _text(request: Callable[..., Any], *arguments: object, **options: object) -> str | None:
+def _request_text(request: Callable[..., Any], *arguments: object, **options: object) -> str | None:
+    """Call a method of the Kubernetes client, and return the body of its answer, or None if it fails."""
     try:
-        response = request(*arguments, **options, _preload_content=False, _request_timeout=_TIMEOUT)
+        response = request(*arguments, **options, _preload_content=False, _request_timeout=TIMEOUT)
         return str(response.data.decode(errors="replace"))
     except (client.ApiException, HTTPError):
         return None
 
 
-def _json(request: Callable[..., Any], *arguments: object, **options: object) -> Json | None:
-    text = _text(request, *arguments, **options)
+def _request_json(request: Callable[..., Any], *arguments: object, **options: object) -> Json | None:
+    text = _request_text(request, *arguments, **options)
     return dict(json.loads(text)) if text else None

@@ -1,4 +1,4 @@
-"""A step's own pod: the variables that only textmill reads, and its way to Kubernetes."""
+"""A step's own pod: the variables that only textmill reads, its namespace, and how to escape what is passed to it."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ def adopt_private_variables() -> None:
 
 
 def own_namespace() -> Namespace | None:
-    """Return None unless this process runs in a pod of KFP's."""
+    """Return a client for this pod's namespace, or None unless this process runs in a pod of KFP's."""
     if "KFP_POD_NAME" not in os.environ:
         return None
-    from textmill.runtime.kubernetes_api import Namespace
+    from textmill.runtime.kubernetes_api import Namespace  # Kubernetes' client is slow to import
 
     return Namespace.of_this_pod()
 
@@ -35,7 +35,7 @@ def literal(text: str) -> str:
 
 
 def literal_json(document: str) -> str:
-    """Spell JSON so that it reaches a step as it is. It means the same, since only its strings change.
+    """Escape JSON so that it reaches a step unchanged. The escapes are JSON's own, so it parses to the same value.
 
     Kubernetes expands `$`, Argo and KFP expand `{{`, and kfp.local replaces `python3` by the interpreter's path.
     """
@@ -43,4 +43,5 @@ def literal_json(document: str) -> str:
 
 
 def kfp_run_url(address: str, run_id: str) -> str:
+    """Return the link to a run in the UI of the KFP at `address`."""
     return f"{address}/#/runs/details/{run_id}"

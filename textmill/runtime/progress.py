@@ -24,6 +24,8 @@ _METER_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Event:
+    """One message to the user. A line or a warning stays on a terminal; the next event replaces the other kinds."""
+
     kind: Literal["line", "warning", "activity", "progress"]
     text: str
     done: int = 0
@@ -37,6 +39,7 @@ class Event:
 
     @property
     def time_left(self) -> str:
+        """The estimate as text, such as `ETA 0:01:30`. It is empty if there is none."""
         return "" if self.seconds_left is None else f"ETA {timedelta(seconds=round(self.seconds_left))}"
 
 
@@ -54,10 +57,12 @@ def listening(listener: Callable[[Event], None]) -> Iterator[None]:
 
 
 def say(text: str) -> None:
+    """Show a line of text that stays."""
     _emit(Event("line", text))
 
 
 def warn(text: str) -> None:
+    """Show a warning."""
     _emit(Event("warning", text))
 
 
@@ -67,24 +72,31 @@ def announce(activity: str) -> None:
 
 
 class Meter:
-    """Reports how far a long piece of work has come, no more often than a reader can use."""
+    """Reports the progress of a long piece of work, no more often than a reader can use."""
 
     def __init__(self, text: str, total: int, done: int = 0) -> None:
-        self._text, self._total, self._first = text, total, done
-        self._started = self._reported = self._printed = time.monotonic()
+        self._text = text
+        self._total = total
+        self._done_at_start = done
+        self._started_at = time.monotonic()
+        self._reported_at = self._started_at
+        self._printed_at = self._started_at
 
     def update(self, done: int, detail: str = "") -> None:
+        """Report that `done` of the total is finished, with the time left, unless the last report is too recent."""
         now = time.monotonic()
-        if now - self._reported >= _METER_SECONDS and done > self._first:
-            self._reported = now
-            left = (now - self._started) * (self._total - done) / (done - self._first)
-            prints = now - self._printed >= PLAIN_LINE_SECONDS
-            if prints:
-                self._printed = now
-            _emit(Event("progress", f"{self._text}  {detail}".strip(), done, self._total, left), prints=prints)
+        if now - self._reported_at < _METER_SECONDS or done <= self._done_at_start:
+            return
+        self._reported_at = now
+        seconds_left = (now - self._started_at) * (self._total - done) / (done - self._done_at_start)
+        prints = now - self._printed_at >= PLAIN_LINE_SECONDS
+        if prints:
+            self._printed_at = now
+        _emit(Event("progress", f"{self._text}  {detail}".strip(), done, self._total, seconds_left), prints=prints)
 
 
 def _emit(event: Event, *, prints: bool = True) -> None:
+    """Pass an event to the listeners, and to the events file or else standard error. Only rank 0 reports."""
     if os.environ.get("RANK", "0") != "0":
         return
     event = replace(event, text=without_credentials(event.text))

@@ -26,7 +26,7 @@ _SHORTEST_SECRET = 16
 
 
 def without_credentials(text: str) -> str:
-    """`text` without the `user:password@` of any URI, secrets in a query, and the values of secret variables."""
+    """Return `text` without the `user:password@` of URIs, secrets in queries, and the values of secret variables."""
     for name in _SECRET_VARIABLES:
         if len(secret := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET:
             text = text.replace(secret, "…")
@@ -34,7 +34,10 @@ def without_credentials(text: str) -> str:
 
 
 def redact_logs() -> None:
-    """For a process of textmill's own. Libraries quote whole URIs in their log lines and exceptions."""
+    """Remove credentials from every log record and uncaught exception of this process.
+
+    Libraries quote whole URIs in both. It installs global hooks, so call it only in a process of textmill's own.
+    """
     if sys.excepthook is _print_redacted:
         return
     make_record = logging.getLogRecordFactory()
@@ -46,7 +49,8 @@ def redact_logs() -> None:
         except (TypeError, ValueError, KeyError):
             return record  # logging reports a bad format itself, and doesn't raise
         if (redacted := without_credentials(message)) != message:
-            record.msg, record.args = redacted, ()
+            record.msg = redacted
+            record.args = ()
         if record.exc_info and record.exc_info[1]:
             record.exc_text = without_credentials("".join(traceback.format_exception(record.exc_info[1]))).rstrip()
         return record

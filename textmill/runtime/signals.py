@@ -9,56 +9,67 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 GRACE_SECONDS = 120
-"""How long a stopped trial gets to save, wherever textmill has the say."""
+"""How long a stopped trial gets to save, wherever textmill itself sets the limit."""
 
 
 class Terminated(SystemExit):
-    """No `except Exception` on its way can swallow it, and a process that it ends has the usual status."""
+    """The process got SIGTERM.
+
+    It is a SystemExit, so that no `except Exception` swallows it and the process ends with SIGTERM's usual status.
+    """
 
     def __init__(self) -> None:
         super().__init__(128 + signal.SIGTERM)
 
 
 class Termination:
-    """Raises Terminated as soon as SIGTERM has come and it is not told to wait."""
+    """Turns SIGTERM into Terminated: at once, or after `postpone` at the next call of `allow`."""
 
     def __init__(self) -> None:
-        self.requested, self._waits = False, False
+        self.requested = False
+        self._is_postponed = False
 
     def request(self) -> None:
+        """Note that SIGTERM has come, and raise Terminated unless that is postponed."""
         self.requested = True
-        if not self._waits:
+        if not self._is_postponed:
             self.allow()
 
     def postpone(self) -> None:
-        self._waits = True
+        """Hold Terminated back until `allow` is called, as while there is unsaved work."""
+        self._is_postponed = True
 
     def allow(self) -> None:
+        """Raise Terminated if SIGTERM has come. Otherwise let the next SIGTERM raise it at once."""
         # Once it is raised, another SIGTERM must not cut the tidying up short.
-        self._waits = self.requested
+        self._is_postponed = self.requested
         if self.requested:
             raise Terminated
 
 
 @contextlib.contextmanager
-def on_sigterm(act: Callable[[], None]) -> Iterator[None]:
+def on_sigterm(callback: Callable[[], None]) -> Iterator[None]:
+    """Call `callback` for each SIGTERM inside the block. Outside the main thread, do nothing."""
     if threading.current_thread() is not threading.main_thread():  # only that one may handle signals
         yield
         return
-    before = signal.signal(signal.SIGTERM, lambda *_: act())
+    before = signal.signal(signal.SIGTERM, lambda *_: callback())
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
 
 
-def when_input_closes(act: Callable[[], None]) -> None:
-    """A pipe from the parent closes when the parent dies, even by SIGKILL."""
+def when_input_closes(callback: Callable[[], None]) -> None:
+    """Call `callback` from a thread when standard input closes.
+
+    A pipe from the parent closes when the parent dies, even by SIGKILL.
+    """
 
     def watch() -> None:
         while os.read(0, 1):
             pass
-        act()
+        callback()
 
     threading.Thread(target=watch, daemon=True).start()
 

@@ -5,22 +5,24 @@ from collections.abc import Iterable
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:
-    """`'a', 'b' and 3 more`"""
+    """Return at most `most` names, quoted, and a count of the rest: `'a', 'b' and 3 more`."""
     shown = [repr(name) for name in names]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
 
 
 def counted(number: int, noun: str) -> str:
-    """`1 row`, `2,400 rows`"""
+    """Return a number with its noun, in the plural if needed: `1 row`, `2,400 rows`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def age(days: float) -> str:
+    """Return an age in whole days: `less than a day`, `3 days`."""
     return "less than a day" if days < 1 else counted(round(days), "day")
 
 
 def one_line(text: str, width: int = 90) -> str:
+    """Return `text` on one line, cut to `width` characters with an ellipsis."""
     text = " ".join(text.split())
     return text if len(text) <= width else f"{text[: width - 1]}…"
 

@@ -14,7 +14,7 @@ from textmill.runtime.redaction import without_credentials
 Json = dict[str, Any]
 
 MENDING_SECONDS = 60
-"""How long an image or a Secret may be missing before that counts as a mistake, and not as a registry's hiccup."""
+"""How long an image or a Secret may be missing before that counts as a mistake, and not as a brief outage."""
 
 _SCHEDULED_TIME = "scheduledworkflows.kubeflow.org/workflowEpoch"
 _IMAGE_CURE = "Check images and image_pull_secrets in the profile."
@@ -26,8 +26,8 @@ _CURES = {
     "CreateContainerConfigError": "Check the Secrets that the profile names: `textmill doctor` looks at them.",
     "CreateContainerError": _IMAGE_CURE,
 }
-_STARTING = ("", "PodInitializing", "ContainerCreating")
-_KFP_LINE = re.compile(r"([IWEF])\d{4} [\d:.]+ +\d+ \S+\] (.*)")
+_STARTING_REASONS = ("", "PodInitializing", "ContainerCreating")
+_KFP_LINE = re.compile(r"(?P<severity>[IWEF])\d{4} [\d:.]+ +\d+ \S+\] (?P<message>.*)")
 _ARGO_LINE = re.compile(r"time=.* argo=true.*|Error: exit status \d+")
 
 
@@ -39,23 +39,25 @@ class Obstacle:
 
     @classmethod
     def of(cls, message: str) -> Self | None:
-        """Return None for a pod that is simply starting."""
-        return None if message in _STARTING else cls(message)
+        """Return the obstacle in a pending pod's message, or None for a pod that is simply starting."""
+        return None if message in _STARTING_REASONS else cls(message)
 
     @classmethod
     def of_pod(cls, pod: Json) -> Self | None:
-        """For a pod that is not Argo's, and so has no message in a Workflow."""
+        """Return the obstacle in a pod's manifest, or None. A pod that is not Argo's has no message in a Workflow."""
         status = pod["status"]
         if status.get("phase") != "Pending":
             return None
         states = [container.get("state", {}).get("waiting", {}) for container in status.get("containerStatuses", [])]
         states += [state for state in status.get("conditions", []) if state.get("reason") == "Unschedulable"]
-        state = next((state for state in states if state.get("reason", "") not in _STARTING), None)
-        return cls(f"{state['reason']}: {state.get('message', '')}") if state else None
+        for state in states:
+            if state.get("reason", "") not in _STARTING_REASONS:
+                return cls(f"{state['reason']}: {state.get('message', '')}")
+        return None
 
     @property
     def needs_mending(self) -> bool:
-        """False if waiting may help, as when a pool scales up or a quota comes free."""
+        """Whether the user has to fix it. If not, waiting may help, as when a pool scales up or a quota comes free."""
         return self._reason in _CURES
 
     def __str__(self) -> str:
@@ -80,47 +82,59 @@ class Pod:
 
     @property
     def is_driver(self) -> bool:
+        """Whether it is KFP's driver of a step, and not the step itself."""
         return not self.task.endswith(".executor")
 
     @property
     def is_exit_handler(self) -> bool:
+        """Whether it belongs to the exit handler, which is the finish step."""
         return ".onExit" in self.task
 
     @property
     def step(self) -> str:
+        """The name of its step, such as `train`."""
         return self.task.removesuffix(".executor").rpartition(".")[2].removesuffix("-driver")
 
     @property
     def title(self) -> str:
+        """How a message names it at the start of a sentence."""
         return f"KFP's driver of {self.step}" if self.is_driver else f"The {self.step} step"
 
     @property
     def has_failed(self) -> bool:
+        """Whether it has ended without success."""
         return self.phase in ("Failed", "Error")
 
     @property
     def obstacle(self) -> Obstacle | None:
+        """What keeps it from starting, if anything does."""
         return Obstacle.of(self.message) if self.phase == "Pending" else None
 
 
 @dataclass(frozen=True)
 class Workflow:
+    """The manifest of one run's Argo Workflow."""
+
     manifest: Json
 
     @property
     def name(self) -> str:
+        """Its name in Kubernetes."""
         return str(self.manifest["metadata"]["name"])
 
     @property
     def run_id(self) -> str:
+        """The id of its KFP run."""
         return str(self._labels["pipeline/runid"])
 
     @property
     def namespace(self) -> str:
+        """The namespace that its pods run in."""
         return str(self.manifest["metadata"]["namespace"])
 
     @property
     def created(self) -> datetime:
+        """When it was created."""
         return datetime.fromisoformat(self.manifest["metadata"]["creationTimestamp"])
 
     @property
@@ -131,23 +145,27 @@ class Workflow:
 
     @property
     def schedule_id(self) -> str | None:
+        """The id of the schedule that started it, or None if none did."""
         owners = self.manifest["metadata"].get("ownerReferences", [])
         return next((owner["uid"] for owner in owners if owner["kind"] == "ScheduledWorkflow"), None)
 
     @property
     def is_counted_by_schedule(self) -> bool:
-        """Before 2.17, KFP leaves its labels off a run of a stored pipeline, and then starts others beside it."""
+        """Whether its schedule knows of it, and so starts no other run while it goes on.
+
+        Before 2.17, KFP leaves its labels off a run of a stored pipeline, and then starts others beside it.
+        """
         return _SCHEDULED_TIME in self._labels
 
     @property
     def is_cancelled(self) -> bool:
-        """KFP cancels a run by setting its deadline to zero, and Argo's own tools by `shutdown`."""
+        """Whether it was cancelled. KFP does that by setting its deadline to zero, and Argo's tools by `shutdown`."""
         spec = self.manifest.get("spec", {})
         return spec.get("activeDeadlineSeconds") == 0 or bool(spec.get("shutdown"))
 
     @property
     def pods(self) -> list[Pod]:
-        """Oldest first."""
+        """All of its pods, oldest first."""
         status = self.manifest.get("status", {})
         nodes = status.get("nodes") or {}
         if compressed := status.get("compressedNodes"):
@@ -157,6 +175,7 @@ class Workflow:
 
     @property
     def active_pods(self) -> list[Pod]:
+        """The pods that are pending or running, oldest first."""
         return [pod for pod in self.pods if pod.phase in ("Pending", "Running")]
 
     @property
@@ -185,7 +204,7 @@ class Workflow:
             return f"{pod.title} was killed for lack of memory.{cure}"
         if pod.message == "pod deleted" or "exit code 143" in pod.message:
             return f"{pod.title} lost its pod, as in an eviction or with a lost node, and had no retry left."
-        cause = last_words(read_log(pod.name) or "") if "exit code" in pod.message else None
+        cause = failure_in_log(read_log(pod.name) or "") if "exit code" in pod.message else None
         return without_credentials(f"{pod.title} failed: {cause or pod.message}")
 
     @property
@@ -193,11 +212,12 @@ class Workflow:
         return dict(self.manifest["metadata"].get("labels", {}))
 
     def _run_parameters(self) -> list[object]:
-        templates = self.manifest.get("spec", {}).get("templates", [])
-        for task in [task for template in templates for task in template.get("dag", {}).get("tasks", [])]:
-            for argument in task.get("arguments", {}).get("parameters", []):
-                if (task["name"], argument["name"]) == ("root-driver", "runtime-config"):
-                    return list(json.loads(argument["value"]).get("parameterValues", {}).values())
+        """Return the values of the run's parameters, which KFP passes to the run's first driver."""
+        for template in self.manifest.get("spec", {}).get("templates", []):
+            for task in template.get("dag", {}).get("tasks", []):
+                for argument in task.get("arguments", {}).get("parameters", []):
+                    if task["name"] == "root-driver" and argument["name"] == "runtime-config":
+                        return list(json.loads(argument["value"]).get("parameterValues", {}).values())
         return []
 
     def _pod(self, node: Json) -> Pod:
@@ -211,18 +231,20 @@ class Workflow:
         )
 
 
-def last_words(log: str) -> str | None:
+def failure_in_log(log: str) -> str | None:
     """Find the cause of a failure in a pod's log, among the lines of KFP's launcher and Argo's executor."""
-    own: list[str] = []
+    step_lines: list[str] = []
     fatal = None
     for line in log.splitlines():
         if from_kfp := _KFP_LINE.fullmatch(line):
-            fatal = from_kfp[2] if from_kfp[1] == "F" else fatal
+            if from_kfp["severity"] == "F":
+                fatal = from_kfp["message"]
         elif line.strip() and not _ARGO_LINE.fullmatch(line):
-            own.append(line)
+            step_lines.append(line)
     if fatal and "exit status" not in fatal:  # KFP's own program failed, or saw the step die of a signal
         return re.sub(r"^KFP driver: driver\.\w+\(.*?\) failed: |^failed to execute component: ", "", fatal)
-    _, marker, message = "\n".join(["", *own]).rpartition("\nerror: ")
+    # textmill's own message starts with `error: `, and may have several lines.
+    _, marker, message = "\n".join(["", *step_lines]).rpartition("\nerror: ")
     if marker:
         return message
-    return own[-1] if own else fatal
+    return step_lines[-1] if step_lines else fatal
