@@ -53,7 +53,7 @@ class PlainDisplay:
 
 @contextlib.contextmanager
 def display(plain: bool = False) -> Iterator[Callable[[Event], None]]:
-    """Yield a function that shows events: with a live line on a terminal, and as plain lines elsewhere or if `plain`."""
+    """Yield a function that shows events: on a terminal with a live line, unless `plain`, else as plain lines."""
     console = Console(stderr=True, highlight=False)
     if plain or not console.is_terminal or console.is_dumb_terminal:
         yield PlainDisplay().show

@@ -1,4 +1,8 @@
-"""The `textmill` command. Each command imports what it needs when it runs, so `--help` is instant."""
+"""The `textmill` command. A command's docstring is its `--help` text.
+
+Each command imports the module that does its work only when it runs. That keeps torch, MLflow and kfp out of `--help`,
+and lets `silence_libraries` act before they are loaded.
+"""
 
 import signal
 import sys
@@ -7,7 +11,8 @@ from typing import Annotated
 import typer
 
 from textmill import __version__
-from textmill.pipelines.cli import cluster, local, runs, upkeep, versions
+from textmill.pipelines.cli import cluster, gc, local, runs, versions
+from textmill.pipelines.display import printable
 from textmill.runtime.disk import explaining_full_disk
 from textmill.runtime.errors import TextmillError, UserError
 from textmill.runtime.redaction import redact_logs, without_credentials
@@ -21,7 +26,7 @@ app = typer.Typer(
 app.add_typer(local.commands)
 app.add_typer(runs.commands)
 app.add_typer(versions.commands)
-app.add_typer(upkeep.commands)
+app.add_typer(gc.commands)
 app.add_typer(cluster.commands)
 
 
@@ -33,13 +38,12 @@ def _version(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """Run the command line. An explained failure prints its message, and exits with 2 for a mistake or else with 1."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C
     redact_logs()
     try:
         with explaining_full_disk():
             app()
     except TextmillError as error:
-        from textmill.pipelines.display import printable
-
         print(f"error: {printable(without_credentials(str(error)))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

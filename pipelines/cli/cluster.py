@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from textmill.pipelines.cli.options import AsJson, Force, RequirePromotion, Sets, Target
-from textmill.pipelines.cli.quiet import quieten
-from textmill.pipelines.cli.runs import summary
+from textmill.pipelines.cli.options import AsJson, Force, RequirePromotion, SetOptions, Target
+from textmill.pipelines.cli.quiet import silence_libraries
+from textmill.pipelines.cli.runs import describe_outcome
+from textmill.pipelines.display import display, print_json, printable
 from textmill.runtime.errors import TextmillError, UserError
 
 if TYPE_CHECKING:
@@ -27,25 +28,25 @@ def compile_(
     target: Target,
     cluster: Profile,
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("pipeline.yaml"),
-    sets: Sets = None,
+    sets: SetOptions = None,
     kubernetes: Annotated[
         bool, typer.Option("--kubernetes", help="Write Pipeline and PipelineVersion manifests instead.")
     ] = False,
 ) -> None:
     """Write the pipeline as KFP IR YAML."""
-    quieten()
+    silence_libraries()
     from textmill.pipelines.cluster.compile import compile_pipeline
 
     compile_pipeline(target, cluster, output, sets or (), kubernetes=kubernetes)
-    use = f"Apply it with: kubectl apply -f {output}" if kubernetes else "Upload it in the KFP UI."
-    print(f"Wrote {output}. {use}")
+    next_step = f"Apply it with: kubectl apply -f {output}" if kubernetes else "Upload it in the KFP UI."
+    print(f"Wrote {output}. {next_step}")
 
 
 @commands.command()
 def submit(
     target: Target,
     cluster: Profile,
-    sets: Sets = None,
+    sets: SetOptions = None,
     force: Force = False,
     wait: Annotated[bool, typer.Option("--wait", help="Follow the run, and print its result.")] = False,
     require_promotion: RequirePromotion = False,
@@ -54,10 +55,9 @@ def submit(
     """Start one run on the cluster. Local data is uploaded first."""
     if require_promotion and not wait:
         raise UserError("--require-promotion needs the run's result. Add --wait.")
-    quieten()
-    from textmill.pipelines.cli.output import conclude
-    from textmill.pipelines.cluster.submit import run_command, submit_and_show
-    from textmill.pipelines.display import display
+    silence_libraries()
+    from textmill.pipelines.cli.output import print_result
+    from textmill.pipelines.cluster.submit import command_line, submit_and_show
 
     try:
         with display() as show:
@@ -67,12 +67,12 @@ def submit(
             "Interrupted. A run that has started goes on: `textmill runs` lists it, and `textmill cancel` stops it."
         ) from None
     if submission.result:
-        conclude(submission.result, as_json, require_promotion, cluster)
+        print_result(submission.result, as_json, require_promotion, cluster)
     elif as_json:
         print(submission.model_dump_json(indent=2, exclude={"result"}))
     else:
         print(f"The run has started.\n  KFP:     {submission.kfp_url}\n  MLflow:  {submission.mlflow_url}")
-        print(f"  Follow:  {run_command('logs', submission.kfp_run_id, cluster)} --follow")
+        print(f"  Follow:  {command_line('logs', submission.kfp_run_id, cluster)} --follow")
 
 
 @commands.command()
@@ -82,9 +82,8 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check the cluster before a run is wasted on it."""
-    quieten()
+    silence_libraries()
     from textmill.pipelines.cluster.doctor import doctor_and_show
-    from textmill.pipelines.display import display, print_json, printable
 
     with display() as show:
         findings = doctor_and_show(cluster, run, show)
@@ -93,8 +92,9 @@ def doctor(
     else:
         width = max(len(finding.check) for finding in findings)
         for finding in findings:
-            message = textwrap.indent(finding.message, " " * (width + 11)).lstrip()
-            print(printable(f"{finding.status:<7}  {finding.check:<{width}}  {message}"))
+            margin = f"{finding.status:<7}  {finding.check:<{width}}  "
+            message = textwrap.indent(finding.message, " " * len(margin)).lstrip()
+            print(printable(margin + message))
     if failed := [finding.check for finding in findings if finding.status == "failed"]:
         raise UserError(f"Mend this before a run: {', '.join(failed)}.")
 
@@ -104,11 +104,11 @@ def apply(
     target: Target,
     cluster: Profile,
     cron: Annotated[str, typer.Option(metavar="EXPR", help="Five fields, in UTC: '0 3 * * 1' is Mondays at 03:00.")],
-    sets: Sets = None,
+    sets: SetOptions = None,
     as_json: AsJson = False,
 ) -> None:
     """Create the config's schedule, or replace it. Safe to repeat."""
-    quieten()
+    silence_libraries()
     from textmill.pipelines.cluster.schedules import apply_schedule
 
     try:
@@ -124,9 +124,8 @@ def apply(
 @schedule.command("list")
 def list_(cluster: Profile, as_json: AsJson = False) -> None:
     """Show the schedules, what became of their last runs, and when they fire next."""
-    quieten()
+    silence_libraries()
     from textmill.pipelines.cluster.schedules import list_schedules
-    from textmill.pipelines.display import print_json
 
     schedules = list_schedules(cluster)
     if as_json:
@@ -140,8 +139,8 @@ def list_(cluster: Profile, as_json: AsJson = False) -> None:
 
 @schedule.command()
 def pause(name: Name, cluster: Profile) -> None:
-    """Start no more runs until it is resumed."""
-    quieten()
+    """Pause a schedule: it starts no more runs until it is resumed."""
+    silence_libraries()
     from textmill.pipelines.cluster.schedules import pause_schedule
 
     _print_schedule(pause_schedule(name, cluster))
@@ -149,8 +148,8 @@ def pause(name: Name, cluster: Profile) -> None:
 
 @schedule.command()
 def resume(name: Name, cluster: Profile) -> None:
-    """Start runs again."""
-    quieten()
+    """Let a paused schedule start runs again."""
+    silence_libraries()
     from textmill.pipelines.cluster.schedules import resume_schedule
 
     _print_schedule(resume_schedule(name, cluster))
@@ -159,7 +158,7 @@ def resume(name: Name, cluster: Profile) -> None:
 @schedule.command()
 def delete(name: Name, cluster: Profile) -> None:
     """Remove a schedule. Its past runs and models stay."""
-    quieten()
+    silence_libraries()
     from textmill.pipelines.cluster.schedules import delete_schedule
 
     delete_schedule(name, cluster)
@@ -167,16 +166,17 @@ def delete(name: Name, cluster: Profile) -> None:
 
 
 def _print_schedule(found: "Schedule") -> None:
-    from textmill.pipelines.display import printable
-
-    times = ", ".join(f"{time:%a %Y-%m-%d %H:%M %Z}" for time in found.next_runs)
-    lines = [f"{found.name}: {found.cron}, {'enabled' if found.enabled else 'paused'}"]
+    state = "enabled" if found.enabled else "paused"
+    lines = [f"{found.name}: {found.cron}, {state}"]
     if found.enabled:
+        times = ", ".join(f"{time:%a %Y-%m-%d %H:%M %Z}" for time in found.next_runs)
         lines.append(f"  Next:  {times}")
     if last := found.last_run:
-        lines.append(f"  Last:  {last.started:%a %Y-%m-%d %H:%M %Z}, {summary(last).splitlines()[0]}")
+        outcome = describe_outcome(last).splitlines()[0]
+        lines.append(f"  Last:  {last.started:%a %Y-%m-%d %H:%M %Z}, {outcome}")
     if blocking := found.blocked_by:
-        lines.append(f"  Held:  Nothing trains until {blocking.id} ends, which is {summary(blocking).splitlines()[0]}")
+        outcome = describe_outcome(blocking).splitlines()[0]
+        lines.append(f"  Held:  Nothing trains until {blocking.id} ends, which is {outcome}")
         lines.append("         `textmill cancel` ends it.")
     lines.append(f"  KFP:   {found.kfp_url}")
     print(printable("\n".join(lines)))

@@ -10,12 +10,15 @@ from textmill.pipelines.cli.options import (
     Force,
     OnCluster,
     RequirePromotion,
-    Sets,
+    SetOptions,
     StoreLocation,
     Target,
     Verbose,
 )
-from textmill.pipelines.cli.quiet import quieten
+from textmill.pipelines.cli.quiet import silence_libraries
+from textmill.pipelines.commands.ui import HOST, require_free_port, serve
+from textmill.pipelines.display import display
+from textmill.runtime.environment import TRAINING_VIEW, Environment
 from textmill.runtime.errors import TextmillError, UserError
 
 commands = typer.Typer()
@@ -27,7 +30,7 @@ def run(
     example: Annotated[
         str | None, typer.Option(metavar="NAME", help="Run a bundled example, such as sentiment.")
     ] = None,
-    sets: Sets = None,
+    sets: SetOptions = None,
     store: StoreLocation = None,
     force: Force = False,
     processes: Annotated[int, typer.Option(min=1, metavar="N", help="Train with DDP over N processes.")] = 1,
@@ -36,32 +39,30 @@ def run(
     verbose: Verbose = False,
 ) -> None:
     """Run the whole DAG on this machine."""
-    from textmill.pipelines.cli.output import conclude
-    from textmill.pipelines.display import display
+    from textmill.pipelines.cli.output import print_result
     from textmill.pipelines.local.runner import run_and_show
     from textmill.tasks.loading import example_config
 
     if (target is None) == (example is None):
         raise UserError("Name either a config or data file, or an example: textmill run --example sentiment")
-    quieten(verbose)
+    silence_libraries(verbose)
+    config_or_data = target or example_config(example or "")
     try:
         with display(plain=verbose) as show:
-            result = run_and_show(
-                target or example_config(example or ""), sets or (), store, force, processes, show, verbose
-            )
+            result = run_and_show(config_or_data, sets or (), store, force, processes, show, verbose)
     except KeyboardInterrupt:
         raise TextmillError("Interrupted. Repeat the same command to resume from the last checkpoint.") from None
-    conclude(result, as_json, require_promotion)
+    print_result(result, as_json, require_promotion)
 
 
 @commands.command()
-def check(target: Target, sets: Sets = None, as_json: AsJson = False) -> None:
+def check(target: Target, sets: SetOptions = None, as_json: AsJson = False) -> None:
     """Show how the data is understood, without training."""
     from textmill.pipelines.cli.output import print_check
-    from textmill.pipelines.commands import check as checking
+    from textmill.pipelines.commands.check import check as check_data
 
-    quieten()
-    found = checking.check(target, sets or ())
+    silence_libraries()
+    found = check_data(target, sets or ())
     if as_json:
         print(found.model_dump_json(indent=2))
     else:
@@ -77,7 +78,7 @@ def predict(
         Path | None,
         typer.Option("--output", "-o", help="Write the rows with their predictions to a .jsonl, .parquet or .csv."),
     ] = None,
-    sets: Sets = None,
+    sets: SetOptions = None,
     temperature: Annotated[
         float | None, typer.Option(min=0, help="For causal-lm. 0 takes the likeliest token.")
     ] = None,
@@ -97,7 +98,7 @@ def predict(
         raise UserError("--output and --set go with --file. Name a file, or leave them out.")
     if output and as_json:
         raise UserError("Give either --output, which writes a file, or --json, which prints.")
-    quieten(verbose)
+    silence_libraries(verbose)
     from textmill.pipelines.cli.output import print_predictions
     from textmill.pipelines.commands.predict import Predictor, predict_file
 
@@ -107,16 +108,15 @@ def predict(
         predict_file(model, file, output, sets or (), params, cluster=cluster)
         return
     predictor = Predictor(model, params, cluster)
-    pairs = zip(texts, predictor.of_texts(texts), strict=True) if texts else predictor.of_file(file or "", sets or ())
-    print_predictions(predictor.task, pairs, as_json)
+    if texts:
+        print_predictions(predictor.task, zip(texts, predictor.of_texts(texts), strict=True), as_json)
+    else:
+        print_predictions(predictor.task, predictor.of_file(file or "", sets or ()), as_json)
 
 
 @commands.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000) -> None:
     """Serve the MLflow UI for the runs on this machine."""
-    from textmill.pipelines.commands.ui import HOST, require_free, serve
-    from textmill.runtime.environment import TRAINING_VIEW, Environment
-
     environment = Environment.from_environment()
     if environment.has_server:
         print(f"Your MLflow has its own UI: {environment.shown_tracking_uri}")
@@ -125,7 +125,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127
         raise UserError(
             f"There are no runs in {environment.home}. Start one with `textmill run`, or set TEXTMILL_HOME."
         )
-    require_free(port)
+    require_free_port(port)
     link = f"http://{HOST}:{port}/#/experiments{TRAINING_VIEW}"
     print(f"The MLflow UI starts in a few seconds, and stops with Ctrl-C: {link}", flush=True)
     serve(environment, port)
@@ -139,6 +139,7 @@ def init(
     """Write a config to start from."""
     from textmill.pipelines.commands.init import write_config
 
-    quieten()
+    silence_libraries()
     write_config(output, data)
-    print(f"Wrote {output}. {'Train' if data else 'Name your data in it, then train'} with: textmill run {output}")
+    next_step = "Train" if data else "Name your data in it, then train"
+    print(f"Wrote {output}. {next_step} with: textmill run {output}")

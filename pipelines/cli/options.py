@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 Target = Annotated[str, typer.Argument(help="A config file, or simply a data file.", show_default=False)]
-Sets = Annotated[
+SetOptions = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a config key, as in train.epochs=2. Repeatable."),
 ]

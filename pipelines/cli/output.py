@@ -1,4 +1,4 @@
-"""Results as people read them. Users' text is printed as it is, never as markup."""
+"""Prints the results of `run`, `predict` and `check`. Users' text is printed as it is, never as markup."""
 
 import json
 import shlex
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 _CLASSES_SHOWN = 8
 
 
-def conclude(result: Result, as_json: bool, require_promotion: bool, cluster: str | None = None) -> None:
+def print_result(result: Result, as_json: bool, require_promotion: bool, cluster: str | None = None) -> None:
+    """Print a run's result. With `require_promotion`, exit with 3 if its model was not promoted."""
     if as_json:
         print(result.model_dump_json(indent=2, exclude={"format"}))
     else:
@@ -34,35 +35,48 @@ def conclude(result: Result, as_json: bool, require_promotion: bool, cluster: st
 
 
 def _result_lines(result: Result, cluster: str | None) -> list[str]:
-    shown = {name: result.metrics[name] for name in result.intervals}
-    about = f", positive class {result.positive!r}" if result.positive is not None else ""
-    about += f", threshold {result.threshold:.3f}" if result.threshold is not None else ""
-    earlier = "Unchanged. The last run's model, on" if result.status == "unchanged" else "On"
-    page = f"/#/experiments/{result.experiment_id}/runs/{result.run_id}{TRAINING_VIEW}"
-    if result.tracking_uri.startswith("http"):
-        review = result.tracking_uri.rstrip("/") + page
-    else:
-        review = f"textmill ui, then http://127.0.0.1:5000{page}"
-    model = result.model
-    reference = (
-        model.name if (result.status, result.decision) == ("trained", "promoted") else f"{model.name}/{model.version}"
-    )
-    predict = ["textmill", "predict", reference, "Some text", *(["--cluster", cluster] if cluster else [])]
+    """Return the test scores, the verdict, and how to review the run and use its model."""
+    lines = ["", _scores_heading(result)]
+    for name, (low, high) in result.intervals.items():
+        lines.append(f"  {name:<20}{result.metrics[name]:.4f}   {low:.3f} to {high:.3f}")
+    verdict = " ".join([f"{title(result)}.", result.reason, *champion_notes(result)])
     return [
+        *lines,
         "",
-        f"{earlier} {result.rows['test']:,} test rows (step {result.best.step}{about}), with 95% intervals:",
-        *(
-            "  {:<20}{:.4f}   {:.3f} to {:.3f}".format(name, value, *result.intervals[name])
-            for name, value in shown.items()
-        ),
-        "",
-        textwrap.fill(" ".join([f"{title(result)}.", result.reason, *champion_notes(result)]), 100),
-        f"  Review:   {review}",
-        f"  Predict:  {shlex.join(predict)}",
+        textwrap.fill(verdict, 100),
+        f"  Review:   {_review_link(result)}",
+        f"  Predict:  {_predict_command(result, cluster)}",
     ]
 
 
+def _scores_heading(result: Result) -> str:
+    details = [f"step {result.best.step}"]
+    if result.positive is not None:
+        details.append(f"positive class {result.positive!r}")
+    if result.threshold is not None:
+        details.append(f"threshold {result.threshold:.3f}")
+    opening = "Unchanged. The last run's model, on" if result.status == "unchanged" else "On"
+    return f"{opening} {result.rows['test']:,} test rows ({', '.join(details)}), with 95% intervals:"
+
+
+def _review_link(result: Result) -> str:
+    page = f"/#/experiments/{result.experiment_id}/runs/{result.run_id}{TRAINING_VIEW}"
+    if result.tracking_uri.startswith("http"):
+        return result.tracking_uri.rstrip("/") + page
+    return f"textmill ui, then http://127.0.0.1:5000{page}"
+
+
+def _predict_command(result: Result, cluster: str | None) -> str:
+    is_new_champion = result.status == "trained" and result.decision == "promoted"
+    model = result.model.name if is_new_champion else f"{result.model.name}/{result.model.version}"
+    words = ["textmill", "predict", model, "Some text"]
+    if cluster:
+        words += ["--cluster", cluster]
+    return shlex.join(words)
+
+
 def print_predictions(task: Task, pairs: Iterable[tuple[str, dict[str, Any]]], as_json: bool) -> None:
+    """Print each pair of a text and its prediction as the task shows it, or all predictions as one JSON list."""
     if not as_json:
         for text, prediction in pairs:
             print(printable(task.show(text, prediction)))
@@ -70,7 +84,10 @@ def print_predictions(task: Task, pairs: Iterable[tuple[str, dict[str, Any]]], a
     # Held back on disk, so that a failure leaves no half of a JSON value on standard output.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as held:
         for number, (_, prediction) in enumerate(pairs):
-            held.write(("," if number else "") + json.dumps([prediction], indent=2, ensure_ascii=False)[1:-2])
+            if number > 0:
+                held.write(",")
+            as_list = json.dumps([prediction], indent=2, ensure_ascii=False)  # so that it is indented as an item
+            held.write(as_list.removeprefix("[").removesuffix("\n]"))
         held.seek(0)
         print("[", end="")
         shutil.copyfileobj(held, sys.stdout)
@@ -78,43 +95,52 @@ def print_predictions(task: Task, pairs: Iterable[tuple[str, dict[str, Any]]], a
 
 
 def print_check(found: "Check") -> None:
-    dropped = ", ".join(f"{count:,} with {reason.replace('_', ' ')}" for reason, count in found.dropped.items())
+    """Print what `check` has found, as titled fields followed by the warnings."""
+    rows = f"{found.rows:,}"
+    if found.dropped:
+        reasons = [f"{count:,} with {reason.replace('_', ' ')}" for reason, count in found.dropped.items()]
+        rows += f" (dropped: {', '.join(reasons)})"
     fields = {
         "Format": found.formats,
         "Columns": [", ".join(f"{key} = {column!r}" for key, column in found.columns.items())],
-        "Rows": [f"{found.rows:,}" + (f" (dropped: {dropped})" if dropped else "")],
+        "Rows": [rows],
         "Splits": [", ".join(f"{size:,} {split}" for split, size in (found.splits or {}).items())],
         "Classes": _class_lines(found),
         "Length": ["{min:,} to {max:,} characters, median {median:,}".format(**found.characters)],
         "Fingerprint": [found.fingerprint[:16]],
-        "First rows": [
-            f"{one_line(row['text'], 56)}  →  {one_line(row['answer'], 26)}"
-            if row["answer"]
-            else one_line(row["text"], 86)
-            for row in found.examples
-        ],
+        "First rows": [_example_line(row) for row in found.examples],
     }
-    output = [
-        f"{'' if number else name:<12} {line}"
-        for name, lines in fields.items()
-        for number, line in enumerate(lines)
-        if line
-    ]
-    output += [""] * bool(found.warnings) + [f"warning: {warning}" for warning in found.warnings]
+    output = []
+    for name, lines in fields.items():
+        for number, line in enumerate(lines):
+            heading = name if number == 0 else ""
+            if line:
+                output.append(f"{heading:<12} {line}")
+    if found.warnings:
+        output.append("")
+        output += [f"warning: {warning}" for warning in found.warnings]
     print(printable("\n".join(output)))
 
 
+def _example_line(row: dict[str, str]) -> str:
+    if row["answer"]:
+        return f"{one_line(row['text'], 56)}  →  {one_line(row['answer'], 26)}"
+    return one_line(row["text"], 86)
+
+
 def _class_lines(found: "Check") -> list[str]:
-    """The largest classes, in columns."""
+    """Return a line for each of the largest classes, in columns, and one for the rest."""
     ranked = sorted(found.labels.items(), key=lambda item: -item[1])
-    names = {label: one_line(label, 40) for label, _ in ranked[:_CLASSES_SHOWN]}
-    name_width, count_width = max(map(len, names.values()), default=0), len(f"{found.rows:,}")
-    lines = [
-        f"{names[label]:<{name_width}}  {count:>{count_width},}  {count / found.rows:>6.1%}"
-        + ("  (the positive class)" if label == found.positive else "")
-        for label, count in ranked[:_CLASSES_SHOWN]
-    ]
-    if rest := ranked[_CLASSES_SHOWN:]:
-        positive = f"; the positive class is {found.positive!r}" if found.positive in dict(rest) else ""
-        lines.append(f"… and {len(rest):,} more, the smallest with {counted(rest[-1][1], 'row')}{positive}")
+    shown = dict(ranked[:_CLASSES_SHOWN])
+    rest = dict(ranked[_CLASSES_SHOWN:])
+    names = {label: one_line(label, 40) for label in shown}
+    name_width = max(map(len, names.values()), default=0)
+    count_width = len(f"{found.rows:,}")
+    lines = []
+    for label, count in shown.items():
+        note = "  (the positive class)" if label == found.positive else ""
+        lines.append(f"{names[label]:<{name_width}}  {count:>{count_width},}  {count / found.rows:>6.1%}{note}")
+    if rest:
+        note = f"; the positive class is {found.positive!r}" if found.positive in rest else ""
+        lines.append(f"… and {len(rest):,} more, the smallest with {counted(min(rest.values()), 'row')}{note}")
     return lines

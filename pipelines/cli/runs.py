@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from textmill.pipelines.cli.options import AsJson, OnCluster
-from textmill.pipelines.cli.quiet import quieten
+from textmill.pipelines.cli.quiet import silence_libraries
+from textmill.pipelines.display import display, print_json, printable, table
+from textmill.runtime.progress import Event
 from textmill.runtime.text import one_line
 
 if TYPE_CHECKING:
@@ -26,22 +28,22 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first, with what became of each."""
-    quieten()
+    silence_libraries()
     from textmill.pipelines.commands.runs import runs
-    from textmill.pipelines.display import print_json, printable, table
 
     found = runs(name, limit=limit, cluster=cluster)
     if as_json:
         print_json(found)
     elif not found:
-        print(f"There are no runs. Start one with `textmill {'submit' if cluster else 'run'}`.")
+        command = "submit" if cluster else "run"
+        print(f"There are no runs. Start one with `textmill {command}`.")
     else:
         rows = [["Run", "Model", "Started (UTC)", "Took", "Outcome"]]
         for run in found:
-            took = timedelta(seconds=round(((run.ended or datetime.now(UTC)) - run.started).total_seconds()))
-            rows.append(
-                [run.id, run.name or "", f"{run.started:%Y-%m-%d %H:%M}", str(took), one_line(summary(run), 110)]
-            )
+            ended = run.ended or datetime.now(UTC)
+            took = timedelta(seconds=round((ended - run.started).total_seconds()))
+            outcome = one_line(describe_outcome(run), 110)
+            rows.append([run.id, run.name or "", f"{run.started:%Y-%m-%d %H:%M}", str(took), outcome])
         print(printable("\n".join(table(rows))))
 
 
@@ -57,9 +59,8 @@ def logs(
     as_json: AsJson = False,
 ) -> None:
     """Show what a run's steps have said."""
-    quieten()
+    silence_libraries()
     from textmill.pipelines.commands.runs import log_lines
-    from textmill.pipelines.display import print_json, printable
 
     lines = log_lines(run, step, verbose, follow, cluster)
     if as_json:
@@ -74,10 +75,8 @@ def logs(
 @commands.command()
 def cancel(run: Run, cluster: OnCluster = None, as_json: AsJson = False) -> None:
     """Stop a run. The next run with the same data and config resumes its training."""
-    quieten()
+    silence_libraries()
     from textmill.pipelines.commands import runs
-    from textmill.pipelines.display import display, printable
-    from textmill.runtime.progress import Event
 
     with display() as show:
         show(Event("activity", "Stopping the run"))
@@ -87,11 +86,11 @@ def cancel(run: Run, cluster: OnCluster = None, as_json: AsJson = False) -> None
     elif status.state == "cancelled":
         print(f"The run {status.id} is cancelled.")
     else:
-        print(printable(f"The run {status.id} had already ended: {summary(status)}"))
+        print(printable(f"The run {status.id} had already ended: {describe_outcome(status)}"))
 
 
-def summary(run: "RunStatus") -> str:
-    """Say what became of a run, or where it stands."""
+def describe_outcome(run: "RunStatus") -> str:
+    """Return a phrase that says what became of a run, or where it stands."""
     if run.state == "finished" and run.decision:
         return "unchanged" if run.decision == "unchanged" else f"version {run.version} {run.decision}"
     if run.state == "cancelled":

@@ -18,6 +18,7 @@ class OnlyInClusterError(UserError):
 
 
 def open_store(cluster: Cluster, *, create: bool = True) -> Store:
+    """Open the profile's store from this machine. Raise OnlyInClusterError if only pods can reach it."""
     endpoint = cluster.client.s3_endpoint or cluster.s3_endpoint
     if endpoint and not cluster.client.s3_endpoint:
         _require_reachable("s3_endpoint", endpoint, cluster)
@@ -25,7 +26,7 @@ def open_store(cluster: Cluster, *, create: bool = True) -> Store:
 
 
 def store_if_reachable(cluster: Cluster) -> Store | None:
-    """For commands that can make do with what KFP knows."""
+    """Open the profile's store, or warn and return None. It is for commands that can do with what KFP knows."""
     try:
         return open_store(cluster)  # a first run's first pod may not have created it yet
     except TextmillError as error:
@@ -43,26 +44,38 @@ def environment_of(cluster: Cluster | str | os.PathLike[str] | None) -> Environm
 
 
 def mlflow_link(cluster: Cluster) -> str:
+    """Return MLflow's address for a link. It may be one that only pods resolve, so send no request there."""
     return cluster.client.mlflow or cluster.mlflow
 
 
 def mlflow_address(cluster: Cluster) -> str:
-    """Like `mlflow_link`, but safe to send credentials to."""
+    """Return MLflow's address for requests from this machine. Raise OnlyInClusterError if only pods resolve it."""
     if not cluster.client.mlflow:
         _require_reachable("mlflow", cluster.mlflow, cluster)
     return mlflow_link(cluster)
 
 
 def _require_reachable(key: str, address: str, cluster: Cluster) -> None:
-    # It is not simply tried: outside the cluster, a service's name such as mlflow.ml is a stranger's domain.
-    parts = urlsplit(address)
-    host = parts.hostname or ""
-    short = re.fullmatch(r"(?!localhost$)[\w-]+(?:\.([\w-]+))?", host)
-    is_service = re.search(r"\.svc(\.|$)", host) or (
-        short and (parts.scheme == "http" or short[1] in (None, cluster.namespace))
-    )
-    if is_service and "KUBERNETES_SERVICE_HOST" not in os.environ:
+    """Raise OnlyInClusterError if the address is a Kubernetes service's and this machine is not a pod.
+
+    It is not simply tried: outside the cluster, a service's name such as mlflow.ml is a stranger's domain, which must
+    not get credentials.
+    """
+    if _is_service_address(address, cluster.namespace) and "KUBERNETES_SERVICE_HOST" not in os.environ:
         raise OnlyInClusterError(
             f"{key} is {address}, a name that only pods resolve. Set client.{key} in the profile to the address "
             "from this machine, such as that of a `kubectl port-forward`."
         )
+
+
+def _is_service_address(address: str, namespace: str | None) -> bool:
+    """Return whether the host looks like `service`, `service.namespace` or `service.namespace.svc`."""
+    parts = urlsplit(address)
+    host = parts.hostname or ""
+    if re.search(r"\.svc(\.|$)", host):
+        return True
+    short = re.fullmatch(r"[\w-]+(?:\.(?P<namespace>[\w-]+))?", host)
+    if short is None or host == "localhost":
+        return False
+    # Over https, a name of two parts is taken for a public domain, unless it ends in the profile's namespace.
+    return parts.scheme == "http" or short["namespace"] in (None, namespace)

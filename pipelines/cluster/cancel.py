@@ -1,4 +1,4 @@
-"""Stops a run on the cluster, and sees to it that nothing of it stays."""
+"""Stops a run on the cluster, and removes the pods and TrainJobs that it leaves."""
 
 import time
 
@@ -20,23 +20,14 @@ _POLLS_FOR_ROOM = 12
 
 
 def cancel_run(cluster: Cluster, store: Store | None, run_id: str) -> None:
-    """Return when the run has ended."""
+    """Cancel a KFP run, wait for its end, and do the exit handler's work if that didn't run."""
     run = KfpRun.read(cluster, run_id)
     if not (run.has_ended or run.is_cancelled):
         with connected(cluster) as client:
             client.terminate_run(run_id)
-    for poll in range(_MOST_POLLS):
-        if run.has_ended:
-            break
-        for pod in run.waiting_pods:
-            if pod.is_exit_handler and pod.obstacle and (pod.obstacle.needs_mending or poll >= _POLLS_FOR_ROOM):
-                _end_exit_handler(run)
-        time.sleep(follow.POLL_SECONDS)
-        run = KfpRun.read(cluster, run_id)
-    else:
-        raise TextmillError(f"KFP is cancelling the run, but it has not ended yet: {run.url}")
+    run = _wait_for_end(run)
 
-    namespace = run.workflow and open_namespace(cluster, run.workflow.namespace)
+    namespace = open_namespace(cluster, run.workflow.namespace) if run.workflow else None
     if namespace:  # Argo leaves the pod of an exit handler that it has given up on
         namespace.delete_pending_pods(f"pipeline/runid={run_id}")
     job = Job(store, run_id) if store else None
@@ -46,10 +37,26 @@ def cancel_run(cluster: Cluster, store: Store | None, run_id: str) -> None:
         run.close(job)
 
 
+def _wait_for_end(run: KfpRun) -> KfpRun:
+    """Poll a cancelled run until it has ended, and return it. End an exit handler that can't start."""
+    for poll in range(_MOST_POLLS):
+        if run.has_ended:
+            return run
+        for pod in run.waiting_pods:
+            assert pod.obstacle
+            wont_start = pod.obstacle.needs_mending or poll >= _POLLS_FOR_ROOM
+            if pod.is_exit_handler and wont_start:
+                _end_exit_handler(run)
+        time.sleep(follow.POLL_SECONDS)
+        run = KfpRun.read(run.cluster, run.id)
+    raise TextmillError(f"KFP is cancelling the run, but it has not ended yet: {run.url}")
+
+
 def _end_exit_handler(run: KfpRun) -> None:
-    """KFP's cancel spares the exit handler, even one that can't start. Only Argo can end that."""
+    """Shut the run's Workflow down through Argo. KFP's cancel spares the exit handler, even one that can't start."""
     assert run.workflow
-    name, namespace = run.workflow.name, open_namespace(run.cluster, run.workflow.namespace)
+    name = run.workflow.name
+    namespace = open_namespace(run.cluster, run.workflow.namespace)
     if not (namespace and namespace.shut_down(name)):
         raise TextmillError(
             "The run is cancelled, but its exit handler doesn't start, and your kubeconfig can't end it. Once it has "

@@ -22,7 +22,7 @@ from textmill.runtime.environment import is_remote
 from textmill.runtime.errors import UserError
 from textmill.tasks.loading import load_config
 
-_PARAMETER_BYTES = 10_000
+_MOST_PARAMETER_BYTES = 10_000
 
 
 def compile_pipeline(
@@ -37,7 +37,8 @@ def compile_pipeline(
 
     `cluster` is a profile's path. With `kubernetes`, the file holds a Pipeline and a PipelineVersion instead.
     """
-    config, profile = load_config(target, overrides, keep_macros=True), load_cluster(cluster)
+    config = load_config(target, overrides, keep_macros=True)
+    profile = load_cluster(cluster)
     require_remote(config, profile, "a compiled pipeline can't read it")
     if not os.fspath(output).endswith((".yaml", ".yml")):
         raise UserError(f"KFP reads a pipeline only from a .yaml file, not from {output}. Name one with -o.")
@@ -51,10 +52,11 @@ def compile_pipeline(
 
 
 def pipeline_yaml(config: Config, cluster: Cluster, options: KubernetesManifestOptions | None = None) -> str:
+    """Compile the DAG for a config and a profile. Return KFP IR YAML, or with `options` Kubernetes manifests."""
     placement = Placement(cluster)
     pipeline = build_pipeline(
         pipeline_name(config.name),
-        _parameter(config),
+        _checked_parameter(config),
         placement.steps,
         place=placement.place,
         parallelism=cluster.parallelism,
@@ -71,7 +73,7 @@ def pipeline_yaml(config: Config, cluster: Cluster, options: KubernetesManifestO
 
 @contextlib.contextmanager
 def pipeline_file(text: str) -> Iterator[str]:
-    """kfp.Client takes a pipeline only as a path."""
+    """Write a compiled pipeline to a temporary file and yield its path, since kfp.Client takes only a path."""
     with tempfile.TemporaryDirectory(prefix="textmill-pipeline-") as scratch:
         file = Path(scratch, "pipeline.yaml")
         file.write_text(text)
@@ -79,8 +81,12 @@ def pipeline_file(text: str) -> Iterator[str]:
 
 
 def manifests(config: Config, cluster: Cluster) -> str:
-    """KFP refuses to change a PipelineVersion, so a version is named after its content."""
-    name, digest = pipeline_name(config.name), hashlib.sha256(pipeline_yaml(config, cluster).encode()).hexdigest()
+    """Return the pipeline as a Pipeline and a PipelineVersion manifest.
+
+    KFP refuses to change a PipelineVersion, so a version is named after its content.
+    """
+    name = pipeline_name(config.name)
+    digest = hashlib.sha256(pipeline_yaml(config, cluster).encode()).hexdigest()
     options = KubernetesManifestOptions(
         pipeline_name=name,
         pipeline_version_name=f"{name}-{digest[:10]}",
@@ -91,19 +97,25 @@ def manifests(config: Config, cluster: Cluster) -> str:
 
 
 def pipeline_name(name: str) -> str:
-    """A Kubernetes name. One that had to be changed gets a hash, so that two models never share it."""
-    fit = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-")
-    return name if fit == name else f"{fit or 'model'}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    """Return a model's name as a Kubernetes name. One that had to change gets a hash, so two models never share it."""
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-")
+    if slug == name:
+        return name
+    digest = hashlib.sha256(name.encode()).hexdigest()
+    return f"{slug or 'model'}-{digest[:6]}"
 
 
 def local_inputs(config: Config) -> dict[str, str]:
-    """The keys that name a path on this machine, with their paths."""
+    """Return the config's keys that name a path on this machine, with their paths."""
     sources = {f"data.{key}": getattr(config.data, key) for key in config.data.path_keys}
     found = {key: source for key, source in sources.items() if source and not is_remote(source)}
-    return found | ({"model.name": config.model.name} if Path(config.model.name).is_absolute() else {})
+    if Path(config.model.name).is_absolute():
+        found["model.name"] = config.model.name
+    return found
 
 
 def require_remote(config: Config, cluster: Cluster, consequence: str) -> None:
+    """Raise UserError if the config names a path on this machine. `consequence` says why that can't work."""
     if found := local_inputs(config):
         bucket = cluster.store.split("/")[2]
         lines = [f"{key} is {path}, on this machine: {consequence}." for key, path in found.items()]
@@ -114,14 +126,15 @@ def require_remote(config: Config, cluster: Cluster, consequence: str) -> None:
         raise UserError("\n".join([*lines, cure]))
 
 
-def _parameter(config: Config) -> str:
+def _checked_parameter(config: Config) -> str:
+    """Return the config as a run parameter, or raise UserError if it is larger than KFP allows."""
     text = config_parameter(config)
     size = len(json.dumps({"config": text, "overrides": "", "force": False}))
-    if size > _PARAMETER_BYTES:
+    if size > _MOST_PARAMETER_BYTES:
         sections = json.loads(text)
         largest = max(sections, key=lambda key: len(json.dumps(sections[key])))
         raise UserError(
-            f"The config takes {size:,} bytes as a run parameter, and KFP allows {_PARAMETER_BYTES:,}. "
+            f"The config takes {size:,} bytes as a run parameter, and KFP allows {_MOST_PARAMETER_BYTES:,}. "
             f"Shorten its largest section, {largest}."
         )
     return text

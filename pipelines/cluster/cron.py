@@ -20,7 +20,10 @@ _CURE = "Write minute, hour, day of month, month and day of week, in quotes: --c
 
 
 def to_kfp(cron: str) -> str:
-    """Ranges and names are written out as numbers, since cron libraries disagree on them. KFP's has no day 7."""
+    """Return a five-field cron expression as KFP's six fields, or raise UserError if it is invalid or never fires.
+
+    Ranges and names are written out as numbers, since cron libraries disagree on them. KFP's has no day 7.
+    """
     fields = _ALIASES.get(cron.strip().lower(), cron).lower().split()
     if len(fields) != 5:
         raise UserError(f"The cron expression {cron!r} should have five fields, not {len(fields)}.\n{_CURE}")
@@ -31,12 +34,12 @@ def to_kfp(cron: str) -> str:
         values, _ = croniter.expand(" ".join(fields))
     except CroniterError:
         raise UserError(f"The cron expression {cron!r} has a value that is out of range.\n{_CURE}") from None
-    # A star stays: unless one of the two day fields starts with it, either day matches.
-    plain = [
-        field if re.fullmatch(r"\*(/[0-9]+)?", field) else ",".join(map(str, found))
-        for field, found in zip(fields, values, strict=True)
-    ]
-    converted = " ".join(["0", *plain])
+    kfp_fields = ["0"]  # the seconds
+    for field, numbers in zip(fields, values, strict=True):
+        # A star stays: unless one of the two day fields starts with it, either day matches.
+        is_star = re.fullmatch(r"\*(/[0-9]+)?", field)
+        kfp_fields.append(field if is_star else ",".join(map(str, numbers)))
+    converted = " ".join(kfp_fields)
     try:
         next_firings(converted, datetime.now(UTC))
     except CroniterError:
@@ -45,6 +48,7 @@ def to_kfp(cron: str) -> str:
 
 
 def next_firings(kfp_cron: str, after: datetime) -> list[datetime]:
-    """The next three. KFP's scheduler keeps UTC unless its CRON_SCHEDULE_TIMEZONE was changed."""
-    times = croniter(kfp_cron.split(" ", 1)[1], after.astimezone(UTC), implement_cron_bug=True)
+    """Return the next three times, in UTC, which KFP's scheduler keeps unless CRON_SCHEDULE_TIMEZONE was changed."""
+    _seconds, cron = kfp_cron.split(" ", 1)
+    times = croniter(cron, after.astimezone(UTC), implement_cron_bug=True)
     return [times.get_next(datetime) for _ in range(3)]

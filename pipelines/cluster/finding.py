@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 
 class Finding(BaseModel):
-    """As `textmill doctor --json` prints it."""
+    """The outcome of one check, as `textmill doctor --json` prints it."""
 
     check: str
     status: Literal["ok", "warning", "failed", "unknown"]

@@ -18,7 +18,7 @@ from textmill.steps.finish import CANCELLED
 from textmill.steps.train.train_job import waiting_train_job
 
 POLL_SECONDS = 5.0
-_MOST_SILENT_POLLS = 60
+_MOST_FAILED_POLLS = 60
 
 
 class StuckError(UserError):
@@ -26,7 +26,10 @@ class StuckError(UserError):
 
 
 class Follower:
-    """`command(verb)` spells a command on this run, for messages. A pod may wait `room_seconds` for a node."""
+    """Polls one KFP run until it ends, and passes what happens to `show`.
+
+    `command(verb)` returns a command line on this run, for messages. A pod may wait `room_seconds` for a node.
+    """
 
     def __init__(
         self,
@@ -36,11 +39,16 @@ class Follower:
         command: Callable[[str], str],
         room_seconds: float = math.inf,
     ) -> None:
-        self._cluster, self._job, self._show, self._command = cluster, job, show, command
+        self._cluster = cluster
+        self._job = job
+        self._show = show
+        self._command = command
         self._room_seconds = room_seconds
         self._logs = LogReader(job)
         self._waiting_since: dict[tuple[str, bool], float] = {}
-        self._is_linked = self._is_store_silent = False
+        """When each pod was first seen waiting, by its name and whether its obstacle needs mending."""
+        self._has_shown_link = False
+        self._is_store_down = False
 
     def result(self) -> Result:
         """Wait for the run's end. Return its result, or raise what `textmill run` would raise."""
@@ -50,7 +58,8 @@ class Follower:
             self._watch_pods(run)
             time.sleep(POLL_SECONDS)
         self._relay_logs()
-        job, where_to_look = self._job, f"See `{self._command('logs')}`, or {run.url}"
+        job = self._job
+        where_to_look = f"See `{self._command('logs')}`, or {run.url}"
         run.close(job)
         if not any(job.find(kind) for kind in (Start, Failure, Result)):
             if run.is_cancelled:
@@ -60,55 +69,67 @@ class Follower:
         return outcome(job, where_to_look).model_copy(update={"tracking_uri": mlflow_link(self._cluster)})
 
     def _read_run(self) -> KfpRun:
-        silent_polls = 0
+        """Read the run from KFP, and keep trying for a while if KFP doesn't answer."""
+        failed_polls = 0
         while True:
             try:
                 return KfpRun.read(self._cluster, self._job.id)
             except TextmillError as error:
-                silent_polls += 1
-                if silent_polls > _MOST_SILENT_POLLS or not isinstance(error, UnavailableError):
+                failed_polls += 1
+                if failed_polls > _MOST_FAILED_POLLS or not isinstance(error, UnavailableError):
                     again = f"The run was not stopped. Follow it with: {self._command('logs')} --follow"
                     raise type(error)(f"{error}\n{again}") from None
-                if silent_polls == 1:
+                if failed_polls == 1:
                     self._show(Event("warning", f"{str(error).splitlines()[0]} Trying again."))
             time.sleep(POLL_SECONDS)
 
     def _watch_store(self) -> None:
+        """Relay the steps' logs, and raise StuckError if a TrainJob has waited too long. An outage only warns."""
         try:
             self._relay_logs()
             waiting = waiting_train_job(self._job) if self._cluster.spans_nodes else None
         except TextmillError as error:
-            if not self._is_store_silent:
+            if not self._is_store_down:
                 self._show(Event("warning", f"{str(error).splitlines()[0]} The run goes on. Trying again."))
-            self._is_store_silent = True
+            self._is_store_down = True
             return
-        self._is_store_silent = False
+        self._is_store_down = False
         if waiting and time.time() - waiting.obstacle_since >= self._room_seconds:
             raise StuckError(waiting.obstacle)
 
     def _relay_logs(self) -> None:
+        """Show the steps' new lines, and once the link to the MLflow run."""
         for line in self._logs.new_lines():
             if line.kind != "error":  # a retry may mend it, and if none does, it ends the output
                 self._show(Event(line.kind, line.text))
-        if not self._is_linked and (start := self._job.find(Start)) and start.run_id:
-            self._is_linked = True
+        if self._has_shown_link:
+            return
+        start = self._job.find(Start)
+        if start and start.run_id:
+            self._has_shown_link = True
             self._show(Event("line", f"MLflow run: {mlflow_link(self._cluster)}/#/runs/{start.run_id}"))
 
     def _show_activity(self, run: KfpRun) -> None:
+        """Show what a step is doing now, or else what the run waits for."""
         events = [log.doing for log in self._logs.at_work() if log.doing]
         if events:  # the trials of a sweep take turns
-            self._show(events[int(time.monotonic() / POLL_SECONDS) % len(events)])
+            turn = int(time.monotonic() / POLL_SECONDS)
+            self._show(events[turn % len(events)])
         else:
             doing = "Cancelling" if run.is_cancelled else "Waiting for the next step's pod"
             self._show(Event("activity", f"{doing}. Ctrl-C leaves the run going"))
 
     def _watch_pods(self, run: KfpRun) -> None:
-        before, self._waiting_since = self._waiting_since, {}
+        """Warn once of each pod that doesn't start, and raise StuckError when one has waited too long."""
+        before = self._waiting_since
+        self._waiting_since = {}
         for pod in run.waiting_pods:
             assert pod.obstacle
-            key, message = (pod.name, pod.obstacle.needs_mending), f"{pod.title} doesn't start: {pod.obstacle}"
+            key = (pod.name, pod.obstacle.needs_mending)
+            message = f"{pod.title} doesn't start: {pod.obstacle}"
             if key not in before:
                 self._show(Event("warning", message))
-            since = self._waiting_since[key] = before.get(key, time.monotonic())
-            if time.monotonic() - since >= (MENDING_SECONDS if pod.obstacle.needs_mending else self._room_seconds):
+            self._waiting_since[key] = before.get(key, time.monotonic())
+            limit = MENDING_SECONDS if pod.obstacle.needs_mending else self._room_seconds
+            if time.monotonic() - self._waiting_since[key] >= limit:
                 raise StuckError(message)

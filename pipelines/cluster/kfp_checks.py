@@ -10,9 +10,10 @@ from kubernetes.client import ApiClient, ApiException
 from textmill.config.cluster import Cluster
 from textmill.pipelines.cluster.finding import Finding
 from textmill.pipelines.cluster.kfp_version import RETRY_SET_UP, KfpVersion
-from textmill.pipelines.cluster.kubeconfig import TIMEOUT, profile_namespace
+from textmill.pipelines.cluster.kubeconfig import profile_namespace
+from textmill.runtime.kubernetes_api import TIMEOUT
 
-_UNSEEN = (ApiException, urllib3.exceptions.HTTPError)
+_REQUEST_ERRORS = (ApiException, urllib3.exceptions.HTTPError)
 _PART_OF = "app.kubernetes.io/part-of"
 _STEP_TEMPLATE = "retry-system-container-impl"
 
@@ -23,35 +24,37 @@ def kfp_namespace(api: ApiClient, cluster: Cluster) -> str | None:
     for name in dict.fromkeys([profile_namespace(cluster), "kubeflow"]):
         try:
             core.read_namespaced_service("ml-pipeline", name, _request_timeout=TIMEOUT)
-        except _UNSEEN:
+        except _REQUEST_ERRORS:
             continue
         return name
     try:
         named = "metadata.name=ml-pipeline"
         services = core.list_service_for_all_namespaces(field_selector=named, _request_timeout=TIMEOUT).items
-    except _UNSEEN:
+    except _REQUEST_ERRORS:
         return None
     return str(services[0].metadata.namespace) if len(services) == 1 else None
 
 
-def check_namespace(api: ApiClient | None, cluster: Cluster, kfp: KfpVersion, home: str | None) -> Finding:
-    """Say where runs will really go. `home` is KFP's own namespace."""
+def check_namespace(api: ApiClient | None, cluster: Cluster, kfp: KfpVersion, installed_in: str | None) -> Finding:
+    """Check that runs will go to the profile's namespace. `installed_in` is KFP's own, if that is known."""
     wanted = profile_namespace(cluster)
     if kfp.is_multi_user:
         return _check_profile_label(api, wanted)
     standalone = "This KFP is standalone, and runs all pipelines in its own namespace"
-    if home is None:
+    if installed_in is None:
         message = f"{standalone}, whatever the profile says. Check that {wanted} is that one."
         return Finding(check="Namespace", status="unknown", message=message)
-    if home != wanted:
-        cure = f"Set namespace to {home}, and put textmill's manifests and Secrets there."
-        return Finding(check="Namespace", status="failed", message=f"{standalone}: {home}, not {wanted}. {cure}")
-    return Finding(check="Namespace", status="ok", message=f"Runs go to {home}.")
+    if installed_in != wanted:
+        cure = f"Set namespace to {installed_in}, and put textmill's manifests and Secrets there."
+        return Finding(
+            check="Namespace", status="failed", message=f"{standalone}: {installed_in}, not {wanted}. {cure}"
+        )
+    return Finding(check="Namespace", status="ok", message=f"Runs go to {installed_in}.")
 
 
-def check_workflow_defaults(api: ApiClient, cluster: Cluster, home: str | None) -> list[Finding]:
+def check_workflow_defaults(api: ApiClient, cluster: Cluster, installed_in: str | None) -> list[Finding]:
     """Check what only Argo's controller can be told: which pods it retries, and the hook that lets a trial save."""
-    defaults = _workflow_defaults(api, home) if home else None
+    defaults = _workflow_defaults(api, installed_in) if installed_in else None
     if defaults is None:
         message = f"You can't read Argo's ConfigMap. Ask whether the cluster has {RETRY_SET_UP}."
         return [Finding(check="Retries", status="unknown", message=message)]
@@ -59,9 +62,10 @@ def check_workflow_defaults(api: ApiClient, cluster: Cluster, home: str | None) 
 
 
 def _check_profile_label(api: ApiClient | None, name: str) -> Finding:
+    """Check that the namespace's label doesn't shut it out of the storage of a multi-user KFP."""
     try:
-        found = api and client.CoreV1Api(api).read_namespace(name, _request_timeout=TIMEOUT)
-    except _UNSEEN:
+        found = client.CoreV1Api(api).read_namespace(name, _request_timeout=TIMEOUT) if api else None
+    except _REQUEST_ERRORS:
         found = None
     if found and (found.metadata.labels or {}).get(_PART_OF) == "textmill":
         message = (
@@ -73,6 +77,7 @@ def _check_profile_label(api: ApiClient | None, name: str) -> Finding:
 
 
 def _workflow_defaults(api: ApiClient, namespace: str) -> dict[str, Any] | None:
+    """Return the spec that Argo's controller merges into every Workflow, or None if it can't be read."""
     try:
         name = "workflow-controller-configmap"
         data = client.CoreV1Api(api).read_namespaced_config_map(name, namespace, _request_timeout=TIMEOUT).data or {}
@@ -81,37 +86,43 @@ def _workflow_defaults(api: ApiClient, namespace: str) -> dict[str, Any] | None:
             defaults = (yaml.safe_load(data["config"]) or {}).get("workflowDefaults")
         else:
             defaults = yaml.safe_load(data.get("workflowDefaults", ""))
-    except (*_UNSEEN, yaml.YAMLError):
+    except (*_REQUEST_ERRORS, yaml.YAMLError):
         return None
     return dict((defaults or {}).get("spec") or {})
 
 
 def _check_retries(cluster: Cluster, defaults: dict[str, Any]) -> Finding:
+    """Check that a step is retried after a crash, an eviction and a lost node."""
     template = _step_template(cluster)
     strategies = {entry.get("name"): entry.get("retryStrategy", {}) for entry in defaults.get("templates", [])}
     for_all = defaults.get("templateDefaults", {}).get("retryStrategy", {})
-    policy = cluster.retry_policy or (for_all | strategies.get(template, {})).get("retryPolicy", "OnFailure")
+    strategy = for_all | strategies.get(template, {})
+    policy = cluster.retry_policy or strategy.get("retryPolicy", "OnFailure")
     if not cluster.retries:
-        lack = "retries is 0, so a crash or an eviction ends the run. Raise it in the profile."
+        problem = "retries is 0, so a crash or an eviction ends the run. Raise it in the profile."
     elif policy != "Always":
-        spared = "a crash" if policy == "OnError" else "an eviction or a lost node"
-        lack = f"The retry policy is {policy}, so {spared} may end the run. Install {RETRY_SET_UP}."
+        not_retried = "a crash" if policy == "OnError" else "an eviction or a lost node"
+        problem = f"The retry policy is {policy}, so {not_retried} may end the run. Install {RETRY_SET_UP}."
         if template != _STEP_TEMPLATE:
-            lack += f" For this profile's labels and annotations, repeat its first template as {template}."
+            problem += f" For this profile's labels and annotations, repeat its first template as {template}."
     elif for_all:
-        lack = f"With retries in templateDefaults, a cancelled run may lose its exit handler. Install {RETRY_SET_UP}."
+        problem = (
+            f"With retries in templateDefaults, a cancelled run may lose its exit handler. Install {RETRY_SET_UP}."
+        )
     else:
         return Finding(check="Retries", status="ok", message="A crash, an eviction and a lost node are all retried.")
-    return Finding(check="Retries", status="warning", message=lack)
+    return Finding(check="Retries", status="warning", message=problem)
 
 
 def _step_template(cluster: Cluster) -> str:
     """Return the name of the Argo template that KFP makes for this profile's steps."""
-    annotations, labels = len(cluster.pods.annotations), len(cluster.pods.labels)
+    annotations = len(cluster.pods.annotations)
+    labels = len(cluster.pods.labels)
     return f"metadata-{annotations}-{labels}-{_STEP_TEMPLATE}" if annotations or labels else _STEP_TEMPLATE
 
 
 def _check_hook(defaults: dict[str, Any]) -> Finding:
+    """Check that pods have the hook that gives an evicted trial time to save."""
     if "textmill.pid" in defaults.get("podSpecPatch", ""):
         return Finding(check="Evictions", status="ok", message="An evicted trial gets time to save.")
     message = f"An evicted trial loses up to train.checkpoint_minutes of training. Install {RETRY_SET_UP}."

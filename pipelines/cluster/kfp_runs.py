@@ -27,6 +27,8 @@ ENDED_STATES = ("SUCCEEDED", "SKIPPED", "FAILED", "CANCELED")
 
 @dataclass(frozen=True)
 class KfpRun:
+    """One run as KFP and Argo saw it at the moment it was read."""
+
     cluster: Cluster
     record: Any
     """As the kfp client returns it."""
@@ -35,25 +37,29 @@ class KfpRun:
 
     @classmethod
     def read(cls, cluster: Cluster, run_id: str) -> Self:
+        """Fetch a run and its Workflow from KFP."""
         with connected(cluster) as client:
             # In this order, the Workflow is never older than a state that says that the run has ended.
             return cls(cluster, client.get_run(run_id), client.workflow(run_id))
 
     @property
     def id(self) -> str:
+        """The run's id in KFP, which is also its job's id in the store."""
         return str(self.record.run_id)
 
     @property
     def url(self) -> str:
+        """The link to the run in KFP's UI."""
         return kfp_run_url(self.cluster.host, self.id)
 
     @property
     def has_ended(self) -> bool:
+        """Whether it is over, however it ended."""
         return self.record.state in ENDED_STATES
 
     @property
     def is_cancelled(self) -> bool:
-        """KFP's state doesn't keep that: it goes from CANCELING to FAILED."""
+        """Whether it was cancelled. KFP's state alone doesn't tell: it goes from CANCELING to FAILED."""
         return self.record.state in ("CANCELING", "CANCELED") or bool(self.workflow and self.workflow.is_cancelled)
 
     @property
@@ -62,14 +68,16 @@ class KfpRun:
         return [pod for pod in self._active_pods if pod.obstacle]
 
     def pod_log(self, pod: str) -> str | None:
-        """Ask KFP, and then Kubernetes: Kubeflow's gateway doesn't pass the request on."""
+        """Return a pod's log, or None. It asks KFP and then Kubernetes, since Kubeflow's gateway drops the request."""
         with connected(self.cluster) as client:
             log: str | None = client.pod_log(self.id, pod)
-        if log is None and self.workflow and (namespace := open_namespace(self.cluster, self.workflow.namespace)):
-            return namespace.log(pod)
-        return log
+        if log is not None or self.workflow is None:
+            return log
+        namespace = open_namespace(self.cluster, self.workflow.namespace)
+        return namespace.log(pod) if namespace else None
 
     def explain_failure(self) -> str | None:
+        """Return which pod failed first and why, or None if that is not known."""
         return self.workflow.explain_failure(self.pod_log) if self.workflow else None
 
     def close(self, job: Job) -> None:
@@ -85,37 +93,52 @@ class KfpRun:
             warn(f"{error}\nThe next run will close this one in MLflow.")
 
     def status(self, store: Store | None) -> RunStatus:
-        """Join KFP's account of the run with the store's."""
+        """Return the run's status: what the store has recorded, completed and corrected by what KFP knows."""
         job = Job(store, self.id) if store else None
-        status = (job and job_status(job)) or RunStatus(id=self.id, started=self.record.created_at)
+        status = job_status(job) if job else None
+        if status is None:
+            status = RunStatus(id=self.id, started=self.record.created_at)
         status.name = status.name or self._experiment_name()
-        status.started, status.kfp_url = self.record.created_at, self.url
-        if not self.has_ended:
-            return self._while_running(status, job)
-        status.ended, status.step = self.record.finished_at, None
-        if status.state == "finished" or (job and job.find(Ending)):
-            return status
-        if self.is_cancelled:
-            status.state, status.message = "cancelled", CANCELLED
-        elif self.record.state == "SUCCEEDED":
-            status.state, status.message = "finished", None
+        status.started = self.record.created_at
+        status.kfp_url = self.url
+        if self.has_ended:
+            self._fill_in_ended(status, job)
         else:
-            status.state, status.message = "failed", self.explain_failure() or status.message
+            self._fill_in_running(status, job)
         return status
 
-    def _while_running(self, status: RunStatus, job: Job | None) -> RunStatus:
-        status.state, status.ended = "running", None
+    def _fill_in_ended(self, status: RunStatus, job: Job | None) -> None:
+        """Set when the run ended, and how, unless the store has recorded that."""
+        status.ended = self.record.finished_at
+        status.step = None
+        if status.state == "finished" or (job and job.find(Ending)):
+            return
+        if self.is_cancelled:
+            status.state = "cancelled"
+            status.message = CANCELLED
+        elif self.record.state == "SUCCEEDED":
+            status.state = "finished"
+            status.message = None
+        else:
+            status.state = "failed"
+            status.message = self.explain_failure() or status.message
+
+    def _fill_in_running(self, status: RunStatus, job: Job | None) -> None:
+        """Set the step that the run is in, and mark it as stuck if a pod or its TrainJob doesn't start."""
+        status.state = "running"
+        status.ended = None
         if steps := [pod.step for pod in self._active_pods if not pod.is_driver]:
             status.step = steps[-1]
         for pod in self.waiting_pods:
             assert pod.obstacle
             status.message = f"{pod.title} doesn't start: {pod.obstacle}"
-            if pod.obstacle.needs_mending or (datetime.now(UTC) - pod.started).total_seconds() > MENDING_SECONDS:
+            seconds_waited = (datetime.now(UTC) - pod.started).total_seconds()
+            if pod.obstacle.needs_mending or seconds_waited > MENDING_SECONDS:
                 status.state = "stuck"
-        waiting = job and status.step == "train" and waiting_train_job(job)
+        waiting = waiting_train_job(job) if job and status.step == "train" else None
         if waiting and time.time() - waiting.obstacle_since > MENDING_SECONDS:
-            status.state, status.message = "stuck", waiting.obstacle
-        return status
+            status.state = "stuck"
+            status.message = waiting.obstacle
 
     @property
     def _active_pods(self) -> list[Pod]:

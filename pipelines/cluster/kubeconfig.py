@@ -9,16 +9,17 @@ from kubernetes import client, config
 
 from textmill.config.cluster import Cluster
 from textmill.runtime.errors import UnavailableError, UserError
-from textmill.runtime.kubernetes_api import Namespace
+from textmill.runtime.kubernetes_api import TIMEOUT, Namespace
 
-TIMEOUT = (5, 20)
 _TOKEN_SECONDS = 600  # the least that Kubernetes grants
 _tokens: dict[tuple[object, ...], tuple[float, str]] = {}
+"""For each service account, the time to renew its token, and the token."""
 
 
 def kubernetes_api(cluster: Cluster) -> client.ApiClient | None:
-    """Use the kubeconfig, or a pod's own service account. Return None if there is neither."""
-    settings, context = client.Configuration(), cluster.client.kube_context
+    """Return a client from the kubeconfig or a pod's own service account, or None if there is neither."""
+    context = cluster.client.kube_context
+    settings = client.Configuration()
     settings.retries = 0
     try:
         if "KUBERNETES_SERVICE_HOST" in os.environ and not (context or os.environ.get("KUBECONFIG")):
@@ -31,24 +32,30 @@ def kubernetes_api(cluster: Cluster) -> client.ApiClient | None:
 
 
 def open_namespace(cluster: Cluster, name: str) -> Namespace | None:
+    """Return a client for one namespace of the cluster, or None if there is no kubeconfig."""
     api = kubernetes_api(cluster)
     return Namespace(api, name) if api else None
 
 
 def profile_namespace(cluster: Cluster) -> str:
+    """Return the namespace that the profile names, or else `kubeflow`."""
     return cluster.namespace or "kubeflow"  # where a standalone KFP is installed by default
 
 
 def account_token(cluster: Cluster) -> str:
     """Return a token of `client.token_account`, and make a new one well before it expires."""
     key = (cluster.host, cluster.client.kube_context, cluster.namespace, cluster.client.token_account)
-    if key not in _tokens or time.time() > _tokens[key][0]:
-        _tokens[key] = (time.time() + _TOKEN_SECONDS / 2, _new_token(cluster))
-    return _tokens[key][1]
+    renew_at, token = _tokens.get(key, (0.0, ""))
+    if time.time() > renew_at:
+        renew_at = time.time() + _TOKEN_SECONDS / 2
+        token = _new_token(cluster)
+        _tokens[key] = (renew_at, token)
+    return token
 
 
 def _new_token(cluster: Cluster) -> str:
-    account, namespace = cluster.client.token_account, profile_namespace(cluster)
+    account = cluster.client.token_account
+    namespace = profile_namespace(cluster)
     failed = f"Can't make a token of {account} in the namespace {namespace}, which client.token_account names"
     api = kubernetes_api(cluster)
     if api is None:

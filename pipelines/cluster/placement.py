@@ -14,7 +14,8 @@ from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, PRIVATE_PREFIX, literal
 from textmill.tracking import webhook
 
 S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-MLFLOW_KEYS = ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
+MLFLOW_TOKEN_KEYS = ("MLFLOW_TRACKING_TOKEN",)
+MLFLOW_PASSWORD_KEYS = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
 HUB_KEY = "HF_TOKEN"
 EXIT_HANDLER_SECONDS = 600
 """KFP can't cancel an exit handler, so one that doesn't start would keep its run going for ever."""
@@ -27,21 +28,23 @@ class Placement:
     """
 
     def __init__(self, cluster: str | os.PathLike[str] | Cluster) -> None:
-        self._cluster = cluster = cluster if isinstance(cluster, Cluster) else load_cluster(cluster)
+        self._cluster = cluster if isinstance(cluster, Cluster) else load_cluster(cluster)
+        images = self._cluster.images
         self.steps = Steps(
-            cluster.images.cpu,
-            train_image=cluster.images.gpu if self._gpus("train") else None,
-            evaluate_image=cluster.images.gpu if self._gpus("evaluate") else None,
+            images.cpu,
+            train_image=images.gpu if self._gpus("train") else None,
+            evaluate_image=images.gpu if self._gpus("evaluate") else None,
         )
 
     def place(self, step: str, task: Any) -> Any:
-        """Sets up `task`, a call of `steps.<step>`, and returns it."""
-        cluster, gpu = self._cluster, self._cluster.gpu
+        """Give `task`, a call of `steps.<step>`, its resources, pool, variables and retries, and return it."""
+        cluster = self._cluster
+        gpu = cluster.gpu
         resources: Resources = getattr(cluster.resources, step)
         environment = _environment(cluster)
         if gpu and step == "train" and gpu.nodes > 1:
-            resources = cluster.resources.finish
-            environment[train_job.VARIABLE] = _train_job(cluster, gpu).model_dump_json()
+            resources = cluster.resources.finish  # this pod only starts and follows the TrainJob
+            environment[train_job.VARIABLE] = _train_job_settings(cluster, gpu).model_dump_json()
         elif gpu and (step == "train" or self._gpus(step)):
             count = self._gpus(step)
             environment[GPUS_VARIABLE] = str(count)
@@ -49,12 +52,7 @@ class Placement:
         task.set_caching_options(False)
         task.set_cpu_request(resources.cpu).set_cpu_limit(resources.cpu)
         task.set_memory_request(resources.memory).set_memory_limit(resources.memory)
-        for name, value in environment.items():
-            task.set_env_variable(name, literal(literal(value)))  # expanded in the driver's pod, then in the step's
-        for variable in _secrets(cluster, step):
-            # None leaves the field out. KFP 2.14 doesn't know it.
-            optional = variable.optional or None
-            kubernetes.use_secret_as_env(task, variable.secret, {variable.key: variable.name}, optional)
+        _set_variables(task, environment, _secrets(cluster, step))
         for key, value in cluster.pods.labels.items():
             kubernetes.add_pod_label(task, key, value)
         for key, value in cluster.pods.annotations.items():
@@ -65,28 +63,45 @@ class Placement:
         if step == "finish":
             kubernetes.set_timeout(task, EXIT_HANDLER_SECONDS)
         elif cluster.retries:
-            # The maximum counts from the start of the first attempt, and ends the retries and a running one too.
-            # With it out of the way, a pause that doubled would grow to days.
-            backoff = {"backoff_duration": "10s", "backoff_factor": 1, "backoff_max_duration": "8760h"}
-            task.set_retry(cluster.retries, policy=cluster.retry_policy, **backoff)
+            _set_retries(task, cluster)
         return task
 
     def _gpus(self, step: str) -> int:
-        """The GPUs of the step's own pod."""
+        """Return the number of GPUs of the step's own pod. Those of a TrainJob's pods don't count."""
         gpu = self._cluster.gpu
-        if gpu and step == "train" and gpu.nodes == 1:
+        if gpu is None or gpu.count == 0:
+            return 0
+        if step == "train" and gpu.nodes == 1:
             return gpu.count
-        return 1 if gpu and gpu.count and step == "evaluate" and gpu.evaluate else 0
+        if step == "evaluate" and gpu.evaluate:
+            return 1
+        return 0
 
 
 def pipeline_root(cluster: Cluster) -> str | None:
     """Return the profile's pipeline root, with what KFP's launcher needs to reach an S3 service other than AWS."""
-    if cluster.s3_endpoint and _shares_service(cluster):
+    if cluster.s3_endpoint and _launcher_shares_s3(cluster):
         return f"{cluster.pipeline_root}?region={cluster.region or 'us-east-1'}&use_path_style=true"
     return cluster.pipeline_root
 
 
+def _set_variables(task: Any, environment: dict[str, str], secrets: list[SecretVariable]) -> None:
+    for name, value in environment.items():
+        task.set_env_variable(name, literal(literal(value)))  # expanded in the driver's pod, then in the step's
+    for variable in secrets:
+        optional = True if variable.optional else None  # None leaves the field out, which KFP 2.14 doesn't know
+        kubernetes.use_secret_as_env(task, variable.secret, {variable.key: variable.name}, optional)
+
+
+def _set_retries(task: Any, cluster: Cluster) -> None:
+    # The maximum counts from the start of the first attempt, and ends the retries and a running one too.
+    # With it out of the way, a pause that doubled would grow to days.
+    backoff = {"backoff_duration": "10s", "backoff_factor": 1, "backoff_max_duration": "8760h"}
+    task.set_retry(cluster.retries, policy=cluster.retry_policy, **backoff)
+
+
 def _put_on_pool(task: Any, gpu: Gpu, count: int) -> None:
+    """Give a task `count` GPUs, the pool's node selector and tolerations, and shared memory."""
     if count:
         task.set_accelerator_type(gpu.resource).set_accelerator_limit(count)
     for label, value in gpu.node_selector.items():
@@ -98,6 +113,7 @@ def _put_on_pool(task: Any, gpu: Gpu, count: int) -> None:
 
 
 def _environment(cluster: Cluster) -> dict[str, str]:
+    """Return the variables of every step's pod, apart from those that come from Secrets."""
     variables = {
         "TEXTMILL_STORE": cluster.store,
         "MLFLOW_TRACKING_URI": cluster.mlflow,
@@ -109,29 +125,42 @@ def _environment(cluster: Cluster) -> dict[str, str]:
 
 
 def _name_in_pod(cluster: Cluster, variable: str) -> str:
-    """KFP's launcher reads AWS_* too. It must not be sent to the store's own S3 service, unless its root is there."""
-    return PRIVATE_PREFIX + variable if variable.startswith("AWS_") and not _shares_service(cluster) else variable
+    """Return the name that a variable has in a pod: an AWS_* one may get a prefix that hides it from KFP's launcher.
+
+    The launcher reads AWS_* too, and must not be sent to the store's own S3 service unless its root is there.
+    """
+    if variable.startswith("AWS_") and not _launcher_shares_s3(cluster):
+        return PRIVATE_PREFIX + variable
+    return variable
 
 
-def _shares_service(cluster: Cluster) -> bool:
+def _launcher_shares_s3(cluster: Cluster) -> bool:
+    """Return whether KFP's launcher may use the store's S3 settings: the service is AWS, or holds KFP's root too."""
     return cluster.s3_endpoint is None or (cluster.pipeline_root or "").startswith("s3://")
 
 
 def _secrets(cluster: Cluster, step: str) -> list[SecretVariable]:
-    wanted = [(cluster.secret, key, False) for key in S3_KEYS]
-    wanted += [(cluster.mlflow_secret, key, True) for key in MLFLOW_KEYS]  # it holds a token or a password
-    wanted += [(cluster.hub_secret, HUB_KEY, False)]
-    # Optional, since a webhook's failure must not keep the exit handler from starting.
-    wanted += [(cluster.webhook_secret, webhook.VARIABLE, True)] if step == "finish" else []
-    wanted += [(secret, name, False) for name, secret in cluster.pods.secret_env.items()]
-    return [
-        SecretVariable(name=_name_in_pod(cluster, key), secret=secret, key=key, optional=optional)
-        for secret, key, optional in wanted
-        if secret
-    ]
+    """Return the variables that a step's pod gets from the profile's Secrets."""
+    variables = []
+
+    def add(secret: str | None, key: str, *, optional: bool = False) -> None:
+        if secret:
+            variables.append(SecretVariable(name=_name_in_pod(cluster, key), secret=secret, key=key, optional=optional))
+
+    for key in S3_KEYS:
+        add(cluster.secret, key)
+    for key in (*MLFLOW_TOKEN_KEYS, *MLFLOW_PASSWORD_KEYS):
+        add(cluster.mlflow_secret, key, optional=True)  # it holds a token or a password
+    add(cluster.hub_secret, HUB_KEY)
+    if step == "finish":
+        # Optional, since a webhook's failure must not keep the exit handler from starting.
+        add(cluster.webhook_secret, webhook.VARIABLE, optional=True)
+    for key, secret in cluster.pods.secret_env.items():
+        add(secret, key)
+    return variables
 
 
-def _train_job(cluster: Cluster, gpu: Gpu) -> TrainJobSettings:
+def _train_job_settings(cluster: Cluster, gpu: Gpu) -> TrainJobSettings:
     image = cluster.images.gpu if gpu.count else cluster.images.cpu
     assert image
     return TrainJobSettings(

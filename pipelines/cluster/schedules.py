@@ -20,7 +20,7 @@ from textmill.jobs.records import Ending
 from textmill.jobs.status import RunStatus
 from textmill.pipelines.cluster.addresses import store_if_reachable
 from textmill.pipelines.cluster.compile import pipeline_file, pipeline_name, pipeline_yaml, require_remote
-from textmill.pipelines.cluster.connection import SCHEDULE_DESCRIPTION, connected, experiment_id, without_links
+from textmill.pipelines.cluster.connection import SCHEDULE_DESCRIPTION, connected, ensure_experiment, without_links
 from textmill.pipelines.cluster.cron import next_firings, to_kfp
 from textmill.pipelines.cluster.kfp_runs import ENDED_STATES, KfpRun
 from textmill.pipelines.cluster.kfp_version import KfpVersion
@@ -32,7 +32,7 @@ from textmill.tasks.loading import load_config
 
 
 class Schedule(BaseModel):
-    """As `textmill schedule list --json` prints it."""
+    """One model's schedule, as `textmill schedule list --json` prints it."""
 
     name: str
     cron: str
@@ -42,7 +42,7 @@ class Schedule(BaseModel):
     kfp_id: str
     kfp_url: str
     last_run: RunStatus | None = None
-    """Only `list` looks this up, and the next."""
+    """Only `list` fills in this and `blocked_by`."""
     blocked_by: RunStatus | None = None
     """A run that keeps the next from starting: it is stuck, or was still going when the next was due."""
 
@@ -54,8 +54,10 @@ def apply_schedule(
 
     Repeating it changes nothing, and completes a change that was interrupted.
     """
-    config, profile = load_config(target, overrides, keep_macros=True), load_cluster(cluster)
-    cron, kfp_cron = " ".join(cron.split()), to_kfp(cron)
+    config = load_config(target, overrides, keep_macros=True)
+    profile = load_cluster(cluster)
+    kfp_cron = to_kfp(cron)
+    cron = " ".join(cron.split())
     require_remote(config, profile, "a schedule would never see new data there")
     pipeline = pipeline_yaml(config, profile)
     digest = hashlib.sha256(json.dumps([pipeline, kfp_cron, profile.service_account]).encode()).hexdigest()
@@ -68,7 +70,7 @@ def apply_schedule(
             # Disabled at first, so that two never fire together, and the old one stays if KFP refuses this one.
             create = functools.partial(
                 client.create_recurring_run,
-                experiment_id=experiment_id(client, config.name),
+                experiment_id=ensure_experiment(client, config.name),
                 job_name=config.name,
                 description=description,
                 cron_expression=kfp_cron,
@@ -83,31 +85,32 @@ def apply_schedule(
 
 
 def list_schedules(cluster: str | os.PathLike[str]) -> list[Schedule]:
-    """The schedules that textmill made in the profile's namespace, by name, with their last runs."""
-    profile, by_name = load_cluster(cluster), {}
+    """Return the schedules that textmill made in the profile's namespace, sorted by name, with their last runs."""
+    profile = load_cluster(cluster)
+    by_name = {}
     with connected(profile) as client:
         for run in sorted(client.schedules(), key=_is_enabled):
             by_name[run.display_name] = run  # the enabled one, or else the newest
     store = store_if_reachable(profile) if by_name else None
-    return [_with_runs(profile, store, run) for _, run in sorted(by_name.items())]
+    return [_as_schedule_with_runs(profile, store, run) for _, run in sorted(by_name.items())]
 
 
 def pause_schedule(name: str, cluster: str | os.PathLike[str]) -> Schedule:
-    """Start no more runs. One in progress goes on."""
+    """Stop a model's schedule from starting runs, and return it. A run in progress goes on."""
     profile = load_cluster(cluster)
     with connected(profile) as client:
-        runs = _named(client, name)
+        runs = _recurring_runs_of(client, name)
         _disable(client, runs)
-    return _schedule(profile, runs[-1], enabled=False)
+    return _as_schedule(profile, runs[-1], enabled=False)
 
 
 def resume_schedule(name: str, cluster: str | os.PathLike[str]) -> Schedule:
-    """Start runs again, from the next time on. None is made up for."""
+    """Let a model's schedule start runs again from its next time on, and return it. Missed times are not made up."""
     profile = load_cluster(cluster)
     with connected(profile) as client:
-        existing = _named(client, name)
+        existing = _recurring_runs_of(client, name)
         wanted = next(filter(_is_enabled, existing), existing[-1])
-        # One with a run in progress is kept: it holds back its next run, which a twin would start beside it.
+        # One with a run in progress is kept: it holds back its next run, which a copy would start beside it.
         if not (_is_enabled(wanted) or _runs_in_progress(client, wanted)):
             wanted = client.copy_recurring_run(wanted.recurring_run_id)
     return _replace(profile, existing, wanted)
@@ -116,7 +119,7 @@ def resume_schedule(name: str, cluster: str | os.PathLike[str]) -> Schedule:
 def delete_schedule(name: str, cluster: str | os.PathLike[str]) -> None:
     """Remove the schedule. Its past runs and models stay, and a run in progress goes on."""
     with connected(load_cluster(cluster)) as client:
-        runs = _named(client, name)
+        runs = _recurring_runs_of(client, name)
         _disable(client, runs)
         if in_progress := _delete_unless_busy(client, runs):
             raise UserError(
@@ -126,6 +129,10 @@ def delete_schedule(name: str, cluster: str | os.PathLike[str]) -> None:
 
 
 def _create(client: Any, cluster: Cluster, create: Callable[..., Any], pipeline: str, stored_name: str) -> Any:
+    """Create a recurring run of `pipeline` with the profile's service account, and return it.
+
+    `create` has all its arguments but the pipeline. If KFP has to store the pipeline, it does so as `stored_name`.
+    """
     with pipeline_file(pipeline) as file, without_links():
         created = create(pipeline_package_path=file)
         if cluster.service_account in (None, created.service_account):
@@ -133,11 +140,14 @@ def _create(client: Any, cluster: Cluster, create: Callable[..., Any], pipeline:
         # Before 2.17, KFP puts its own account in, unless the schedule names a stored pipeline and no version of it.
         client.delete_recurring_run(created.recurring_run_id)
         namespace = cluster.namespace if KfpVersion.of(client).is_multi_user else None
-        stored = client.get_pipeline_id(stored_name, namespace)
-        return create(pipeline_id=stored or client.upload_pipeline(file, stored_name, namespace=namespace).pipeline_id)
+        pipeline_id = client.get_pipeline_id(stored_name, namespace)
+        if not pipeline_id:
+            pipeline_id = client.upload_pipeline(file, stored_name, namespace=namespace).pipeline_id
+        return create(pipeline_id=pipeline_id)
 
 
 def _replace(cluster: Cluster, existing: list[Any], wanted: Any) -> Schedule:
+    """Enable the recurring run `wanted`, remove the others of `existing`, and return the schedule."""
     others = [run for run in existing if run is not wanted]
     try:
         with connected(cluster) as client:
@@ -147,7 +157,7 @@ def _replace(cluster: Cluster, existing: list[Any], wanted: Any) -> Schedule:
             _delete_unless_busy(client, others)
     except TextmillError as error:
         raise type(error)(f"{error}\nThe schedule is half changed and may be paused. Repeat this command.") from None
-    return _schedule(cluster, wanted, enabled=True)
+    return _as_schedule(cluster, wanted, enabled=True)
 
 
 def _disable(client: Any, runs: list[Any]) -> None:
@@ -156,7 +166,10 @@ def _disable(client: Any, runs: list[Any]) -> None:
 
 
 def _delete_unless_busy(client: Any, schedules: list[Any]) -> list[str]:
-    """Before 2.16, KFP ends a recurring run's runs with it. Spare those in progress, and return their ids."""
+    """Delete recurring runs, and return the ids of the runs in progress that kept one from being deleted.
+
+    Before 2.16, KFP ends a recurring run's runs with it.
+    """
     spared = []
     for schedule in schedules:
         if KfpVersion.of(client).is_before(2, 16) and (in_progress := _runs_in_progress(client, schedule)):
@@ -184,14 +197,18 @@ def _run_ids(client: Any, schedule: Any, *conditions: tuple[str, str, str]) -> l
     return [run.run_id for run in page.runs or []]
 
 
-def _with_runs(cluster: Cluster, store: Store | None, recurring: Any) -> Schedule:
-    schedule = _schedule(cluster, recurring, enabled=_is_enabled(recurring))
+def _as_schedule_with_runs(cluster: Cluster, store: Store | None, recurring: Any) -> Schedule:
+    """Return a recurring run as a Schedule, with its last run and any run that holds back the next."""
+    schedule = _as_schedule(cluster, recurring, enabled=_is_enabled(recurring))
     with connected(cluster) as client:
         # Those of the recurring runs that it has replaced count too.
         fired = _run_ids(client, recurring, ("recurring_run_id", "NOT_EQUALS", ""))
         in_progress = _runs_in_progress(client, recurring)
-    if last := next((run_id for run_id in fired if not (store and _was_skipped(Job(store, run_id)))), None):
-        schedule.last_run = KfpRun.read(cluster, last).status(store)
+    for run_id in fired:
+        if store and _was_skipped(Job(store, run_id)):
+            continue
+        schedule.last_run = KfpRun.read(cluster, run_id).status(store)
+        break
     if in_progress and schedule.enabled:
         oldest = KfpRun.read(cluster, in_progress[-1]).status(store)
         next_due = next_firings(recurring.trigger.cron_schedule.cron, oldest.started)[0]
@@ -205,8 +222,11 @@ def _was_skipped(job: Job) -> bool:
     return ending is not None and ending.state == "skipped"
 
 
-def _named(client: Any, name: str) -> list[Any]:
-    """More than one after an interrupted `apply`, or while a replaced one still has a run in progress."""
+def _recurring_runs_of(client: Any, name: str) -> list[Any]:
+    """Return a model's recurring runs, oldest first, or raise UserError if it has none.
+
+    It has more than one after an interrupted `apply`, or while a replaced one still has a run in progress.
+    """
     runs = client.schedules()
     if found := [run for run in runs if run.display_name == name]:
         return found
@@ -219,7 +239,7 @@ def _is_enabled(run: Any) -> bool:
     return bool(run.status == "ENABLED")
 
 
-def _schedule(cluster: Cluster, run: Any, *, enabled: bool) -> Schedule:
+def _as_schedule(cluster: Cluster, run: Any, *, enabled: bool) -> Schedule:
     described = SCHEDULE_DESCRIPTION.fullmatch(run.description)
     assert described
     return Schedule(

@@ -15,10 +15,14 @@ from textmill.store.gc_claim import wait_for_gc
 
 
 def with_inputs_uploaded(config: Config, store: Store, show: Callable[[Event], None]) -> Config:
-    """`config` with `s3://` in place of each local path. Files keep their names, which the reader goes by."""
+    """Upload the config's local inputs, and return the config with `s3://` in place of each local path.
+
+    Files keep their names, which the reader goes by.
+    """
     for key, source in local_inputs(config).items():
         section, leaf = key.split(".")
-        prefix, root = _upload(config, key, source, store, show), source_root(source)
+        prefix = _upload(config, key, source, store, show)
+        root = source_root(source)
         rest = "" if Path(source) == root else Path(source).relative_to(root).as_posix()
         changed = getattr(config, section).model_copy(update={leaf: f"{store.backend.uri(prefix)}/{rest}"})
         config = config.model_copy(update={section: changed})
@@ -26,6 +30,8 @@ def with_inputs_uploaded(config: Config, store: Store, show: Callable[[Event], N
 
 
 def _upload(config: Config, key: str, source: str, store: Store, show: Callable[[Event], None]) -> str:
+    """Upload those files of `source` that the store lacks, and return their prefix, which is a hash of all of them."""
+
     def files() -> list[Path]:
         return model_files(config.model, Path(source)) if key == "model.name" else source_files(source)
 
@@ -40,7 +46,8 @@ def _upload(config: Config, key: str, source: str, store: Store, show: Callable[
             store.backend.write(f"{prefix}.used", b"")  # gc goes by this, for files that were there already
             wait_for_gc(store)
             present = set(store.backend.keys(prefix))
-            missing = {place: file for name, file in named.items() if (place := f"{prefix}/{name}") not in present}
+            wanted = {f"{prefix}/{name}": file for name, file in named.items()}
+            missing = {place: file for place, file in wanted.items() if place not in present}
             if missing:
                 show(Event("activity", f"Uploading {key}"))
                 store.backend.upload(missing)

@@ -18,9 +18,11 @@ from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
 from textmill.tasks.loading import load_config
 
+_EXAMPLES = 3
+
 
 class Check(BaseModel):
-    """As `textmill check --json` prints it."""
+    """How the data is understood, as `textmill check --json` prints it."""
 
     rows: int
     """Usable rows of data.train, before duplicates are merged and before splitting."""
@@ -41,7 +43,10 @@ class Check(BaseModel):
 
 
 def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
-    """Read the data as `run` would. Data that can be read but not trained on only gets a warning."""
+    """Read the data as `run` would, and return its columns, classes, splits and warnings.
+
+    Data that can be read but not trained on only gets a warning.
+    """
     config = load_config(target, overrides)
     task = get_task(config.task)
     with tempfile.TemporaryDirectory(prefix="textmill-check-") as scratch:
@@ -51,10 +56,17 @@ def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
         metrics = get_task(config.task, data.targets.options).metrics(data.targets)
         warnings = data.warnings + check_settings(config, metrics, data.splits["test"]) + data.findings(reading)
     except UserError as error:
-        data, warnings = None, [*reading.oddities(), f"This can't be trained on. {error}"]
-    rows, columns = reading.source, reading.parsed.columns
-    counts, lengths = reading.spec.label_counts(rows), pc.utf8_length(rows["text"]).to_numpy()
-    first = rows.take(np.argsort(rows["source_row"].to_numpy())[:3])
+        data = None
+        warnings = [*reading.oddities(), f"This can't be trained on. {error}"]
+    rows = reading.source
+    columns = reading.parsed.columns
+    counts = reading.spec.label_counts(rows)
+    lengths = pc.utf8_length(rows["text"]).to_numpy()
+    file_order = np.argsort(rows["source_row"].to_numpy())
+    examples = []
+    for row in rows.take(file_order[:_EXAMPLES]).to_pylist():
+        answer = "" if task.is_running_text else _answer(row)
+        examples.append({"text": row["text"], "answer": answer})
     return Check(
         rows=len(rows),
         text=columns.get("text"),
@@ -68,12 +80,11 @@ def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
         splits=data.sizes if data else None,
         formats=reading.origins["train"].formats,
         characters={"min": int(lengths.min()), "median": int(np.median(lengths)), "max": int(lengths.max())},
-        examples=[
-            {"text": row["text"], "answer": "" if task.is_running_text else _answer(row)} for row in first.to_pylist()
-        ],
+        examples=examples,
     )
 
 
 def _answer(row: dict[str, Any]) -> str:
+    """Return a row's label, references or answer as text."""
     answer = row.get("label", row.get("references", row["answer"]))
     return " | ".join(answer) if isinstance(answer, list) else str(answer)

@@ -21,6 +21,8 @@ from textmill.tracking.registry import Registry
 
 
 class Freed(BaseModel):
+    """One item that was freed, or in a dry run would be."""
+
     key: str
     kind: str
     """The folder of the store, such as `trials`, or `orphans`, or `unfinished` for a write that never ended."""
@@ -28,7 +30,7 @@ class Freed(BaseModel):
 
 
 class Collection(BaseModel):
-    """As `textmill gc --json` prints it."""
+    """What was freed and kept, as `textmill gc --json` prints it."""
 
     store: str
     dry_run: bool
@@ -49,17 +51,17 @@ def gc(
 
     `cluster` is the path of a profile, whose store and MLflow are then used. With `dry_run`, nothing is changed.
     """
-    if not older_than_days >= 0:
+    if not older_than_days >= 0:  # NaN too
         raise UserError(f"The age should be 0 days or more, and is {older_than_days}.")
-    environment, opened = _place(store, cluster)
+    environment, opened = _open_store(store, cluster)
     with contextlib.ExitStack() as held:
         claim = None if dry_run else held.enter_context(collecting(opened))
-        garbage = _find(environment, opened, older_than_days)
+        garbage = _find_garbage(environment, opened, older_than_days)
         if claim:
             free(opened, garbage, claim.confirm)
     freed = [
-        *(Freed(key=thing.key, kind=thing.kind, bytes=thing.size) for thing in garbage.things),
-        *(Freed(key=thing.key, kind="orphans", bytes=thing.size) for thing in garbage.orphans),
+        *(Freed(key=group.key, kind=group.kind, bytes=group.size) for group in garbage.things),
+        *(Freed(key=group.key, kind="orphans", bytes=group.size) for group in garbage.orphans),
         *(Freed(key=write.key, kind="unfinished", bytes=write.size) for write in garbage.unfinished),
     ]
     return Collection(
@@ -72,7 +74,8 @@ def gc(
     )
 
 
-def _place(store: str | None, cluster: str | os.PathLike[str] | None) -> tuple[Environment, Store]:
+def _open_store(store: str | None, cluster: str | os.PathLike[str] | None) -> tuple[Environment, Store]:
+    """Return the environment and the store of the profile, or without one those of this machine."""
     environment = Environment.from_environment(store)
     if cluster is None:
         return environment, open_own_store(environment, create=False)
@@ -82,7 +85,8 @@ def _place(store: str | None, cluster: str | os.PathLike[str] | None) -> tuple[E
     return environment_of(profile), open_store(profile, create=False)
 
 
-def _find(environment: Environment, store: Store, days: float) -> Garbage:
+def _find_garbage(environment: Environment, store: Store, days: float) -> Garbage:
+    """Return what can be freed. Refuse if MLflow can't be read, since its aliases decide what must stay."""
     refusal = "Nothing was freed, since only the registry knows what the aliases need."
     if not environment.has_state:
         raise UserError(

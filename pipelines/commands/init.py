@@ -31,7 +31,7 @@ train:
 
 
 def write_config(path: Path, data: str | None) -> None:
-    """With `data`, its columns and positive class are filled in as `check` understands them."""
+    """Write a new config file. With `data`, fill in its columns and positive class as `check` understands them."""
     if path.exists():
         raise UserError(f"{path} exists already. Name another file with -o, or remove it.")
     found: dict[str, object] = {
@@ -42,16 +42,15 @@ def write_config(path: Path, data: str | None) -> None:
         "positive": None,
     }
     if data is not None:
-        from textmill.pipelines.commands.check import check
+        from textmill.pipelines.commands.check import check  # it loads the readers and their libraries
 
         seen = check(data)
-        text, label = (int(column) if column and column.isdecimal() else column for column in (seen.text, seen.label))
         train = data if is_remote(data) else os.path.relpath(data, path.absolute().parent)
         found = {
             "name": load_config(data).name,
             "train": train,
-            "text": text,
-            "label": label,
+            "text": _name_or_number(seen.text),
+            "label": _name_or_number(seen.label),
             "positive": seen.positive,
         }
     values = {key: json.dumps(value, ensure_ascii=False) for key, value in found.items()}
@@ -59,3 +58,10 @@ def write_config(path: Path, data: str | None) -> None:
         path.write_text(_TEMPLATE.format(file=path.name, model=Model(), train_keys=Train(), **values), encoding="utf-8")
     except OSError as error:
         raise UserError(f"Can't write {path}: {error.strerror}. Name another file with -o.") from None
+
+
+def _name_or_number(column: str | None) -> str | int | None:
+    """Return a column as a config names it. A file without a header has numbers for names."""
+    if column and column.isdecimal():
+        return int(column)
+    return column

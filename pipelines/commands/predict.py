@@ -2,8 +2,10 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +14,21 @@ import pandas as pd
 import pyarrow as pa
 from mlflow.types.schema import Array, DataType, Map, Object
 
-from textmill.config.overrides import Overrides
-from textmill.data.reading import source_files
+from textmill.config.overrides import Overrides, overridden
+from textmill.config.schema import Data
+from textmill.data.reading import Table, source_files
 from textmill.data.reading.arrays import text_column
-from textmill.data.reading.names import unique_names
-from textmill.data.reading.spool import Block
+from textmill.data.reading.names import name_key, unique_names
+from textmill.data.reading.spool import Block, Spool
+from textmill.data.sources import opened, read_options
 from textmill.data.writing import check_output, write_blocks
 from textmill.pipelines.cluster.addresses import environment_of
-from textmill.pipelines.commands.predict_inputs import Inputs, file_inputs
 from textmill.runtime.environment import is_remote
 from textmill.runtime.errors import UserError
 from textmill.runtime.progress import Meter, say, warn
 from textmill.runtime.text import counted, listed
 from textmill.tasks import get_task
+from textmill.tasks.loading import load_config
 from textmill.tasks.task import Task
 from textmill.tracking.outages import mlflow_timeouts, transfer_timeout
 from textmill.tracking.registry import Registry
@@ -42,12 +46,13 @@ def predict(
     *,
     cluster: str | os.PathLike[str] | None = None,
 ) -> list[Prediction]:
-    """One prediction per text. `model` is `name` (its champion), `name@alias` or `name/3`.
+    """Return one prediction per text. `model` is `name` (its champion), `name@alias` or `name/3`.
 
     A model with more inputs than `text` takes a mapping for each row. `params` are such as `temperature`.
     `cluster` is the path of a profile, whose MLflow then has the model. It still predicts on this machine.
     """
-    return list(Predictor(model, params, cluster).of_texts([texts] if isinstance(texts, str) else texts))
+    rows = [texts] if isinstance(texts, str) else texts
+    return list(Predictor(model, params, cluster).of_texts(rows))
 
 
 def predict_file(
@@ -63,14 +68,26 @@ def predict_file(
 
     `overrides` are keys of `data`, such as `data.text` or `data.encoding`.
     """
-    source, output = os.fspath(source), Path(output)
+    source = os.fspath(source)
+    output = Path(output)
     check_output(output)
     if not is_remote(source) and output.resolve() in {file.resolve() for file in source_files(source)}:
         raise UserError(f"The predictions would overwrite their own input, {output}. Name another file.")
     Predictor(model, params, cluster).write(source, overrides, output)
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """The rows of a data source, held on disk, and the columns that the model reads."""
+
+    spool: Spool
+    columns: dict[str, str]
+    """The column for each input of the model that the source has."""
+
+
 class Predictor:
+    """A registered model, loaded once, with the parameters to predict with."""
+
     def __init__(self, reference: str, params: Params, cluster: str | os.PathLike[str] | None = None) -> None:
         environment = environment_of(cluster)
         with mlflow_timeouts(environment):
@@ -89,17 +106,19 @@ class Predictor:
             raise UserError(f"A {self._task_name} model takes {takes}. Leave out {listed(unknown)}.")
 
     def of_texts(self, rows: Sequence[str | Mapping[str, str]]) -> Iterator[Prediction]:
+        """Yield a prediction for each row, which is a text or a mapping of the model's inputs."""
         frame = pd.DataFrame([{"text": row} if isinstance(row, str) else row for row in rows])
         for start in range(0, len(frame), _ROWS_AT_ONCE):
             yield from self._predict(frame[start : start + _ROWS_AT_ONCE])
 
     def of_file(self, source: str, overrides: Overrides) -> Iterator[tuple[str, Prediction]]:
-        """Each row's text and prediction, in order. An empty cell is an empty string."""
+        """Yield each row's text and prediction, in order. An empty cell is an empty string."""
         with self._inputs(source, overrides) as inputs:
-            for _, frame in _frames(self.task, inputs):
+            for _, frame in _blocks_with_inputs(self.task, inputs):
                 yield from zip(frame["text"], self._predict(frame), strict=True)
 
     def write(self, source: str, overrides: Overrides, output: Path) -> None:
+        """Write the rows of `source` to `output`, with their predictions as further columns."""
         with self._inputs(source, overrides) as inputs:
             write_blocks(output, self._with_predictions(inputs))
         columns = " and ".join(map(repr, inputs.columns.values()))
@@ -110,30 +129,36 @@ class Predictor:
         return file_inputs(source, self._task_name, overrides, self._trained_columns(names))
 
     def _trained_columns(self, names: list[str]) -> dict[str, str | None]:
-        """For each input of the model, the column that its config named."""
+        """Return the column that the model's config named for each of its inputs, or None where it named none."""
         try:
             params = self._registry.client.get_run(self._model.metadata.run_id).data.params
         except mlflow.MlflowException:  # a model outlives its run
             params = {}
-        # A key that was left out is logged as JSON's null.
-        return {name: None if (column := params.get(f"data.{name}")) == "null" else column for name in names}
+        columns = {}
+        for name in names:
+            column = params.get(f"data.{name}")
+            columns[name] = None if column == "null" else column  # a key that was left out is logged as JSON's null
+        return columns
 
     def _with_predictions(self, inputs: Inputs) -> Iterator[Block]:
+        """Yield each block of rows with a column added for each output. A row without text gets nulls there."""
         fields = {spec.name: _arrow_type(spec.type) for spec in self._model.metadata.get_output_schema().inputs}
-        own = inputs.spool.schema.names
-        names = unique_names([*own, *(f"predicted_{field}" for field in fields)])[len(own) :]
+        existing = inputs.spool.schema.names
+        added = [f"predicted_{field}" for field in fields]
+        names = unique_names([*existing, *added])[len(existing) :]
         without_text = 0
-        for block, frame in _frames(self.task, inputs):
+        for block, frame in _blocks_with_inputs(self.task, inputs):
             has_text = frame["text"].str.strip() != ""
             if "text_pair" in frame:  # training drops such rows too
                 has_text &= frame["text_pair"].str.strip() != ""
             without_text += int((~has_text).sum())
-            found = iter(self._predict(frame[has_text]) if has_text.any() else ())
-            rows = [next(found) if filled else {} for filled in has_text]
-            cells, typed = block.cells, block.typed
+            predictions = iter(self._predict(frame[has_text]) if has_text.any() else ())
+            rows = [next(predictions) if is_predicted else {} for is_predicted in has_text]
+            cells = block.cells
+            typed = block.typed
             for name, (field, kind) in zip(names, fields.items(), strict=True):
                 values = [row.get(field) for row in rows]
-                cells = cells.append_column(name, text_column([*map(_spelled, values)]))
+                cells = cells.append_column(name, text_column([_as_cell(value) for value in values]))
                 typed = typed.append_column(name, pa.array(values, kind))
             yield Block(cells, typed)
         if without_text:
@@ -148,9 +173,10 @@ class Predictor:
             raise UserError(error.message) from None
 
 
-def _frames(task: Task, inputs: Inputs) -> Iterator[tuple[Block, pd.DataFrame]]:
-    """Each block with the model's input for it."""
-    meter, done = Meter("Predicting", inputs.spool.rows), 0
+def _blocks_with_inputs(task: Task, inputs: Inputs) -> Iterator[tuple[Block, pd.DataFrame]]:
+    """Yield each block of rows with the model's input for it, and report progress."""
+    meter = Meter("Predicting", inputs.spool.rows)
+    done = 0
     for block in inputs.spool.blocks(_ROWS_AT_ONCE):
         cells = {name: block.cells[column].fill_null("").to_pylist() for name, column in inputs.columns.items()}
         yield block, pd.DataFrame(task.model_inputs(cells))
@@ -158,11 +184,13 @@ def _frames(task: Task, inputs: Inputs) -> Iterator[tuple[Block, pd.DataFrame]]:
         meter.update(done)
 
 
-def _spelled(value: Any) -> str | None:
+def _as_cell(value: Any) -> str | None:
+    """Return a predicted value as the text of a cell: a string as it is, and anything else but None as JSON."""
     return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _arrow_type(kind: Any) -> pa.DataType:
+    """Return the Arrow type for a type in an MLflow signature."""
     if isinstance(kind, Array):
         return pa.list_(_arrow_type(kind.dtype))
     if isinstance(kind, Map):
@@ -170,3 +198,50 @@ def _arrow_type(kind: Any) -> pa.DataType:
     if isinstance(kind, Object):
         return pa.struct({field.name: _arrow_type(field.dtype) for field in kind.properties})
     return {DataType.string: pa.string(), DataType.double: pa.float64(), DataType.long: pa.int64()}[kind]
+
+
+@contextmanager
+def file_inputs(source: str, task: str, overrides: Overrides, trained: Mapping[str, str | None]) -> Iterator[Inputs]:
+    """Read a data source to a temporary file, and yield its rows with the columns that hold the model's inputs.
+
+    `trained` has each input of the model, such as `text`, with the column that training was told to take.
+    """
+    keys = overridden({}, overrides)
+    if others := [section for section in keys if section != "data" or not isinstance(keys[section], dict)]:
+        raise UserError(f"Only keys under data, such as data.text, bear on a prediction. Leave out {listed(others)}.")
+    data_keys = {f"data.{key}": value for key, value in keys.get("data", {}).items()}
+    data = load_config(source, {"task": task, **data_keys}).data
+    with tempfile.TemporaryDirectory(prefix="textmill-predict-") as scratch, Path(scratch, "rows").open("w+b") as file:
+        with opened(data.train, Path(scratch, "source")) as local:
+            spool = Spool(source, get_task(task).read_inputs(local, data, read_options(data)), file)
+        for note in spool.sample.notes:
+            warn(note)
+        yield Inputs(spool, _input_columns(get_task(task), spool.sample, data, trained))
+
+
+def _input_columns(task: Task, table: Table, data: Data, trained: Mapping[str, str | None]) -> dict[str, str]:
+    """Return the column for each input of the model.
+
+    An override comes first, then the column that training took, then one named as the input. Only `text` is guessed.
+    """
+    # A column's number says nothing about another file.
+    names = [name for name in table.cells.column_names if not name.isdecimal()]
+    columns = {}
+    for name, in_training in trained.items():
+        if (wanted := getattr(data, name, None)) is not None:
+            columns[name] = table.column(wanted, f"data.{name}")
+        elif found := _find_column(in_training or name, names) or _find_column(name, names):
+            columns[name] = found
+    if "text" not in columns:
+        taken = list(columns.values())
+        is_alone = table.cells.num_columns == 1 and not taken
+        text = table.cells.column_names[0] if is_alone else task.input_text(table, taken)
+        columns = {"text": text, **columns}
+    return columns
+
+
+def _find_column(wanted: str, names: list[str]) -> str | None:
+    """Return the name that is `wanted`, or else the first that is only spelled differently, or None."""
+    if wanted in names:
+        return wanted
+    return next((name for name in names if name_key(name) == name_key(wanted)), None)

@@ -1,4 +1,4 @@
-"""Lists runs, reads their logs and stops them. With a profile, KFP's account of a run joins the store's."""
+"""Lists runs, reads their logs and stops them. With a profile, it asks KFP as well as the store."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ from textmill.store.entries import Store
 ProfilePath = str | os.PathLike[str] | None
 
 POLL_SECONDS = 2.0
-_MOST_SKIPPED = 200
+_MOST_SKIPPED_RUNS = 200
 STEPS = ("snapshot", "tokenize", "train", "select", "evaluate", "promote", "finish")
 
 
@@ -52,6 +52,7 @@ def logs(
 
 
 def log_lines(run: str, step: str | None, verbose: bool, follow: bool, cluster: ProfilePath) -> Iterator[LogLine]:
+    """Return the lines of `logs` as an iterator, so that those of a followed run can be shown as they come."""
     if step and step not in STEPS:
         raise UserError(f"There is no step {step!r}. The steps are {listed(STEPS)}.")
     if verbose and follow:
@@ -60,7 +61,7 @@ def log_lines(run: str, step: str | None, verbose: bool, follow: bool, cluster: 
     status = known.find(run)
     if verbose:
         return known.whole_output(status, step)
-    return (line for line in known.lines(status, follow) if step in (None, line.step))
+    return (line for line in known.step_lines(status, follow) if step in (None, line.step))
 
 
 def cancel(run: str, *, cluster: ProfilePath = None) -> RunStatus:
@@ -76,40 +77,50 @@ class _Runs:
     """The runs of this machine's store, or of a cluster."""
 
     def __init__(self, cluster: ProfilePath) -> None:
-        self._site = Environment.from_environment()
+        self._environment = Environment.from_environment()
         self._cluster: Cluster | None = None if cluster is None else load_cluster(cluster)
         self._store = store_if_reachable(self._cluster) if self._cluster else self._local_store()
 
     def newest(self, name: str | None, limit: int) -> Iterator[RunStatus]:
+        """Yield the status of at most `limit` runs, of one model or of all, newest first."""
         started: dict[str, datetime] = {}
-        for job_id, (first_write, _) in jobs_in(self._store).items() if self._store else ():
-            if len(started) < limit and name in (None, self._name_of(job_id)):
-                started[job_id] = first_write
+        if self._store:
+            for job_id, (first_write, _) in jobs_in(self._store).items():
+                if len(started) < limit and name in (None, self._name_of(job_id)):
+                    started[job_id] = first_write
         if self._cluster:  # the store has nothing of a run whose first pod hasn't started
             started = newest_runs(self._cluster, name, limit) | started
-        found = filter(None, map(self._status, sorted(started, key=started.__getitem__, reverse=True)[:limit]))
-        return (status for status in found if name in (None, status.name))
+        newest_first = sorted(started, key=lambda run_id: started[run_id], reverse=True)
+        for run_id in newest_first[:limit]:
+            status = self._status(run_id)
+            if status and name in (None, status.name):
+                yield status
 
     def find(self, run: str) -> RunStatus:
+        """Return the run with this id, or else the newest run of the model with this name that was not skipped."""
         if JOB_ID.fullmatch(run) and (status := self._status(run)):
             return status
-        for limit in (1, _MOST_SKIPPED):
-            if of_model := next((status for status in self.newest(run, limit) if status.state != "skipped"), None):
-                return of_model
-        where = self._cluster.host if self._cluster else self._site.store
+        for limit in (1, _MOST_SKIPPED_RUNS):  # the newest is usually the one, and a long list is slow
+            for status in self.newest(run, limit):
+                if status.state != "skipped":
+                    return status
+        where = self._cluster.host if self._cluster else self._environment.store
         cure = "`textmill runs` lists them." if self._cluster else "For a run on a cluster, add --cluster."
         raise UserError(f"There is no run {run!r} in {where}, and no model of that name has one. {cure}")
 
-    def lines(self, status: RunStatus, follow: bool) -> Iterator[LogLine]:
-        """Yield the steps' lines. The last one says why the run has failed or is stuck."""
+    def step_lines(self, status: RunStatus, follow: bool) -> Iterator[LogLine]:
+        """Yield the lines that the steps have logged. The last one says why the run has failed or is stuck."""
         reader = LogReader(Job(self._store, status.id)) if self._store else None
-        last_text, was_stuck = None, False
+        last_text = None
+        was_stuck = False
         while True:
-            for line in reader.new_lines() if reader else []:
-                last_text = line.text
-                yield line
-            is_news = status.has_ended or (status.state == "stuck" and not was_stuck)
-            if is_news and status.message and not (last_text and status.message.endswith(last_text)):
+            if reader:
+                for line in reader.new_lines():
+                    last_text = line.text
+                    yield line
+            has_changed = status.has_ended or (status.state == "stuck" and not was_stuck)
+            is_logged = bool(last_text and status.message and status.message.endswith(last_text))
+            if has_changed and status.message and not is_logged:
                 at = status.ended.timestamp() if status.ended else time.time()
                 yield LogLine(at=at, step=status.step or "finish", kind="error", text=status.message)
             if status.has_ended or not follow:
@@ -119,10 +130,11 @@ class _Runs:
             status = self.find(status.id)
 
     def whole_output(self, status: RunStatus, step: str | None) -> Iterator[LogLine]:
+        """Yield all that the run's processes have printed: its pods' logs, or the log file of a local run."""
         if self._cluster and status.kfp_url:
             yield from _pod_output(KfpRun.read(self._cluster, status.id), step)
             return
-        file = log_file(self._site, status.id)
+        file = log_file(self._environment, status.id)
         if step:
             raise UserError("The whole output of `textmill run` is one file for all steps. Leave out --step.")
         if not file.is_file():
@@ -130,6 +142,7 @@ class _Runs:
         yield from _as_lines(file.read_text(errors="replace"), "all", status.started)
 
     def cancel(self, status: RunStatus) -> RunStatus:
+        """Stop a run unless it has ended, wait for its end, and return its new status."""
         if status.has_ended:
             return status
         job = Job(self._store, status.id) if self._store else None
@@ -142,7 +155,10 @@ class _Runs:
         return self.find(status.id)
 
     def _cancel_runner(self, job: Job) -> None:
-        """Ask through the store, which reaches any machine, and spares a program that has called `run`."""
+        """Ask a `textmill run` to stop, and wait until it has.
+
+        Unlike a signal, a request in the store reaches any machine, and doesn't end a program that has called `run`.
+        """
         job.save(CancelRequest())
         deadline = time.monotonic() + GRACE_SECONDS + 60
         while is_live(job):
@@ -150,9 +166,10 @@ class _Runs:
                 raise TextmillError(f"The run {job.id} is asked to stop, but has not ended yet.")
             time.sleep(POLL_SECONDS / 4)
         if job.find(Ending) is None and not job.find(Failure):  # its runner is dead
-            close_job(None if self._cluster else self._site, job, cancelled=True)
+            close_job(None if self._cluster else self._environment, job, cancelled=True)
 
     def _status(self, run_id: str) -> RunStatus | None:
+        """Return a run's status from KFP if the run is KFP's, else from the store, or None if neither knows it."""
         job = Job(self._store, run_id) if self._store else None
         if self._cluster and not (job and has_runner(job)):
             with contextlib.suppress(NotFoundError):  # deleted in KFP, or of another cluster that shares the store
@@ -165,18 +182,22 @@ class _Runs:
         return start.settings.get("name") if start else None
 
     def _local_store(self) -> Store | None:
-        """Return None where no run has been, so that a command in the wrong folder creates nothing."""
-        exists = self._site.store.startswith("s3://") or Path(self._site.store).is_dir()
-        return open_own_store(self._site, create=False) if exists else None
+        """Open this machine's store, or return None if there is none: a command in the wrong folder creates nothing."""
+        exists = self._environment.store.startswith("s3://") or Path(self._environment.store).is_dir()
+        return open_own_store(self._environment, create=False) if exists else None
 
 
 def _pod_output(run: KfpRun, step: str | None) -> Iterator[LogLine]:
-    for pod in run.workflow.pods if run.workflow else []:
+    """Yield the logs of a run's pods, or of one step's. A driver's is left out unless it has failed."""
+    if run.workflow is None:
+        return
+    for pod in run.workflow.pods:
         if step in (None, pod.step) and (pod.has_failed or not pod.is_driver):
             log = run.pod_log(pod.name) or "Its log is gone or can't be read."
             yield from _as_lines(f"Pod {pod.name}: {pod.phase} {pod.message}\n{log}", pod.step, pod.started)
 
 
 def _as_lines(output: str, step: str, started: datetime) -> Iterator[LogLine]:
+    """Split a process's output into log lines, without colours and credentials."""
     uncoloured = re.sub(r"\x1b\[[\d;]*m", "", without_credentials(output))
     return (LogLine(at=started.timestamp(), step=step, kind="line", text=text) for text in uncoloured.splitlines())

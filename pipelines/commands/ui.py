@@ -11,7 +11,8 @@ from textmill.runtime.errors import UserError
 HOST = "127.0.0.1"
 
 
-def require_free(port: int) -> None:
+def require_free_port(port: int) -> None:
+    """Raise UserError if no server can listen on this port."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -21,30 +22,17 @@ def require_free(port: int) -> None:
 
 
 def serve(environment: Environment, port: int) -> NoReturn:
-    """Becomes MLflow's server, so that signals reach it directly."""
+    """Replace this process by MLflow's server, so that signals reach the server directly."""
     # Without its job workers and model catalogue, the server starts in half the time and 0.5 GB.
-    quiet = {
+    variables = {
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_MODEL_CATALOG_URI": "",
         "MLFLOW_LOGGING_LEVEL": "WARNING",
         "PYTHONWARNINGS": "ignore",
         "MLFLOW_BACKEND_STORE_URI": environment.tracking_uri,  # not an argument: it may hold a password
     }
-    command = [
-        *(
-            sys.executable,
-            "-P",
-            "-m",
-            "mlflow",
-            "server",
-            "--host",
-            HOST,
-            "--port",
-            str(port),
-            "--workers",
-            "1",
-        ),
-        *("--default-artifact-root", str(environment.home / "artifacts"), "--no-serve-artifacts"),
-        *("--uvicorn-opts", "--log-level warning"),
-    ]
-    os.execve(sys.executable, command, os.environ | quiet)
+    command = [sys.executable, "-P", "-m", "mlflow", "server"]
+    command += ["--host", HOST, "--port", str(port), "--workers", "1"]
+    command += ["--default-artifact-root", str(environment.home / "artifacts"), "--no-serve-artifacts"]
+    command += ["--uvicorn-opts", "--log-level warning"]
+    os.execve(sys.executable, command, os.environ | variables)

@@ -15,6 +15,8 @@ from textmill.tracking.registry import CHAMPION, Registry
 
 
 class VersionStatus(BaseModel):
+    """One version of a registered model: its aliases, its verdict and the data that it was trained on."""
+
     version: int
     aliases: list[str]
     created: datetime
@@ -31,7 +33,7 @@ class VersionStatus(BaseModel):
 
 
 class Status(BaseModel):
-    """As `textmill status --json` prints it."""
+    """A registered model and all its versions, as `textmill status --json` prints it."""
 
     name: str
     aliases: dict[str, int]
@@ -42,12 +44,13 @@ class Status(BaseModel):
 
 
 def status(name: str, *, cluster: str | os.PathLike[str] | None = None) -> Status:
-    """The versions of a registered model, with their aliases, verdicts and data.
+    """Return the versions of a registered model, with their aliases, verdicts and data.
 
     `cluster` is the path of a profile, whose MLflow is then used. So it is in `promote` and `rollback`.
     """
     with _registry(cluster) as registry:
-        versions, aliases = registry.require_versions(name), registry.aliases(name)
+        versions = registry.require_versions(name)
+        aliases = registry.aliases(name)
         champion = next((version for version in versions if int(version.version) == aliases.get(CHAMPION)), None)
         inconclusive = AliasManager(registry, name).inconclusive_in_a_row(aliases[CHAMPION]) if champion else 0
     return Status(
@@ -62,20 +65,20 @@ def status(name: str, *, cluster: str | os.PathLike[str] | None = None) -> Statu
 def promote(
     name: str, version: int, reason: str | None = None, *, cluster: str | os.PathLike[str] | None = None
 ) -> Status:
-    """Make a version the champion, whatever the gate said. The reason is recorded on it."""
+    """Make a version the champion, whatever the gate said, and return the new status. The reason is recorded on it."""
     with _registry(cluster) as registry:
-        registry.resolve(f"{name}/{version}")
-        with AliasManager(registry, name).exclusive() as ledger:
-            ledger.promote(version, reason or "Promoted by hand.")
+        registry.resolve(f"{name}/{version}")  # raises if there is no such version
+        with AliasManager(registry, name).exclusive() as manager:
+            manager.promote(version, reason or "Promoted by hand.")
     return status(name, cluster=cluster)
 
 
 def rollback(name: str, reason: str | None = None, *, cluster: str | os.PathLike[str] | None = None) -> Status:
-    """Make the previous champion the champion again. The reason is recorded on both versions."""
+    """Make the previous champion the champion again, and return the new status. Both versions record the reason."""
     with _registry(cluster) as registry:
         registry.require_versions(name)
-        with AliasManager(registry, name).exclusive() as ledger:
-            ledger.roll_back(reason or "Rolled back by hand.")
+        with AliasManager(registry, name).exclusive() as manager:
+            manager.roll_back(reason or "Rolled back by hand.")
     return status(name, cluster=cluster)
 
 

@@ -1,4 +1,4 @@
-"""The process that executes the DAG with kfp.local. `local.py` starts it and follows it."""
+"""The process that executes the DAG with kfp.local. `runner.py` starts it and follows it."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from textmill.runtime.signals import when_input_closes
 
 
 def main() -> None:
+    """Read one request, as a line of JSON, from standard input, and run the DAG that it describes."""
     request = json.loads(sys.stdin.readline())
     when_input_closes(lambda: os.killpg(0, signal.SIGTERM))  # no step should outlive `textmill run`
     warnings.simplefilter("ignore")

@@ -59,10 +59,11 @@ def run_and_show(
     show: Callable[[Event], None],
     verbose: bool = False,
 ) -> Result:
+    """Do what `run` does, and pass the steps' events to `show`. With `verbose`, print their whole output too."""
     config = load_config(target, overrides)
     environment = Environment.from_environment(store)
-    job = Job(open_own_store(environment), f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}")
-    log = _new_log(environment, job.id)
+    job = Job(open_own_store(environment), _new_job_id())
+    log = _create_log(environment, job.id)
     show(Event("activity", "Starting the pipeline"))
     with runner_heartbeat(job), tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
         job.save(Start(settings=config.model_dump(mode="json")))  # so that `runs` and `cancel` know its name at once
@@ -85,16 +86,7 @@ def run_and_show(
         }
         try:
             with _dag_process(request, variables, log) as process, _relaying(events, log, verbose, show) as relay:
-                try:
-                    if is_cancelled := _wait(process, job, relay):
-                        show(Event("activity", "Cancelled. Saving and stopping"))
-                        _stop_group(process, relay)
-                except KeyboardInterrupt:
-                    show(Event("activity", "Saving and stopping. Ctrl-C again stops at once"))
-                    _stop_group(process, relay)
-                    raise
-                finally:
-                    relay()
+                is_cancelled = _follow(process, job, relay, show)
         except KeyboardInterrupt:
             close_job(environment, job, cancelled=True)  # kfp.local skips the exit handler when it is stopped
             raise
@@ -114,24 +106,47 @@ def open_own_store(environment: Environment, *, create: bool = True) -> Store:
 
 
 def log_file(environment: Environment, job_id: str) -> Path:
+    """Return the path of the file that holds the whole output of a local run."""
     return environment.home / "logs" / f"{job_id}.log"
 
 
-def _wait(process: subprocess.Popen[bytes], job: Job, relay: Callable[[], None]) -> bool:
+def _new_job_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+
+
+def _follow(
+    process: subprocess.Popen[bytes], job: Job, relay: Callable[[], None], show: Callable[[Event], None]
+) -> bool:
+    """Relay until the DAG ends, or stop it on Ctrl-C or `textmill cancel`. Return whether the latter has come."""
+    try:
+        is_cancelled = _wait_for_end_or_cancel(process, job, relay)
+        if is_cancelled:
+            show(Event("activity", "Cancelled. Saving and stopping"))
+            _stop_group(process, relay)
+        return is_cancelled
+    except KeyboardInterrupt:
+        show(Event("activity", "Saving and stopping. Ctrl-C again stops at once"))
+        _stop_group(process, relay)
+        raise
+    finally:
+        relay()
+
+
+def _wait_for_end_or_cancel(process: subprocess.Popen[bytes], job: Job, relay: Callable[[], None]) -> bool:
     """Relay until the DAG ends or `textmill cancel` asks to stop it. Return whether it has asked."""
     asked = threading.Event()
 
-    def look() -> None:
+    def check_for_cancel() -> None:
         if job.find(CancelRequest):
             asked.set()
 
-    with heartbeat.beating(look, lambda: None):
+    with heartbeat.beating(check_for_cancel, lambda: None):
         while process.poll() is None and not asked.is_set():
             relay()
     return process.poll() is None
 
 
-def _new_log(environment: Environment, job_id: str) -> Path:
+def _create_log(environment: Environment, job_id: str) -> Path:
     log = log_file(environment, job_id)
     try:
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -145,6 +160,7 @@ def _new_log(environment: Environment, job_id: str) -> Path:
 
 @contextlib.contextmanager
 def _dag_process(request: object, variables: dict[str, str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """Start the DAG's process in a group of its own. On leaving, stop the group unless the process has succeeded."""
     with (
         log.open("ab") as output,
         subprocess.Popen(
@@ -167,8 +183,11 @@ def _dag_process(request: object, variables: dict[str, str], log: Path) -> Itera
 
 
 def _stop_group(process: subprocess.Popen[bytes], pause: Callable[[], None]) -> None:
-    """A trial gets time to save. A second Ctrl-C cuts that short."""
-    members = _members(process.pid)
+    """Send SIGTERM to the process's group, give a trial time to save, and then kill what is left.
+
+    `pause` is called while it waits. A second Ctrl-C cuts the wait short.
+    """
+    members = _group_members(process.pid)
     deadline = time.monotonic() + GRACE_SECONDS
     try:
         with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
@@ -182,13 +201,17 @@ def _stop_group(process: subprocess.Popen[bytes], pause: Callable[[], None]) -> 
                 member.kill()
 
 
-def _members(group: int) -> set[psutil.Process]:
-    """Its processes, even if their parent has died, and theirs: torchrun gives each rank a group of its own."""
+def _group_members(group: int) -> set[psutil.Process]:
+    """Return a group's processes, even if their parent has died, and their descendants.
+
+    Those count since torchrun gives each rank a group of its own.
+    """
     members = set()
     for pid in psutil.pids():
         with contextlib.suppress(OSError, psutil.Error):
             if os.getpgid(pid) == group:
-                members |= {member := psutil.Process(pid), *member.children(recursive=True)}
+                member = psutil.Process(pid)
+                members |= {member, *member.children(recursive=True)}
     return members
 
 
@@ -200,8 +223,9 @@ def _is_alive(process: psutil.Process) -> bool:
 
 @contextlib.contextmanager
 def _relaying(events: Path, log: Path, verbose: bool, show: Callable[[Event], None]) -> Iterator[Callable[[], None]]:
-    """Gives a function that waits a moment, and then shows what is new."""
-    with events.open("rb") as new_events, (log if verbose else Path(os.devnull)).open("rb") as new_log:
+    """Yield a function that waits a moment, and then shows the new events, and with `verbose` the new log lines."""
+    shown_log = log if verbose else Path(os.devnull)
+    with events.open("rb") as new_events, shown_log.open("rb") as new_log:
 
         def relay() -> None:
             time.sleep(0.1)
@@ -214,7 +238,7 @@ def _relaying(events: Path, log: Path, verbose: bool, show: Callable[[Event], No
 
 
 def _whole_lines(file: IO[bytes]) -> Iterator[str]:
-    """The lines that a growing file has gained. A half-written one is left for the next call."""
+    """Yield the lines that a growing file has gained. A half-written one is left for the next call."""
     while (line := file.readline()).endswith(b"\n"):
         yield line.decode(errors="replace").rstrip()
     file.seek(-len(line), os.SEEK_CUR)

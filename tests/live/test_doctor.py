@@ -4,7 +4,7 @@ import pytest
 
 from textmill import pipelines
 from textmill.config.cluster import load_cluster
-from textmill.pipelines.cluster import smoke_run
+from textmill.pipelines.cluster import doctor
 from textmill.pipelines.cluster.connection import connected
 from textmill.pipelines.cluster.kfp_version import KfpVersion
 
@@ -18,7 +18,7 @@ def version_of(live):
 
 def test_the_profile_as_given_passes_with_a_real_run(live, monkeypatch):
     gpu = load_cluster(os.environ["LIVE_CLUSTER"]).gpu
-    monkeypatch.setattr(smoke_run, "NAME", live.name)
+    monkeypatch.setattr(doctor, "SMOKE_MODEL", live.name)
     findings = pipelines.doctor(live.profile(gpu=gpu and gpu.model_dump(mode="json")), run=True)
     assert [finding for finding in findings if finding.status in ("failed", "warning")] == []
     assert (findings[-1].check, findings[-1].status) == ("Run", "ok")

@@ -1,6 +1,6 @@
 import pytest
 
-from textmill.pipelines.commands.predict_inputs import file_inputs
+from textmill.pipelines.commands.predict import file_inputs
 from textmill.runtime.errors import UserError
 
 TEXT = {"text": None}

@@ -16,7 +16,7 @@ from textmill.config.cluster import load_cluster
 from textmill.jobs.job import Job
 from textmill.jobs.records import Start
 from textmill.pipelines.cluster.addresses import mlflow_address, open_store
-from textmill.pipelines.cluster.connection import connected, experiment_id
+from textmill.pipelines.cluster.connection import connected, ensure_experiment
 from textmill.pipelines.cluster.kfp_runs import KfpRun
 from textmill.pipelines.cluster.kubeconfig import profile_namespace
 from textmill.pipelines.cluster.placement import pipeline_root
@@ -76,7 +76,7 @@ class Live:
     def submit_file(self, file, **parameters):
         """As a user of the plain kfp client does."""
         with connected(self.cluster) as client:
-            experiment = experiment_id(client, self.name)
+            experiment = ensure_experiment(client, self.name)
             options = {"service_account": self.cluster.service_account, "pipeline_root": pipeline_root(self.cluster)}
             run = client.run_pipeline(experiment, self.name, str(file), parameters, **options)
         return Job(self.store, run.run_id)

@@ -21,6 +21,7 @@ _MEMORY = r"[1-9][0-9]*[MGT]i?"
 
 def _matching(pattern: str, expected: str) -> AfterValidator:
     """Return a validator that refuses text unless all of it matches. `expected` ends the message "should be …"."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"should be {expected}")
@@ -201,14 +202,21 @@ class Pods(Section):
     """Variables, labels and annotations that every step's pod gets."""
 
     env: Annotated[
-        dict[str, Text], AfterValidator(_check_variable_names), AfterValidator(_check_no_credentials), AfterValidator(_check_no_placeholders)
+        dict[str, Text],
+        AfterValidator(_check_variable_names),
+        AfterValidator(_check_no_credentials),
+        AfterValidator(_check_no_placeholders),
     ] = {}
     """Variables for every step, such as HTTPS_PROXY or HF_ENDPOINT."""
-    secret_env: Annotated[dict[str, Text], AfterValidator(_check_variable_names), AfterValidator(_check_secret_names)] = {}
+    secret_env: Annotated[
+        dict[str, Text], AfterValidator(_check_variable_names), AfterValidator(_check_secret_names)
+    ] = {}
     """Variables that hold a credential, each with the Secret that has a key of its name."""
     labels: Annotated[dict[str, Text], AfterValidator(_check_metadata_keys), AfterValidator(_check_label_values)] = {}
     """For every step's pod and every TrainJob, such as a queue or a cost centre."""
-    annotations: Annotated[dict[str, Text], AfterValidator(_check_metadata_keys), AfterValidator(_check_no_placeholders)] = {}
+    annotations: Annotated[
+        dict[str, Text], AfterValidator(_check_metadata_keys), AfterValidator(_check_no_placeholders)
+    ] = {}
     """For the same."""
 
 

@@ -47,6 +47,7 @@ def with_times(values: Mapping[str, Any], keys: Iterable[str], scheduled: dateti
 
 def _fill_macros(key: str, path: str, times: Mapping[str, datetime]) -> str:
     """Return `path` with its time macros filled in. Raise UserError, naming `key`, for any other macro."""
+
     def format_time(macro: re.Match[str]) -> str:
         layout = macro["layout"] or _DEFAULT_LAYOUT
         if not _PART.search(layout) or re.search(r"\d", _PART.sub("", layout)):

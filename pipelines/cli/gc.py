@@ -3,16 +3,18 @@
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.filesize import decimal
 
 from textmill.pipelines.cli.options import AsJson, OnCluster, StoreLocation
-from textmill.pipelines.cli.quiet import quieten
+from textmill.pipelines.cli.quiet import silence_libraries
+from textmill.pipelines.display import printable
 
 if TYPE_CHECKING:
     from textmill.pipelines.commands.gc import Collection
 
 commands = typer.Typer()
 
-_KINDS = {
+_KIND_TITLES = {
     "trials": "trials, with their checkpoints",
     "tokens": "tokenized data",
     "snapshots": "data snapshots",
@@ -37,21 +39,23 @@ def gc(
     as_json: AsJson = False,
 ) -> None:
     """Free old checkpoints, caches and abandoned uploads. What an alias or a live run needs stays."""
-    quieten()
-    from textmill.pipelines.commands import gc as collecting
-    from textmill.pipelines.display import printable
+    silence_libraries()
+    from textmill.pipelines.commands.gc import gc as collect_garbage
 
-    found = collecting.gc(older_than_days=older_than, dry_run=dry_run, store=store, cluster=cluster)
-    print(found.model_dump_json(indent=2) if as_json else printable("\n".join(_lines(found))))
+    found = collect_garbage(older_than_days=older_than, dry_run=dry_run, store=store, cluster=cluster)
+    if as_json:
+        print(found.model_dump_json(indent=2))
+    else:
+        print(printable("\n".join(_summary_lines(found))))
 
 
-def _lines(found: "Collection") -> list[str]:
-    from rich.filesize import decimal
-
-    verb, rest = ("Would free", "would stay") if found.dry_run else ("Freed", "stay")
+def _summary_lines(found: "Collection") -> list[str]:
+    """Return how much was freed and kept, then the number and size of the items of each kind, then the warnings."""
+    freed = "Would free" if found.dry_run else "Freed"
+    stay = "would stay" if found.dry_run else "stay"
     amount = decimal(found.freed_bytes) if found.freed else "nothing"
-    lines = [f"{verb} {amount} in {found.store}. {decimal(found.kept_bytes)} {rest}."]
-    for kind, title in _KINDS.items():
+    lines = [f"{freed} {amount} in {found.store}. {decimal(found.kept_bytes)} {stay}."]
+    for kind, title in _KIND_TITLES.items():
         if sizes := [item.bytes for item in found.freed if item.kind == kind]:
             lines.append(f"  {title:<32}{len(sizes):>7,}{decimal(sum(sizes)):>12}")
     return lines + [f"warning: {warning}" for warning in found.warnings]
