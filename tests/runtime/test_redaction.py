@@ -41,7 +41,7 @@ def test_other_text_is_kept(text):
 
 FAILING_STEP = """
 import logging
-from textmill.progress import warn
+from textmill.runtime.progress import warn
 from textmill.steps.context import step_context
 
 uri = "http://ann:" + "hunter2@127.0.0.1/?X-Amz-Signature=" + "hunter2"

@@ -65,11 +65,12 @@ def _most_relevant(errors: list[ErrorDetails]) -> ErrorDetails:
 
     The one to show is that of the form whose type the value has, or else that of the last, most general form.
     """
-    for error in reversed(errors):
-        is_wrong_form = error["type"].endswith(("_type", "_parsing")) or error["type"] == "literal_error"
-        if not is_wrong_form:
-            return error
-    return errors[-1]
+    of_right_form = [error for error in errors if not _is_wrong_form(error)]
+    return of_right_form[-1] if of_right_form else errors[-1]
+
+
+def _is_wrong_form(error: ErrorDetails) -> bool:
+    return error["type"].endswith(("_type", "_parsing")) or error["type"] == "literal_error"
 
 
 def _describe(error: ErrorDetails, key: str, known: list[str]) -> str:
