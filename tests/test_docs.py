@@ -1,3 +1,5 @@
+"""Checks that the manual matches the tree: its links, its source paths, its map and the config reference."""
+
 import re
 import runpy
 import tomllib
@@ -64,6 +66,13 @@ def test_source_paths_exist(page):
     sources = [path for folder in SOURCE_FOLDERS for path in ROOT.glob(f"{folder}**/*.py")]
     short_paths = [word for word in words if word.endswith(".py") and word not in paths]
     assert [path for path in short_paths if not any(source.match(path) for source in sources)] == []
+
+
+@every_page
+def test_source_paths_in_commands_exist(page):
+    commands = " ".join(re.findall(r"```sh\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
+    paths = [word for word in re.split(r"[\s=]+", commands) if word.startswith(SOURCE_FOLDERS)]
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_the_map_has_every_layer_in_order_and_its_main_files_exist():
