@@ -64,7 +64,7 @@ def test_source_paths_exist(page):
     assert [path for path in paths if not (ROOT / path).exists()] == []
     # A shorter path, such as `task.py`, has to be the end of some source file's.
     sources = [path for folder in SOURCE_FOLDERS for path in ROOT.glob(f"{folder}**/*.py")]
-    short_paths = [word for word in words if word.endswith(".py") and word not in paths]
+    short_paths = [word for word in words if Path(word).suffix == ".py" and word not in paths]
     assert [path for path in short_paths if not any(source.match(path) for source in sources)] == []
 
 

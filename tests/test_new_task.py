@@ -36,11 +36,12 @@ def test_the_example_is_trained_promoted_and_served(stars, mill):
     rows = [(text, RATINGS[label]) for text, label in make_rows(600, list(RATINGS))]
     mill.write([*rows, ("good w1", "many")], header=("text", "rating"))
 
-    result = mill.run({"task": "stars", "train.epochs": 6})
+    result = mill.run({"task": "stars", "train.epochs": 6, "train.learning_rate": 0.003})
 
     assert result.decision == "promoted"
     assert "against the mean's" in result.reason
     assert result.metrics["mae"] < 0.5
+    assert result.metrics["loss"] < 0.5
     assert any("1 row with no text or rating" in warning for warning in result.warnings)
     predictions = pipelines.predict("reviews", ["w1 awful w2 w3", "w1 usual w2 w3", "w1 great w2 w3"])
     assert [prediction["stars"] for prediction in predictions] == pytest.approx([1, 3, 5], abs=0.75)
