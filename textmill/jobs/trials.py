@@ -15,17 +15,19 @@ from textmill.jobs.records import Plan, Tokens, Trial
 from textmill.jobs.spec import JobSpec
 from textmill.store.entries import content_key, require_known_format
 
-_LOGIC = 1
+_LOGIC = 1  # raise it when the same settings train to other weights, so that no stored trial is reused
 _RECORD = "trial.json"
 # The pinned model and its length show in the tokens, and checkpoints have no effect on the weights.
 _NOT_SETTINGS = {"model": {"name", "revision", "max_length"}, "train": {"checkpoint_minutes"}}
-# The keys that format 1 put into every trial's key. Never add to them: see `keyed_settings`.
+# The keys that format 1 put into every trial's key, by section. Never add to them: see `keyed_settings`.
 _FORMAT_1_KEYS = {
-    *("scratch", "n_layer", "n_head", "n_embd", "block_size", "dropout"),
-    *("freeze_backbone", "trust_remote_code", "num_beams", "max_new_tokens"),
-    *("epochs", "max_steps", "batch_size", "micro_batch_size", "eval_steps", "patience", "precision", "fast", "seed"),
-    *("learning_rate", "warmup", "decay", "floor", "weight_decay", "betas", "max_grad_norm"),
-    *("label_weights", "slot_weights", "doc_weight", "word_weight", "mask_rate"),
+    "model": {"scratch", "freeze_backbone", "trust_remote_code", "num_beams", "max_new_tokens"},
+    "model.scratch": {"n_layer", "n_head", "n_embd", "block_size", "dropout"},
+    "train": {
+        *("epochs", "max_steps", "batch_size", "micro_batch_size", "eval_steps", "patience", "precision", "fast"),
+        *("seed", "learning_rate", "warmup", "decay", "floor", "weight_decay", "betas", "max_grad_norm"),
+        *("label_weights", "slot_weights", "doc_weight", "word_weight", "mask_rate"),
+    },
 }
 
 
@@ -37,7 +39,7 @@ def keyed_settings(config: Config) -> dict[str, Any]:
     """
     settings = _training_settings(config)
     for name in settings:
-        _drop_later_defaults(getattr(config, name), settings[name])
+        _drop_later_defaults(name, getattr(config, name), settings[name])
     return settings
 
 
@@ -45,13 +47,15 @@ def _training_settings(config: Config) -> dict[str, Any]:
     return config.model_dump(mode="json", include={"train", "model"}, exclude=_NOT_SETTINGS)
 
 
-def _drop_later_defaults(section: Section, settings: dict[str, Any]) -> None:
+def _drop_later_defaults(path: str, section: Section, settings: dict[str, Any]) -> None:
+    """Remove from a section's `settings` each key that came after format 1 and is at its default."""
     for key in list(settings):
         value = getattr(section, key)
-        if key not in _FORMAT_1_KEYS and value == type(section).model_fields[key].default:
+        default = type(section).model_fields[key].get_default(call_default_factory=True)
+        if key not in _FORMAT_1_KEYS.get(path, ()) and value == default:
             del settings[key]
         elif isinstance(value, Section):
-            _drop_later_defaults(value, settings[key])
+            _drop_later_defaults(f"{path}.{key}", value, settings[key])
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class TrialSpec:
 
     @classmethod
     def of(cls, job: Job, number: int) -> Self:
+        """Return the trial of this number, in a job that has been tokenized."""
         return cls(job, number, JobSpec.of(job.load(Plan)), job.load(Tokens))
 
     @property
@@ -74,10 +79,12 @@ class TrialSpec:
 
     @property
     def overrides(self) -> dict[str, Any]:
+        """This trial's point of the sweep, by dotted config key."""
         return trial_overrides(self.spec.config)[self.number]
 
     @property
     def title(self) -> str:
+        """What messages and the report call this trial."""
         swept = ", ".join(f"{key.partition('.')[2]} {value}" for key, value in self.overrides.items())
         return f"Trial {self.number} ({swept})" if swept else "Training"
 
@@ -96,54 +103,64 @@ class TrialSpec:
 
     @property
     def resume_key(self) -> str:
+        """Where the states to resume this trial from are kept."""
         return f"{self.key}/resume"
 
     def find(self) -> Trial | None:
-        """The trial, if this job or another has run it to its end."""
-        return self._parsed(self.job.store.backend.read(f"{self.key}/{_RECORD}"))
+        """Return the trial's record, or None unless this job or another has run it to its end."""
+        return self._parse_record(self.job.store.backend.read(f"{self.key}/{_RECORD}"))
 
     def finished(self, scratch: Path) -> Trial | None:
-        """The trial, if it needs no more training. What a kill has left of its attempts is deleted."""
+        """Return the trial's record if it needs no more training, or else None.
+
+        What a kill has left of a finished trial's attempts is deleted.
+        """
         trial = self.find()
-        if trial is None or not self._stands(trial, scratch):
+        if trial is None or not self._is_usable(trial, scratch):
             return None
-        self._keep_only(trial)
+        self._delete_other_checkpoints(trial)
         return trial
 
     def conclude(self, own: Trial, scratch: Path) -> None:
         """Make `own` the trial's record, unless another attempt was first. Only that record's model is kept.
 
-        A record that no longer stands can't simply be overwritten, since two attempts might do so. They vie for
-        a name that follows from it instead.
+        A record that is no longer usable can't simply be overwritten, since two attempts might do so. They compete to
+        create a file whose name is derived from it instead.
         """
-        backend, name = self.job.store.backend, _RECORD
+        backend = self.job.store.backend
+        name = _RECORD
         while True:
             backend.create(f"{self.key}/{name}", own.model_dump_json(indent=1).encode())
             document = backend.read(f"{self.key}/{name}") or b""
-            first = self._parsed(document)
-            if first and (first.key == own.key or self._stands(first, scratch)):
+            first = self._parse_record(document)
+            if first and (first.key == own.key or self._is_usable(first, scratch)):
                 break
             name = f"successor-{hashlib.sha256(name.encode() + document).hexdigest()[:12]}.json"
         if name != _RECORD:
             backend.write(f"{self.key}/{_RECORD}", document)
-        self._keep_only(first)
+        self._delete_other_checkpoints(first)
 
-    def _parsed(self, document: bytes | None) -> Trial | None:
+    def _parse_record(self, document: bytes | None) -> Trial | None:
         require_known_format(document or b"", self.job.store.backend.uri(f"{self.key}/{_RECORD}"))
         try:
             return Trial.model_validate_json(document or b"")
         except ValidationError:
             return None
 
-    def _stands(self, trial: Trial, scratch: Path) -> bool:
+    def _is_usable(self, trial: Trial, scratch: Path) -> bool:
+        """Return whether a record spares training: its checkpoint is intact, or it diverged and nobody forces it."""
         if trial.best_step is None:
             return not self.spec.plan.forced
         return self.job.store.find_intact(Trial.checkpoint_key(trial.key, trial.best_step), scratch) is not None
 
-    def _keep_only(self, trial: Trial) -> None:
-        store, key = self.job.store, self.key
-        found = (re.match(rf"{key}/(resume/)?\w+/step-\d+(?=/)", name) for name in store.backend.keys(key))
-        kept = {Trial.checkpoint_key(trial.key, trial.best_step)} if trial.best_step else set()
-        for checkpoint in {match[0] for match in found if match} - kept:
+    def _delete_other_checkpoints(self, trial: Trial) -> None:
+        """Delete all checkpoints and resume states of every attempt, except the best checkpoint of `trial`."""
+        store = self.job.store
+        key = self.key
+        matches = (re.match(rf"{key}/(resume/)?\w+/step-\d+(?=/)", name) for name in store.backend.keys(key))
+        checkpoints = {match[0] for match in matches if match}
+        if trial.best_step:
+            checkpoints.discard(Trial.checkpoint_key(trial.key, trial.best_step))
+        for checkpoint in checkpoints:
             store.remove(checkpoint)
         store.backend.delete(self.resume_key)
