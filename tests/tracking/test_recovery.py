@@ -15,6 +15,7 @@ from textmill.components import train
 from textmill.jobs.job import Job
 from textmill.jobs.liveness import runner_heartbeat
 from textmill.jobs.records import Evaluation, Plan
+from textmill.jobs.trials import TrialSpec
 from textmill.steps.train import step as train_step
 from textmill.store import claims
 from textmill.tracking.runs import Run
@@ -29,7 +30,7 @@ def test_the_same_command_completes_a_run_that_was_killed_again_and_again(mill, 
     mill.run(QUICK | {"gate.enabled": False})
     foreign = mill.mlflow.create_run(mill.runs()[0].info.experiment_id).info.run_id
     monkeypatch.setenv("MLFLOW_RUN_ID", foreign)
-    killed(mill, "training", (), train.TrialSpec, ["conclude"])
+    killed(mill, "training", (), TrialSpec, ["conclude"])
     killed(mill, "uploading", (), MlflowClient, ["log_model_artifacts"])
     killed(mill, "moving", (), MlflowClient, ["set_registered_model_alias"])
     assert mill.aliases() == {"champion": 2}
@@ -53,7 +54,7 @@ def test_a_successor_closes_a_dead_run_and_leaves_a_live_one_alone(mill):
     mill.snapshot(job_id="waiting-for-a-node")
     with runner_heartbeat(Job(mill.store, "dead")):
         mill.snapshot({"train.seed": 1}, job_id="dead")
-        Run.attach(mill.environment, mill.job.load(Plan).run_id).of_trial(0)
+        Run.attach(mill.environment, mill.job.load(Plan).run_id).open_trial(0)
     mill.snapshot()
     assert [run.info.status for run in mill.runs()] == ["RUNNING", "KILLED", "KILLED", "RUNNING"]
 

@@ -13,31 +13,35 @@ _INTERVAL_RESAMPLES = 1000
 
 
 def resamples(groups: NDArray[Any], count: int, seed: int = 0) -> Iterator[NDArray[Any]]:
-    """How often each row occurs in each resample. Rows with the same value in `groups` are drawn together."""
+    """Yield, for each of `count` resamples, how often each row occurs in it.
+
+    Rows with the same value in `groups` are drawn together.
+    """
     distinct, group_of_row = np.unique(groups, return_inverse=True)
-    random, size = np.random.default_rng(seed), len(distinct)
+    random = np.random.default_rng(seed)
+    size = len(distinct)
     for _ in range(count):
         yield np.bincount(random.integers(size, size=size), minlength=size).astype(float)[group_of_row]
 
 
 def gains(metric: Metric, new: Arrays, old: Arrays, groups: NDArray[Any]) -> NDArray[Any]:
-    """By how much `new` is better than `old` on each resample, with both scored on the same one."""
-    found = [metric.gain(metric.compute(new, rows), metric.compute(old, rows)) for rows in resamples(groups, RESAMPLES)]
+    """Return by how much `new` beats `old` on each resample where that is defined. Both are scored on the same one."""
+    found = []
+    for counts in resamples(groups, RESAMPLES):
+        found.append(metric.gain(metric.compute(new, counts), metric.compute(old, counts)))
     return np.array(found)[np.isfinite(found)]
 
 
 def intervals(
     metrics: Mapping[str, Metric], statistics: Arrays, groups: NDArray[Any]
 ) -> dict[str, tuple[float, float]]:
-    """The 95% percentile interval of each metric that is defined."""
-    scores = np.array(
-        [
-            [metric.compute(statistics, rows) for metric in metrics.values()]
-            for rows in resamples(groups, _INTERVAL_RESAMPLES)
-        ]
-    )
+    """Return the 95% percentile interval of each metric that is defined."""
+    scores = []
+    for counts in resamples(groups, _INTERVAL_RESAMPLES):
+        scores.append([metric.compute(statistics, counts) for metric in metrics.values()])
     found = {}
-    for name, values in zip(metrics, scores.T, strict=True):
-        if len(values := values[np.isfinite(values)]):
-            found[name] = (float(np.quantile(values, 0.025)), float(np.quantile(values, 0.975)))
+    for name, values in zip(metrics, np.array(scores).T, strict=True):
+        finite = values[np.isfinite(values)]
+        if len(finite):
+            found[name] = (float(np.quantile(finite, 0.025)), float(np.quantile(finite, 0.975)))
     return found

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Confusion:
+    """A confusion matrix."""
+
     labels: list[str]
     counts: list[list[int]]
     """One line per true class, one column per predicted class."""
@@ -12,6 +14,8 @@ class Confusion:
 
 @dataclass(frozen=True)
 class Curve:
+    """A line in the unit square, such as a ROC curve."""
+
     title: str
     x_name: str
     y_name: str
@@ -19,10 +23,13 @@ class Curve:
     y: list[float]
     thresholds: list[float] = field(default_factory=list)
     diagonal: bool = False
+    """Whether the line y = x is drawn for comparison."""
 
 
 @dataclass(frozen=True)
 class Figures:
+    """What a task shows of a model's test results, beyond its scores."""
+
     confusion: Confusion | None = None
     per_class: dict[str, dict[str, float]] = field(default_factory=dict)
     curves: dict[str, Curve] = field(default_factory=dict)

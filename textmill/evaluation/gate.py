@@ -45,6 +45,8 @@ class Comparison(BaseModel):
 
 @dataclass(frozen=True)
 class Verdict:
+    """The gate's decision, its reason in words, and the comparison behind it if one was made."""
+
     decision: Decision
     reason: str
     comparison: Comparison | None
@@ -110,22 +112,25 @@ def compare(
     confidence: float,
     margin: float = 0.0,
 ) -> Comparison:
-    """A paired bootstrap of the challenger's gain over the other model, on the same rows."""
+    """Return the challenger's gain over the other model, with its bounds from a paired bootstrap of the same rows."""
     once = np.ones(len(groups))
-    scores = metric.compute(challenger, once), metric.compute(other, once)
-    gain, spread = metric.gain(*scores), gains(metric, challenger, other, groups)
+    challenger_score = metric.compute(challenger, once)
+    other_score = metric.compute(other, once)
+    gain = metric.gain(challenger_score, other_score)
+    spread = gains(metric, challenger, other, groups)
     if not metric.can_judge(challenger) or not math.isfinite(gain) or len(spread) < RESAMPLES / 2:
         raise TextmillError(
             f"The new model can't be compared with the {against}: {name} is undefined on these {len(groups):,} "
             "test rows. Add test rows of each class, or choose another gate.metric."
         )
-    reach = NormalDist().inv_cdf(confidence) + NormalDist().inv_cdf(_POWER)
+    # The usual power analysis: the gain has to lie this many standard errors from the margin.
+    standard_errors = NormalDist().inv_cdf(confidence) + NormalDist().inv_cdf(_POWER)
     distance = round(abs(gain + margin), 12)
     return Comparison(
         against=against,
         metric=name,
-        challenger=scores[0],
-        other=scores[1],
+        challenger=challenger_score,
+        other=other_score,
         gain=gain,
         lower=float(np.quantile(spread, 1 - confidence, method="lower")),
         upper=float(np.quantile(spread, confidence, method="higher")),
@@ -133,13 +138,17 @@ def compare(
         margin=margin,
         rows=len(groups),
         units=len(np.unique(groups)),
-        rows_needed=math.ceil(len(groups) * (reach * spread.std() / distance) ** 2) if distance else None,
+        rows_needed=math.ceil(len(groups) * (standard_errors * spread.std() / distance) ** 2) if distance else None,
     )
 
 
 def decide(comparison: Comparison, *, first: bool = False) -> tuple[Decision, str]:
-    """`first` is for a model that is compared with a baseline, which it may not merely equal."""
-    found, bar = comparison, -comparison.margin
+    """Return the decision that a comparison supports, and its reason in words.
+
+    `first` is for a model that is compared with a baseline, which it may not merely equal.
+    """
+    found = comparison
+    threshold = -comparison.margin
     facts = (
         f"{found.metric} is {found.challenger:.4f} against the {found.against}'s {found.other:.4f} on "
         f"{found.rows:,} test rows, a gain of {found.gain:+.4f}"
@@ -150,9 +159,9 @@ def decide(comparison: Comparison, *, first: bool = False) -> tuple[Decision, st
         return "rejected", f"{facts}. A first model has to beat that baseline."
     if found.units < FEWEST_UNITS:
         return "inconclusive", f"{facts}. It takes at least {FEWEST_UNITS} independent rows or groups to judge that."
-    if found.lower > bar:
+    if found.lower > threshold:
         return "promoted", f"{facts} (at least {found.lower:+.4f} {sure}{margin})."
-    if found.upper < bar:
+    if found.upper < threshold:
         return "rejected", f"{facts} (at most {found.upper:+.4f} {sure}{margin})."
     if found.rows_needed is None:
         cure = "No number of test rows would settle a tie; gate.margin lets an equally good model through."
@@ -164,24 +173,24 @@ def decide(comparison: Comparison, *, first: bool = False) -> tuple[Decision, st
 def failed_guards(
     gate: Gate, name: str, metrics: Mapping[str, Metric], scores: Mapping[str, float], slices: list[Slice]
 ) -> list[str]:
-    """A sentence for each floor and slice guard that the challenger fails. `name` is the gate's metric."""
+    """Return a sentence for each floor and slice guard that the challenger fails. `name` is the gate's metric."""
     failures = []
     for floored, floor in gate.floors.items():
         value = scores.get(floored, math.nan)
-        if not metrics[floored].gain(value, floor) >= 0:
+        if not metrics[floored].gain(value, floor) >= 0:  # NaN fails too
             failures.append(f"{floored} is {value:.4f}, which misses its floor of {floor:g}.")
+    if gate.max_slice_drop is None:
+        return failures
     for part in slices:
-        if gate.max_slice_drop is not None and part.gain is not None:
-            too_much = part.compared_rows >= gate.min_slice_rows and -part.gain > gate.max_slice_drop
-            if too_much:
-                failures.append(
-                    f"Where {part.column} is {part.value!r}, {name} is {-part.gain:.4f} worse than the champion's on "
-                    f"{part.compared_rows:,} rows; gate.max_slice_drop is {gate.max_slice_drop:g}."
-                )
+        if part.gain is not None and part.compared_rows >= gate.min_slice_rows and -part.gain > gate.max_slice_drop:
+            failures.append(
+                f"Where {part.column} is {part.value!r}, {name} is {-part.gain:.4f} worse than the champion's on "
+                f"{part.compared_rows:,} rows; gate.max_slice_drop is {gate.max_slice_drop:g}."
+            )
     return failures
 
 
 def _rounded_up(number: int) -> int:
-    """To two significant digits: the estimate has no more."""
+    """Round up to two significant digits: the estimate has no more."""
     unit = int(10 ** max(0, len(str(number)) - 2))
     return math.ceil(number / unit) * unit

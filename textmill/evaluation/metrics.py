@@ -31,8 +31,9 @@ class Metric:
     """False if it needs more than the trainer's forward pass gives, such as generated text."""
 
     def gain(self, new: float, old: float) -> float:
-        """Positive if `new` is the better score. Rounded, so that equal scores never differ by float noise."""
-        return round(new - old if self.higher_is_better else old - new, 12) + 0.0
+        """Return by how much `new` is better than `old`. It is rounded, so equal scores never differ by float noise."""
+        difference = new - old if self.higher_is_better else old - new
+        return round(difference, 12) + 0.0  # adding zero turns -0.0 into 0.0
 
 
 @dataclass(frozen=True)
@@ -53,15 +54,17 @@ class MetricSet:
 
 
 def row_count(statistics: Arrays) -> int:
+    """Return how many rows the statistics cover."""
     return len(next(iter(statistics.values())))
 
 
 def is_finite(statistics: Arrays) -> bool:
+    """Return whether the statistics hold no NaN and no infinity."""
     return all(np.isfinite(values).all() for values in statistics.values() if values.dtype.kind == "f")
 
 
 def score(metrics: Mapping[str, Metric], statistics: Arrays) -> dict[str, float]:
-    """Every metric over all rows. A model that put out NaN scores NaN, not the luck of class 0."""
+    """Return every metric over all rows. A model that put out NaN scores NaN, not the luck of class 0."""
     if not is_finite(statistics):
         return dict.fromkeys(metrics, math.nan)
     once = np.ones(row_count(statistics))
@@ -69,24 +72,28 @@ def score(metrics: Mapping[str, Metric], statistics: Arrays) -> dict[str, float]
 
 
 def defined(scores: Mapping[str, float]) -> dict[str, float]:
+    """Return the scores that are finite."""
     return {name: value for name, value in scores.items() if math.isfinite(value)}
 
 
 def best_of(scored: Iterable[tuple[Candidate, float]], higher_is_better: bool) -> Candidate | None:
-    """The first candidate with the best score. NaN never wins."""
+    """Return the first candidate with the best score, or None if no score is finite."""
     sign = 1 if higher_is_better else -1
     finite = [pair for pair in scored if math.isfinite(pair[1])]
     return max(finite, key=lambda pair: sign * pair[1])[0] if finite else None
 
 
 def subset(statistics: Arrays, rows: NDArray[Any]) -> Arrays:
+    """Return the statistics of the rows that a mask or an array of indices picks."""
     return {name: values[rows] for name, values in statistics.items()}
 
 
 def save_arrays(path: Path, arrays: Arrays) -> None:
+    """Write the arrays to an .npz file, without pickle."""
     np.savez(path, allow_pickle=False, **arrays)
 
 
 def load_arrays(path: Path) -> Arrays:
+    """Return the arrays in an .npz file."""
     with np.load(path, allow_pickle=False) as arrays:
         return dict(arrays)

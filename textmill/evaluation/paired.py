@@ -1,12 +1,10 @@
 """The results of the challenger, the champion and the baselines on the same test rows, whole and by slice."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +16,15 @@ from textmill.data.extras import SLICE_PREFIX
 from textmill.data.splits import value_counts
 from textmill.evaluation.metrics import Arrays, Metric, defined, load_arrays, save_arrays, score, subset
 
-CHALLENGER, CHAMPION = "challenger", "champion"
+CHALLENGER = "challenger"
+CHAMPION = "champion"
 _MOST_VALUES = 50
+_FILE = "contest.npz"
 
 
 class Slice(BaseModel):
+    """The challenger's scores on the test rows that share one value of a column."""
+
     column: str
     value: str
     rows: int
@@ -34,30 +36,38 @@ class Slice(BaseModel):
 
 @dataclass(frozen=True)
 class PairedResults:
-    statistics: dict[str, Arrays]
-    """By contestant, on every test row."""
-    compared: NDArray[Any]
-    """Which of the rows no contestant has trained on."""
+    """The per-row statistics of the challenger, the champion and the baselines."""
 
-    def on_compared(self, contestant: str) -> Arrays:
-        return subset(self.statistics[contestant], self.compared)
+    statistics: dict[str, Arrays]
+    """By model name, on every test row."""
+    compared: NDArray[Any]
+    """Which of the rows no model has trained on."""
+
+    def on_compared(self, model: str) -> Arrays:
+        """Return one model's statistics on the compared rows."""
+        return subset(self.statistics[model], self.compared)
 
     def scoreboard(self, metrics: Mapping[str, Metric]) -> dict[str, dict[str, float]]:
+        """Return each model's scores on the compared rows."""
         return {name: defined(score(metrics, self.on_compared(name))) for name in self.statistics}
 
     def head_to_head(self, metric: Metric, rows: NDArray[Any]) -> dict[str, float]:
-        """Both models' scores on those of `rows` that are compared. Empty where there are none."""
+        """Return the challenger's and the champion's score on those of `rows` that are compared.
+
+        The result is empty if there is no champion, or if these rows can't tell the two apart.
+        """
         rows = rows & self.compared
-        if (
-            CHAMPION not in self.statistics
-            or not rows.any()
-            or not metric.can_judge(subset(self.statistics[CHALLENGER], rows))
-        ):
+        if CHAMPION not in self.statistics or not rows.any():
             return {}
-        scores = {name: score({"": metric}, subset(self.statistics[name], rows))[""] for name in (CHALLENGER, CHAMPION)}
+        if not metric.can_judge(subset(self.statistics[CHALLENGER], rows)):
+            return {}
+        scores: dict[str, float] = {}
+        for name in (CHALLENGER, CHAMPION):
+            scores |= score({name: metric}, subset(self.statistics[name], rows))
         return scores if all(map(math.isfinite, scores.values())) else {}
 
     def slices(self, rows: pa.Table, metrics: Mapping[str, Metric], gate_metric: Metric) -> list[Slice]:
+        """Return the challenger's scores, and its gain over the champion, on each slice of the test rows."""
         found = []
         for column, value, inside in slice_masks(rows):
             both = self.head_to_head(gate_metric, inside)
@@ -74,29 +84,37 @@ class PairedResults:
         return found
 
     def save(self, folder: Path) -> None:
-        flat = {f"{who}/{name}": values for who, arrays in self.statistics.items() for name, values in arrays.items()}
-        save_arrays(folder / "contest.npz", {"compared": self.compared, **flat})
+        """Write the results to one file in `folder`."""
+        flat = {"compared": self.compared}
+        for model, arrays in self.statistics.items():
+            flat |= {f"{model}/{name}": values for name, values in arrays.items()}
+        save_arrays(folder / _FILE, flat)
 
     @classmethod
-    def load(cls, folder: Path) -> PairedResults:
-        flat = load_arrays(folder / "contest.npz")
-        compared, statistics = flat.pop("compared"), dict[str, "Arrays"]()
+    def load(cls, folder: Path) -> Self:
+        """Return the results that `save` wrote to `folder`."""
+        flat = load_arrays(folder / _FILE)
+        compared = flat.pop("compared")
+        statistics: dict[str, Arrays] = {}
         for key, values in flat.items():
-            who, _, name = key.partition("/")
-            statistics.setdefault(who, {})[name] = values
+            model, _, name = key.partition("/")
+            statistics.setdefault(model, {})[name] = values
         return cls(statistics, compared)
 
 
 def slice_masks(rows: pa.Table) -> Iterator[tuple[str, str, NDArray[Any]]]:
-    """Column, value and rows of each slice. A column's rarest values, past the first 50, are one slice."""
+    """Yield the column, the value and the mask of rows of each slice, and then of three slices by text length.
+
+    A column's rarest values, past the first 50, are one slice.
+    """
     for name in rows.column_names:
         if name.startswith(SLICE_PREFIX):
             counts = value_counts(rows[name])
             common = sorted(counts, key=lambda value: (-counts[value], value))[:_MOST_VALUES]
             place = pc.fill_null(pc.index_in(rows[name], pa.array(common, rows[name].type)), len(common)).to_numpy()
+            titles = [value or "(empty)" for value in common] + ["(all others)"]
             for number in np.unique(place):
-                value = common[number] or "(empty)" if number < len(common) else "(all others)"
-                yield name.removeprefix(SLICE_PREFIX), value, place == number
+                yield name.removeprefix(SLICE_PREFIX), titles[number], place == number
 
     lengths = pc.utf8_length(rows["text"]).to_numpy()
     third = np.searchsorted(np.quantile(lengths, [1 / 3, 2 / 3], method="lower"), lengths)

@@ -32,7 +32,8 @@ def check_settings(config: Config, metrics: MetricSet, test: pa.Table) -> list[s
         ("gate.margin", compared, gate.margin >= 1),
         ("gate.max_slice_drop", compared, (gate.max_slice_drop or 0) >= 1),
     ]
-    for key, name, too_large in limits + [("gate.floors", name, floor > 1) for name, floor in gate.floors.items()]:
+    limits += [("gate.floors", name, floor > 1) for name, floor in gate.floors.items()]
+    for key, name, too_large in limits:
         if too_large and metrics.all[name].higher_is_better:
             raise UserError(f"{key} is too large for {name}, which runs up to 1. Write one point as 0.01.")
 
@@ -45,9 +46,11 @@ def check_settings(config: Config, metrics: MetricSet, test: pa.Table) -> list[s
 
 
 def check_metric_names(config: Config, metrics: Mapping[str, Metric]) -> None:
+    """Raise UserError if the config names a metric that the task lacks, or selects by one that only test measures."""
     gate = config.gate
     named = [("select.metric", config.select.metric), ("gate.metric", gate.metric)]
-    for key, name in named + [("A key of gate.floors", name) for name in gate.floors]:
+    named += [("A key of gate.floors", name) for name in gate.floors]
+    for key, name in named:
         if name is not None and name not in metrics:
             raise UserError(f"{key} is {name!r}. Choose one of {listed(metrics, 30)}.")
     if config.select.metric and not metrics[config.select.metric].on_validation:

@@ -13,69 +13,79 @@ from textmill.store.entries import Store, require_known_format
 from textmill.tracking.registry import Registry
 
 _DAY = 86_400
-_HEADS = ("/manifest.json", "/trial.json")
-"""They make a thing count, so they go first: a gc that is killed leaves nothing that looks whole."""
+_MANIFESTS = ("/manifest.json", "/trial.json")
+"""A group counts only with these, so they go first: a gc that is killed leaves nothing that looks whole."""
 
 
 @dataclass(frozen=True)
 class Garbage:
+    """What gc may free."""
+
     things: list[ObjectGroup]
+    """The groups that nothing needs."""
     orphans: list[ObjectGroup]
+    """Files in the other groups to which no manifest points."""
     unfinished: list[Listed]
     kept_bytes: int
     notes: list[str]
+    """Why more was kept than one might expect."""
 
 
 def find_garbage(store: Store, registry: Registry, days: float) -> Garbage:
-    """Reads only. What nothing needs is garbage after `days` without use, and half-written files after one at most."""
-    things = inventory.things(store)
-    needs = find_references(store, [thing for thing in things if thing.kind == "jobs"], registry)
+    """Return what may be freed, and change nothing.
+
+    What nothing needs is garbage after `days` without use, and half-written files after one day at most.
+    """
+    groups = inventory.object_groups(store)
+    references = find_references(store, [group for group in groups if group.kind == "jobs"], registry)
+    half_written_days = min(days, 1)
 
     def is_older(key: str, modified: float, days: float) -> bool:
         if key.startswith("uploads/"):  # its run may wait in KFP's queue, with no trace in the store
             days = max(days, 1)
-        return modified < needs.work_since and (days == 0 or modified < time.time() - days * _DAY)
+        return modified < references.work_since and (days == 0 or modified < time.time() - days * _DAY)
 
-    old, orphans = [], []
-    for thing in things:
-        if not _is_needed(thing, needs) and is_older(
-            thing.key, max(thing.modified, needs.used.get(thing.key, 0)), days
-        ):
-            _require_known_formats(store, thing)
-            old.append(thing)
-        elif thing.key not in needs.in_work:
-            orphans += [
-                found for found in inventory.orphans(store, thing) if is_older(found.key, found.modified, min(days, 1))
-            ]
+    unused = []
+    orphans = []
+    for group in groups:
+        last_used = max(group.modified, references.used.get(group.key, 0))
+        if not _is_needed(group, references) and is_older(group.key, last_used, days):
+            _require_known_formats(store, group)
+            unused.append(group)
+        elif group.key not in references.in_work:
+            for orphan in inventory.orphans(store, group):
+                if is_older(orphan.key, orphan.modified, half_written_days):
+                    orphans.append(orphan)
     unfinished = [
         write
         for write in store.backend.unfinished()
-        if inventory.is_ours(write.key) and is_older(write.key, write.modified, min(days, 1))
+        if inventory.is_ours(write.key) and is_older(write.key, write.modified, half_written_days)
     ]
-    kept = sum(thing.size for thing in things) - sum(thing.size for thing in [*old, *orphans])
-    return Garbage(old, orphans, unfinished, kept, needs.notes)
+    kept_bytes = sum(group.size for group in groups) - sum(group.size for group in [*unused, *orphans])
+    return Garbage(unused, orphans, unfinished, kept_bytes, references.notes)
 
 
 def free(store: Store, garbage: Garbage, confirm: Callable[[], None]) -> None:
-    """`confirm` raises if the right to delete has been lost."""
+    """Delete the garbage. `confirm` is called before each deletion, and raises if gc has lost its claim."""
     for write in garbage.unfinished:
         confirm()
         store.backend.abandon(write)
-    for thing in [*garbage.orphans, *garbage.things]:
-        keys = [found.key for found in thing.objects]
-        beside = [key for key in keys if not key.startswith(f"{thing.key}/")]
-        for key in [*(key for key in keys if key.endswith(_HEADS)), thing.key, *beside]:
+    for group in [*garbage.orphans, *garbage.things]:
+        keys = [found.key for found in group.objects]
+        beside = [key for key in keys if not key.startswith(f"{group.key}/")]
+        manifests = [key for key in keys if key.endswith(_MANIFESTS)]
+        for key in [*manifests, group.key, *beside]:
             confirm()
             store.backend.delete(key)
 
 
-def _is_needed(thing: ObjectGroup, needs: References) -> bool:
+def _is_needed(group: ObjectGroup, references: References) -> bool:
     # No record names the outputs that a job will look for. They are small.
-    return thing.key in needs.keys or (thing.kind == "outputs" and needs.work_since < math.inf)
+    return group.key in references.keys or (group.kind == "outputs" and references.work_since < math.inf)
 
 
-def _require_known_formats(store: Store, thing: ObjectGroup) -> None:
-    """A newer textmill may keep things for reasons that this one doesn't know."""
-    for found in thing.objects:
-        if thing.kind != "uploads" and found.key.endswith(_HEADS):
+def _require_known_formats(store: Store, group: ObjectGroup) -> None:
+    """Raise if a newer textmill wrote the group: it may keep it for reasons that this one doesn't know."""
+    for found in group.objects:
+        if group.kind != "uploads" and found.key.endswith(_MANIFESTS):
             require_known_format(store.backend.read(found.key) or b"", store.backend.uri(found.key))

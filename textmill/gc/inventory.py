@@ -1,4 +1,4 @@
-"""The store's objects, grouped into the things that are kept or freed whole. All else in it is not textmill's."""
+"""Sorts the store's objects into groups that are kept or freed whole. Any other object is not textmill's."""
 
 import re
 from collections import defaultdict
@@ -10,13 +10,13 @@ from pydantic import ValidationError
 from textmill.store.backend import Listed
 from textmill.store.entries import Entry, Store, require_known_format
 
-_THING = re.compile(
+_GROUP = re.compile(
     r"trials/[0-9a-f]{32}/resume(?=/)"  # apart from its trial, so that no alias keeps an optimizer's state
     r"|(?:bases|lineages|outputs|snapshots|tokens|trials|uploads)/[0-9a-f]{32}(?=/|\.used$)"
     r"|jobs/\w[\w.-]{0,127}(?=/)"
 )
-_OF_A_JOB = re.compile(r"jobs/[^/]+/(start|pulse|runner|failure|ending)\.json")
-_WRITTEN = re.compile(
+_JOB_RECORD = re.compile(r"jobs/[^/]+/(start|pulse|runner|failure|ending)\.json")
+_WRITER_FOLDER = re.compile(
     r"(?:(?:bases|lineages|outputs|snapshots|tokens)/\w+|trials/\w+/(?:resume/)?\w+/step-\d+|jobs/[^/]+/contest-\w+)"
     r"/[0-9a-f]{12}(?=/)"
 )
@@ -25,45 +25,55 @@ _WRITTEN = re.compile(
 
 @dataclass(frozen=True)
 class ObjectGroup:
+    """The objects of one job, one trial, one trial's resume states or one other entry."""
+
     key: str
     objects: list[Listed]
 
     @property
     def kind(self) -> str:
+        """Its top folder in the store, such as `trials`."""
         return self.key.partition("/")[0]
 
     @property
     def size(self) -> int:
+        """The bytes of all its objects."""
         return sum(found.size for found in self.objects)
 
     @property
     def modified(self) -> float:
+        """When its newest object was written."""
         return max(found.modified for found in self.objects)
 
 
-def things(store: Store) -> list[ObjectGroup]:
-    found = _grouped(list(store.backend.listing("")), _THING)
-    return [
-        thing for thing in found if thing.kind != "jobs" or any(_OF_A_JOB.fullmatch(part.key) for part in thing.objects)
-    ]
+def object_groups(store: Store) -> list[ObjectGroup]:
+    """Return all groups in the store. A folder under `jobs/` counts only if it has one of a job's records."""
+    groups = _grouped(list(store.backend.listing("")), _GROUP)
+    return [group for group in groups if group.kind != "jobs" or _has_job_record(group)]
 
 
 def is_ours(key: str) -> bool:
-    """For an unfinished write. The store may share its prefix with others' files."""
-    return key.endswith(".draft") or (bool(_THING.match(key)) and not key.startswith("jobs/"))
+    """Return whether an unfinished write is textmill's. The store may share its prefix with others' files."""
+    return key.endswith(".draft") or (bool(_GROUP.match(key)) and not key.startswith("jobs/"))
 
 
-def orphans(store: Store, thing: ObjectGroup) -> Iterator[ObjectGroup]:
-    """Files in it to which no manifest points. Their writer died, lost a race, or is still at work."""
-    writers = _grouped(thing.objects, _WRITTEN)
+def orphans(store: Store, group: ObjectGroup) -> Iterator[ObjectGroup]:
+    """Yield the group's files to which no manifest points. Their writer died, lost a race, or is still at work."""
+    writers = _grouped(group.objects, _WRITER_FOLDER)
     entries = [writer.key.rpartition("/")[0] for writer in writers]
-    keys = {found.key for found in thing.objects}
+    keys = {found.key for found in group.objects}
     for writer, entry in zip(writers, entries, strict=True):
-        if f"{entry}/manifest.json" not in keys or (entries.count(entry) > 1 and _names_another(store, entry, writer)):
+        has_manifest = f"{entry}/manifest.json" in keys
+        has_other_writers = entries.count(entry) > 1
+        if not has_manifest or (has_other_writers and _manifest_names_another(store, entry, writer)):
             yield writer
 
 
-def _names_another(store: Store, entry: str, writer: ObjectGroup) -> bool:
+def _has_job_record(group: ObjectGroup) -> bool:
+    return any(_JOB_RECORD.fullmatch(found.key) for found in group.objects)
+
+
+def _manifest_names_another(store: Store, entry: str, writer: ObjectGroup) -> bool:
     manifest = store.backend.read(f"{entry}/manifest.json") or b""
     require_known_format(manifest, store.backend.uri(entry))
     try:
@@ -73,6 +83,7 @@ def _names_another(store: Store, entry: str, writer: ObjectGroup) -> bool:
 
 
 def _grouped(objects: list[Listed], by: re.Pattern[str]) -> list[ObjectGroup]:
+    """Group the objects by the start of their key that the pattern matches, and leave out the others."""
     groups: dict[str, list[Listed]] = defaultdict(list)
     for found in objects:
         if match := by.match(found.key):

@@ -8,6 +8,7 @@ import functools
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import Self
 
 from mlflow.exceptions import MlflowException
 
@@ -26,6 +27,8 @@ from textmill.tracking.registry import Registry
 
 @dataclass
 class References:
+    """The keys of the groups that are still needed, and when the others were last used."""
+
     keys: set[str] = field(default_factory=set)
     in_work: set[str] = field(default_factory=set)
     """Those of them that a live job may be writing to."""
@@ -37,11 +40,11 @@ class References:
 
 
 @dataclass(frozen=True)
-class _Account:
+class _JobRecords:
     """What one job's records say."""
 
     job: Job
-    thing: ObjectGroup
+    group: ObjectGroup
     is_live: bool
     start: Start | None
     plan: Plan | None
@@ -52,68 +55,93 @@ class _Account:
     trials: set[str]
 
     @classmethod
-    def of(cls, store: Store, thing: ObjectGroup) -> "_Account":
-        job = Job(store, thing.key.removeprefix("jobs/"))
+    def of(cls, store: Store, group: ObjectGroup) -> Self:
+        job = Job(store, group.key.removeprefix("jobs/"))
         live = is_live(job)  # first: a job that ends after this has all the more records
-        plan, tokens, trials = job.find(Plan), job.find(Tokens), set()
+        plan = job.find(Plan)
+        tokens = job.find(Tokens)
+        trials = set()
         if plan and tokens:
             spec = JobSpec.of(plan)
             for number in spec.trial_numbers:
                 # The record is surer, since another version of textmill may have derived the key.
                 done = job.find(Trial, number)
-                trials.add(_thing_of(done.key) if done else TrialSpec(job, number, spec, tokens).key)
-        later = job.find(Selection), job.find(Evaluation), job.find(Result)
-        return cls(job, thing, live, job.find(Start), plan, tokens, *later, trials)
+                trials.add(_group_of(done.key) if done else TrialSpec(job, number, spec, tokens).key)
+        return cls(
+            job=job,
+            group=group,
+            is_live=live,
+            plan=plan,
+            tokens=tokens,
+            trials=trials,
+            selection=job.find(Selection),
+            evaluation=job.find(Evaluation),
+            result=job.find(Result),
+            start=job.find(Start),
+        )
 
     @property
     def inputs(self) -> set[str]:
-        keys = [self.plan.base.entry, self.plan.snapshot.entry, self.plan.snapshot.lineage] if self.plan else []
-        keys += [_thing_of(record.entry) for record in (self.tokens, self.evaluation) if record]
-        return {*filter(None, keys), *self.trials, *(f"{trial}/resume" for trial in self.trials)}
+        """The keys of the groups that the job reads."""
+        keys = self.trials | {f"{trial}/resume" for trial in self.trials}
+        if self.plan:
+            keys |= {self.plan.snapshot.entry, self.plan.snapshot.lineage}
+            if self.plan.base.entry:
+                keys.add(self.plan.base.entry)
+        return keys | {_group_of(record.entry) for record in (self.tokens, self.evaluation) if record}
 
 
 def find_references(store: Store, jobs: list[ObjectGroup], registry: Registry) -> References:
+    """Return what live jobs, open MLflow runs, each model's last run and the aliased versions need."""
     with ThreadPoolExecutor(16) as pool:
-        accounts = list(pool.map(functools.partial(_Account.of, store), jobs))
-    needs, strangers = References(), 0
-    last_of, aliased = functools.cache(functools.partial(last_job_id, store)), functools.cache(_aliased)
-    for account in sorted(accounts, key=lambda account: account.thing.modified):
-        key, plan, selection = account.thing.key, account.plan, account.selection
-        needs.used |= dict.fromkeys(account.inputs, account.thing.modified)
-        if account.is_live:
-            _add_live(needs, account)
-        status = _run_status(registry, account.start.run_id) if account.start and account.start.run_id else ""
+        all_records = list(pool.map(functools.partial(_JobRecords.of, store), jobs))
+    last_job_of = functools.cache(functools.partial(last_job_id, store))
+    aliased_of = functools.cache(functools.partial(_aliased_identities, registry))
+    references = References()
+    unknown_runs = 0
+    for records in sorted(all_records, key=lambda records: records.group.modified):
+        references.used |= dict.fromkeys(records.inputs, records.group.modified)
+        if records.is_live:
+            _add_live(references, records)
+        run_id = records.start.run_id if records.start else None
+        status = _run_status(registry, run_id) if run_id else ""
         if status == "RUNNING":  # the next run closes it, and delivers the metrics that it lacks
-            needs.keys.add(key)
+            references.keys.add(records.group.key)
+        plan = records.plan
+        selection = records.selection
         if plan and selection:
-            name, is_stranger = plan.settings["name"], status is None and account.result is not None
-            strangers += is_stranger
-            if is_stranger or last_of(name) == account.job.id or selection.identity in aliased(registry, name):
-                needs.keys |= {key, plan.snapshot.lineage, _thing_of(selection.checkpoint)}
-    if strangers:
-        needs.notes.append(
-            f"This MLflow doesn't know {counted(strangers, 'run')} of this store. Their models may have aliases in "
+            name = plan.settings["name"]
+            unknown_to_mlflow = status is None and records.result is not None
+            if unknown_to_mlflow:
+                unknown_runs += 1
+            if unknown_to_mlflow or last_job_of(name) == records.job.id or selection.identity in aliased_of(name):
+                references.keys |= {records.group.key, plan.snapshot.lineage, _group_of(selection.checkpoint)}
+    if unknown_runs:
+        references.notes.append(
+            f"This MLflow doesn't know {counted(unknown_runs, 'run')} of this store. Their models may have aliases in "
             "another, so they are kept."
         )
-    return needs
+    return references
 
 
-def _add_live(needs: References, account: _Account) -> None:
-    needs.in_work |= {account.thing.key, *account.inputs}
-    needs.keys |= needs.in_work
-    needs.work_since = min(needs.work_since, *(found.modified for found in account.thing.objects))
-    if not (account.trials or account.result):
-        needs.work_since = -math.inf
-        needs.notes.append(
-            f"The run {account.job.id} is starting and may use anything, so nothing is freed. Try again once it trains."
+def _add_live(references: References, records: _JobRecords) -> None:
+    """Keep all that a live job reads or may write."""
+    references.in_work |= {records.group.key, *records.inputs}
+    references.keys |= references.in_work
+    references.work_since = min(references.work_since, *(found.modified for found in records.group.objects))
+    if not (records.trials or records.result):
+        references.work_since = -math.inf
+        references.notes.append(
+            f"The run {records.job.id} is starting and may use anything, so nothing is freed. Try again once it trains."
         )
 
 
-def _aliased(registry: Registry, name: str) -> set[str | None]:
+def _aliased_identities(registry: Registry, name: str) -> set[str | None]:
     return {registry.identity_of(name, version) for version in registry.aliases(name).values()}
 
 
 def _run_status(registry: Registry, run_id: str) -> str | None:
+    """Return an MLflow run's status, or None if this MLflow has no such run."""
     try:
         return str(registry.client.get_run(run_id).info.status)
     except MlflowException as error:
@@ -122,5 +150,6 @@ def _run_status(registry: Registry, run_id: str) -> str | None:
         raise
 
 
-def _thing_of(key: str) -> str:
+def _group_of(key: str) -> str:
+    """Return the key of the group that a key lies in: its first two parts."""
     return "/".join(key.split("/")[:2])

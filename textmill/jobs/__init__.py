@@ -1,1 +1,1 @@
-"""What a job leaves in the store for those who watch it: its log and its status."""
+"""A job is one run of the pipeline. Here are the records that its steps pass on, its trials, log and status."""

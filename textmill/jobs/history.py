@@ -18,37 +18,50 @@ _JUDGED_BY_EFFECT = ("data.", "drift.", "model.name", "model.revision")
 
 @dataclass(frozen=True)
 class Completed:
+    """A job that ran to its end, with what a later job compares itself to."""
+
     job_id: str
     plan: Plan
     result: Result
     identity: str
+    """Of the model version that it selected."""
 
 
 def last_job_id(store: Store, name: str) -> str | None:
-    latest = read_record(store, _key(name), Latest)
+    """Return the id of the model's last completed job, or None if it has none."""
+    latest = read_record(store, _latest_key(name), Latest)
     return latest.job if latest else None
 
 
 def last_completed(store: Store, name: str) -> Completed | None:
+    """Return the model's last completed job, or None if it has none or the store has lost its records."""
     if (job_id := last_job_id(store, name)) is None:
         return None
     job = Job(store, job_id)
-    plan, selection, result = job.find(Plan), job.find(Selection), job.find(Result)
+    plan = job.find(Plan)
+    selection = job.find(Selection)
+    result = job.find(Result)
     return Completed(job.id, plan, result, selection.identity) if plan and selection and result else None
 
 
 def mark_completed(job: Job, name: str) -> None:
-    write_record(job.store, _key(name), Latest(job=job.id))
+    """Record that the job has completed, and is now the last one of the model `name`."""
+    write_record(job.store, _latest_key(name), Latest(job=job.id))
     job.save(Latest(job=job.id))
 
 
 def is_completed(job: Job, name: str) -> bool:
+    """Return whether the job has ever been marked as completed."""
     return job.find(Latest) is not None or last_job_id(job.store, name) == job.id
 
 
 def changes_since(last: Plan, rows_then: Ids | None, config: Config, base: PinnedModel, rows_now: Ids) -> Changes:
-    """`rows_then` is None if the store has lost them."""
-    then, now = (flattened(side.model_dump(mode="json")) for side in (JobSpec.of(last).config, config))
+    """Return what differs from the last run: rows, config keys and the starting model's revision.
+
+    `rows_then` is None if the store has lost them.
+    """
+    then = flattened(JobSpec.of(last).config.model_dump(mode="json"))
+    now = flattened(config.model_dump(mode="json"))
     return Changes(
         rows_added=None if rows_then is None else len(np.setdiff1d(rows_now, rows_then, assume_unique=True)),
         rows_removed=None if rows_then is None else len(np.setdiff1d(rows_then, rows_now, assume_unique=True)),
@@ -58,11 +71,12 @@ def changes_since(last: Plan, rows_then: Ids | None, config: Config, base: Pinne
 
 
 def reason_to_skip(changes: Changes, same_snapshot: bool, min_new_rows: int | None) -> str | None:
+    """Return why these changes need no training, or None if they do."""
     if changes.revision or any(not key.startswith(_JUDGED_BY_EFFECT) for key in changes.config):
         return None
     if same_snapshot:
         return "Nothing has changed that training would see"
-    only_rows = not set(changes.config) - {"data.train", "data.validation", "data.test", "data.min_new_rows"}
+    only_rows = set(changes.config) <= {"data.train", "data.validation", "data.test", "data.min_new_rows"}
     if not (only_rows and min_new_rows) or changes.rows_added is None or changes.rows_removed is None:
         return None
     if max(changes.rows_added, changes.rows_removed) < min_new_rows:
@@ -70,5 +84,5 @@ def reason_to_skip(changes: Changes, same_snapshot: bool, min_new_rows: int | No
     return None
 
 
-def _key(name: str) -> str:
+def _latest_key(name: str) -> str:
     return f"models/{quote(name, safe='')}/latest.json"

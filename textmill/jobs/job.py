@@ -1,4 +1,4 @@
-"""What each step of one pipeline run recorded, under the run's job id."""
+"""Reads and writes the records of one job, which lie under `jobs/ID/` in the store."""
 
 import re
 from typing import TypeVar
@@ -15,7 +15,10 @@ JOB_ID = re.compile(r"\w[\w.-]{0,127}")
 
 
 def read_record(store: Store, key: str, kind: type[R]) -> R | None:
-    """A damaged record counts as missing, so that the step that writes it does its work again."""
+    """Return the record at `key`, or None if it is missing.
+
+    A damaged record counts as missing, so that the step that writes it does its work again.
+    """
     document = store.backend.read(key)
     if document is None:
         return None
@@ -28,11 +31,12 @@ def read_record(store: Store, key: str, kind: type[R]) -> R | None:
 
 
 def write_record(store: Store, key: str, record: Record) -> None:
+    """Create or replace the record at `key`."""
     store.backend.write(key, record.model_dump_json(indent=1).encode())
 
 
 class Job:
-    """A job holds one record of each kind, or one per trial."""
+    """One run of the pipeline in the store. It holds one record of each kind, or one per trial."""
 
     def __init__(self, store: Store, job_id: str) -> None:
         if not JOB_ID.fullmatch(job_id):
@@ -40,15 +44,19 @@ class Job:
                 f"The job id {job_id!r} should be letters, digits and dashes. "
                 "Pass dsl.PIPELINE_JOB_ID_PLACEHOLDER, and nothing else, as job_id."
             )
-        self.store, self.id = store, job_id
+        self.store = store
+        self.id = job_id
 
     def save(self, record: Record, trial: int | None = None) -> None:
+        """Create or replace the job's record of this kind, or that of one trial."""
         write_record(self.store, self._key(type(record), trial), record)
 
     def find(self, kind: type[R], trial: int | None = None) -> R | None:
+        """Return the record of this kind, or None if there is none."""
         return read_record(self.store, self._key(kind, trial), kind)
 
     def load(self, kind: type[R], trial: int | None = None) -> R:
+        """Return the record of this kind, or raise TextmillError if there is none."""
         record = self.find(kind, trial)
         if record is None:
             raise TextmillError(
@@ -64,7 +72,9 @@ class Job:
         return sorted(int(match[1]) for match in found if match)
 
     def forget(self, kind: type[Record], trial: int | None = None) -> None:
+        """Delete the record of this kind, if there is one."""
         self.store.backend.delete(self._key(kind, trial))
 
     def _key(self, kind: type[Record], trial: int | None) -> str:
-        return f"jobs/{self.id}/{kind.file_stem}{'' if trial is None else f'-{trial}'}.json"
+        suffix = "" if trial is None else f"-{trial}"
+        return f"jobs/{self.id}/{kind.file_stem}{suffix}.json"

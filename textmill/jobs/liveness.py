@@ -20,6 +20,8 @@ State = Literal["working", "waiting", "ended"]
 
 
 class StepPulse(Record):
+    """The latest heartbeat of any of a job's steps."""
+
     file_stem = "pulse"
     state: State
     process: Process
@@ -27,30 +29,39 @@ class StepPulse(Record):
 
 
 class RunnerPulse(StepPulse):
+    """The latest heartbeat of the `textmill run` that drives a job."""
+
     file_stem = "runner"
 
 
 def runner_heartbeat(job: Job) -> contextlib.AbstractContextManager[None]:
-    """For a process that drives the job from its first step to its last."""
+    """Keep a heartbeat for the `with` block, in a process that drives the job from its first step to its last."""
     return _pulsing(job, RunnerPulse, "ended")
 
 
 def step_heartbeat(job: Job, *, is_last_step: bool) -> contextlib.AbstractContextManager[None]:
+    """Keep a step's heartbeat for the `with` block. Afterwards the job counts as waiting, or as ended."""
     return _pulsing(job, StepPulse, "ended" if is_last_step else "waiting")
 
 
 def has_runner(job: Job) -> bool:
-    """Whether `textmill run` drives the job, and not KFP."""
+    """Return whether `textmill run` drives the job, and not KFP."""
     return job.find(RunnerPulse) is not None
 
 
 def is_live(job: Job, *, watch: bool = True) -> bool:
-    """In doubt, it is. With `watch`, a runner on another machine is watched until its next beat, for under a minute."""
+    """Return whether the job is still under way. In doubt, it is.
+
+    With `watch`, a runner on another machine is watched until its next beat, for under a minute.
+    """
     if job.find(Ending):
         return False
-    runner, step = job.find(RunnerPulse), job.find(StepPulse)
+    runner = job.find(RunnerPulse)
+    step = job.find(StepPulse)
     pulse = runner or step
-    if pulse is None or "ended" in (pulse.state, step and step.state) or time.time() - pulse.at > _QUIET_SECONDS:
+    if pulse is None or time.time() - pulse.at > _QUIET_SECONDS:
+        return False
+    if pulse.state == "ended" or (step and step.state == "ended"):
         return False
     if pulse.state == "working" and pulse.process.is_gone():
         return False

@@ -20,7 +20,7 @@ _MOST_LINES = 1000
 
 
 class LogLine(BaseModel):
-    """As `textmill logs --json` prints it."""
+    """One line of a step's output, as `textmill logs --json` prints it."""
 
     at: float
     """Seconds since 1970."""
@@ -34,7 +34,7 @@ class LogLine(BaseModel):
 
 
 class StepLog(Record):
-    """Of one attempt at a step, or of one of its ranks. It is rewritten every few seconds while it changes."""
+    """The log of one attempt at a step, or of one of its ranks. It is rewritten every few seconds while it changes."""
 
     step: str
     trial: int | None
@@ -51,8 +51,11 @@ class StepLog(Record):
 
 
 class LogWriter:
+    """Keeps the `StepLog` of this process up to date in the store."""
+
     def __init__(self, job: Job, step: str, trial: int | None, is_rank: bool) -> None:
-        self._store, self._key = job.store, f"jobs/{job.id}/logs/{step}-{uuid.uuid4().hex[:12]}.json"
+        self._store = job.store
+        self._key = f"jobs/{job.id}/logs/{step}-{uuid.uuid4().hex[:12]}.json"
         self._log = StepLog(
             step=step,
             trial=trial,
@@ -62,34 +65,35 @@ class LogWriter:
             kills_at_start=out_of_memory_kills(),
         )
         self._saved: StepLog | None = None
-        self._changing = threading.Lock()
+        self._lock = threading.Lock()
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        """Keep the events of this process. A store that fails can't fail the step."""
+        """Log what this process says during the `with` block. A store that fails can't fail the step."""
         log = self._log
         if not log.is_rank:
             self.add("line", f"Starting {log.step}" + ("" if log.trial is None else f", trial {log.trial}"))
-        heartbeat.briefly(self._save)
-        with listening(self._hear), heartbeat.beating(self._save, self._end):
+        heartbeat.call_best_effort(self._save)
+        with listening(self._on_event), heartbeat.beating(self._save, self._end):
             yield
 
     def add(self, kind: Literal["line", "warning", "error"], text: str) -> None:
+        """Append a line, and drop the oldest if the log is full."""
         log = self._log
-        with self._changing:
+        with self._lock:
             log.lines.append(LogLine(at=time.time(), step=log.step, trial=log.trial, kind=kind, text=text))
             if len(log.lines) > _MOST_LINES:
                 del log.lines[0]
                 log.lines_dropped += 1
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if event.kind == "line" or event.kind == "warning":
             self.add(event.kind, event.text)
         else:
             self._log.doing = event
 
     def _save(self) -> None:
-        with self._changing:
+        with self._lock:
             log = self._log.model_copy(update={"lines": list(self._log.lines)})
         if log != self._saved:
             write_record(self._store, self._key, log)
@@ -114,7 +118,8 @@ class LogReader:
         store = self._job.store
         for listed in store.backend.listing(f"jobs/{self._job.id}/logs"):
             if self._versions.get(listed.key) != listed and (log := read_record(store, listed.key, StepLog)):
-                self._logs[listed.key], self._versions[listed.key] = log, listed
+                self._logs[listed.key] = log
+                self._versions[listed.key] = listed
         return sorted(self._logs.values(), key=lambda log: log.started)
 
     def new_lines(self) -> list[LogLine]:
@@ -135,7 +140,7 @@ class LogReader:
 
 
 def explain_silent_end(job: Job) -> str:
-    """Say what the logs show of a job that has neither a result nor a failure."""
+    """Return a sentence on what the logs show of a job that has neither a result nor a failure."""
     logs = [log for log in LogReader(job).read() if not (log.has_ended or log.is_rank or log.step == "finish")]
     if not logs:
         return "A step ended without a word."

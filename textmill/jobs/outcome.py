@@ -8,8 +8,10 @@ from textmill.runtime.errors import TextmillError, UserError
 
 
 def outcome(job: Job, where_to_look: str) -> Result:
-    """The job's result, or its failure raised."""
-    result, failure, ending = job.find(Result), job.find(Failure), job.find(Ending)
+    """Return the job's result, or raise the error that it ended with. `where_to_look` is added to the message."""
+    result = job.find(Result)
+    failure = job.find(Failure)
+    ending = job.find(Ending)
     if result and failure:
         what = f"Version {result.model.version} was {result.decision}, but then the {failure.step} step failed."
         raise TextmillError(f"{what} {failure.message}\n{where_to_look}")

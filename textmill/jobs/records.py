@@ -17,6 +17,8 @@ from textmill.tasks.card import ModelCard
 
 
 class Record(BaseModel):
+    """A JSON document in a job's folder, named after its class's `file_stem`."""
+
     model_config = ConfigDict(ser_json_inf_nan="constants")
     file_stem: ClassVar[str]
     format: int = 1
@@ -35,7 +37,7 @@ class PinnedModel(BaseModel):
 
 
 class Changes(BaseModel):
-    """Since the last completed run. A row whose label changed counts as removed and added."""
+    """What has changed since the last completed run. A row whose label changed counts as removed and added."""
 
     rows_added: int | None
     rows_removed: int | None
@@ -43,14 +45,22 @@ class Changes(BaseModel):
     revision: tuple[str, str] | None
 
     def __str__(self) -> str:
-        parts = [f"{counted(self.rows_added, 'row')} added"] if self.rows_added else []
-        parts += [f"{counted(self.rows_removed, 'row')} removed"] if self.rows_removed else []
-        parts += [", ".join(self.config)] if self.config else []
-        parts += [f"model revision {self.revision[0][:8]} to {self.revision[1][:8]}"] if self.revision else []
-        return "; ".join(parts) or "no text, label or config key"
+        parts = []
+        if self.rows_added:
+            parts.append(f"{counted(self.rows_added, 'row')} added")
+        if self.rows_removed:
+            parts.append(f"{counted(self.rows_removed, 'row')} removed")
+        if self.config:
+            parts.append(", ".join(self.config))
+        if self.revision:
+            before, after = self.revision
+            parts.append(f"model revision {before[:8]} to {after[:8]}")
+        return "; ".join(parts) if parts else "no text, label or config key"
 
 
 class Snapshot(BaseModel):
+    """The job's data, read and split, and where it lies in the store."""
+
     entry: str
     lineage: str
     """The entry with the hashes of its rows, and its profile."""
@@ -93,6 +103,8 @@ class Plan(Record):
 
 
 class Tokens(Record):
+    """Where the tokenize step put the encoded rows."""
+
     file_stem = "tokens"
     entry: str
     cache: Literal["hit", "miss"]
@@ -101,6 +113,8 @@ class Tokens(Record):
 
 
 class Point(BaseModel):
+    """Named values at one optimizer step."""
+
     step: int
     values: dict[str, float]
     at: int | None = None
@@ -108,6 +122,8 @@ class Point(BaseModel):
 
 
 class Trial(Record):
+    """What became of one trial: its evaluations, its curves and its best checkpoint."""
+
     file_stem = "trial"
     VALIDATION_OUTPUTS: ClassVar[str] = "validation.npz"
     """In a checkpoint, what its model made of the validation rows."""
@@ -127,10 +143,13 @@ class Trial(Record):
 
     @staticmethod
     def checkpoint_key(trial_key: str, step: int) -> str:
+        """Return the key of the checkpoint of this step, under an attempt's key."""
         return f"{trial_key}/step-{step}"
 
 
 class Selection(Record):
+    """The checkpoint that the select step chose, with its calibrated model card."""
+
     file_stem = "selection"
     trial: int
     step: int
@@ -161,6 +180,8 @@ class Champion(BaseModel):
 
 
 class Evaluation(Record):
+    """The selected model's scores on the test rows, beside the champion's and the baselines'."""
+
     file_stem = "evaluation"
     identity: str
     """The selection that was scored."""
@@ -180,6 +201,8 @@ class Evaluation(Record):
 
 
 class Failure(Record):
+    """Why a step, or one trial of it, failed."""
+
     file_stem = "failure"
     step: str
     trial: int | None = None
@@ -195,6 +218,7 @@ class Failure(Record):
         return f"{self.step} failed: {self.message}"
 
     def as_error(self) -> TextmillError:
+        """Return the exception that stands for this failure."""
         if not self.users_mistake:
             return TextmillError(self.message)
         return UserError(self.message) if self.lasting else HardwareError(self.message)
@@ -227,12 +251,16 @@ class StartedTrainJob(Record):
 
 
 class Best(BaseModel):
+    """The selected checkpoint, as a result names it."""
+
     trial: int
     step: int
     uri: str
 
 
 class Version(BaseModel):
+    """One version of a registered model."""
+
     name: str
     version: int
 

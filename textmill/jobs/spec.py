@@ -16,6 +16,8 @@ from textmill.tasks.task import Task
 
 @dataclass(frozen=True)
 class JobSpec:
+    """A job's plan, with the objects that its plain data stands for."""
+
     plan: Plan
     task: Task
     config: Config
@@ -27,6 +29,7 @@ class JobSpec:
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
+        """Return the spec of a stored plan."""
         targets = plan.snapshot.targets
         task = get_task(plan.settings["task"], targets.options)
         config = task.config.model_validate(plan.settings)

@@ -14,7 +14,7 @@ from textmill.store.entries import Store
 
 
 class RunStatus(BaseModel):
-    """As `textmill runs --json` prints it."""
+    """Where one job stands, as `textmill runs --json` prints it."""
 
     id: str
     """The job id. On a cluster it is also KFP's run id."""
@@ -36,6 +36,7 @@ class RunStatus(BaseModel):
 
     @property
     def has_ended(self) -> bool:
+        """Whether the job is over, however it ended."""
         return self.state not in ("running", "stuck")
 
 
@@ -51,31 +52,38 @@ def jobs_in(store: Store, prefix: str = "jobs") -> dict[str, tuple[datetime, dat
 
 
 def job_status(job: Job) -> RunStatus | None:
-    """Return None if the store knows nothing of the job."""
+    """Return where the job stands, or None if the store knows nothing of it."""
     span = jobs_in(job.store, f"jobs/{job.id}").get(job.id)
     if span is None:
         return None
-    start, result, ending = job.find(Start) or Start(settings={}), job.find(Result), job.find(Ending)
-    status = RunStatus(id=job.id, name=start.settings.get("name"), started=span[0], run_id=start.run_id)
+    first_write, last_write = span
+    start = job.find(Start) or Start(settings={})
+    result = job.find(Result)
+    ending = job.find(Ending)
+    status = RunStatus(id=job.id, name=start.settings.get("name"), started=first_write, run_id=start.run_id)
     if result:
         status.decision = "unchanged" if result.status == "unchanged" else result.decision
         status.version = result.model.version
     if ending is None and is_live(job, watch=False):
         return _with_activity(status, job)
 
-    status.ended = span[1]
+    status.ended = last_write
     if failure := job.find(Failure):
-        status.state, status.message = "failed", str(failure)
+        status.state = "failed"
+        status.message = str(failure)
     elif result:
         status.state = "finished"
     else:
-        status.state, status.message = "failed", "The run was killed."
+        status.state = "failed"
+        status.message = "The run was killed."
     if ending and not result:
-        status.state, status.message = ending.state, ending.reason
+        status.state = ending.state
+        status.message = ending.reason
     return status
 
 
 def _with_activity(status: RunStatus, job: Job) -> RunStatus:
+    """Add the step that a running job is in, and what it is doing."""
     reader = LogReader(job)
     if logs := reader.read():
         status.step = logs[-1].step

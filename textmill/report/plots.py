@@ -20,13 +20,16 @@ _MOST_CLASSES = 25
 
 
 def draw_figures(figures: Figures) -> dict[str, bytes]:
-    plots = {name: _curve(curve) for name, curve in figures.curves.items()}
-    return {"confusion_matrix": _confusion(figures.confusion), **plots} if figures.confusion else plots
+    """Return a PNG of the confusion matrix and of each curve, by name."""
+    images = {}
+    if figures.confusion:
+        images["confusion_matrix"] = _draw_confusion(figures.confusion)
+    return images | {name: _draw_curve(curve) for name, curve in figures.curves.items()}
 
 
 @matplotlib.rc_context(_STYLE)
 def draw_steps(title: str, series: Series) -> bytes:
-    """Lines over optimizer steps."""
+    """Return a PNG with one line over the optimizer steps for each series."""
     axes = _axes(title, "Step", "")
     for name, (steps, values) in series.items():
         axes.plot(steps, values, label=name, marker="o" if len(steps) < 30 else None, markersize=3)
@@ -37,7 +40,7 @@ def draw_steps(title: str, series: Series) -> bytes:
 
 
 @matplotlib.rc_context(_STYLE)
-def _curve(curve: Curve) -> bytes:
+def _draw_curve(curve: Curve) -> bytes:
     axes = _axes(curve.title, curve.x_name, curve.y_name)
     if curve.diagonal:
         axes.plot([0, 1], [0, 1], color="0.8", linestyle="--")
@@ -47,7 +50,7 @@ def _curve(curve: Curve) -> bytes:
 
 
 @matplotlib.rc_context(_STYLE)
-def _confusion(confusion: Confusion) -> bytes:
+def _draw_confusion(confusion: Confusion) -> bytes:
     counts = np.array(confusion.counts)
     mistakes = counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal()
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])

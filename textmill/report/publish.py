@@ -1,7 +1,6 @@
 """Puts the review into MLflow: the description, the plots and report.html."""
 
 import base64
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from textmill.evaluation.paired import CHALLENGER, CHAMPION, PairedResults
 from textmill.jobs.records import Evaluation, Result, Selection, Trial
 from textmill.jobs.spec import JobSpec
 from textmill.report import plots, summary, tables
-from textmill.report.description import describe
 from textmill.runtime.redaction import without_credentials
 from textmill.tracking.runs import DESCRIPTION, KFP_URL, Run
 
@@ -41,7 +39,12 @@ def publish(run: Run, inputs: ReportInputs, folder: Path) -> str:
     result = inputs.result
     evaluation = inputs.evaluation
     figures = spec.task.figures(inputs.results.statistics[CHALLENGER], spec.targets)
-    images = {"test": plots.draw_figures(figures), "training": _curves(list(inputs.trials.values()), plan.metric)}
+    images = {
+        "test": plots.draw_figures(figures),
+        "training": _draw_training_curves(list(inputs.trials.values()), plan.metric),
+    }
+
+    drift = plan.snapshot.drift
 
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
@@ -59,7 +62,7 @@ def publish(run: Run, inputs: ReportInputs, folder: Path) -> str:
         classes=tables.classes(figures),
         slices=tables.slices(evaluation, spec.metrics.gate),
         trials=tables.trials(plan, inputs.selection, inputs.trials),
-        drift=plan.snapshot.drift and tables.drift(plan.snapshot.drift),
+        drift=tables.drift(drift) if drift else None,
         examples=_examples(spec, inputs.results, inputs.test_rows),
         samples=figures.samples if spec.config.report.examples else [],
         images=images,
@@ -71,46 +74,47 @@ def publish(run: Run, inputs: ReportInputs, folder: Path) -> str:
         (folder / "plots" / f"{name}.png").write_bytes(image)
     run.log_folder(folder)
     tags = {"decision": result.decision, "model.version": result.model.version}
-    run.set_tags({DESCRIPTION: describe(result, evaluation, run.tags.get(KFP_URL)), **tags})
+    run.set_tags({DESCRIPTION: summary.run_description(result, evaluation, run.tags.get(KFP_URL)), **tags})
     run.client.update_run(run.id, name=f"v{result.model.version} {result.decision}")
     if found := result.comparison:
-        run.log_figures({"gate/gain": found.gain, "gate/lower": found.lower, "gate/upper": found.upper})
+        run.log_metrics({"gate/gain": found.gain, "gate/lower": found.lower, "gate/upper": found.upper})
     return page
 
 
-def _curves(trials: list[Trial], metric: str) -> dict[str, bytes]:
-    def series(key: str) -> plots.Series:
-        points = [[point for point in trial.curves if key in point.values] for trial in trials]
-        return {
-            f"trial {number}": ([point.step for point in found], [point.values[key] for point in found])
-            for number, found in enumerate(points)
-        }
-
-    keys: Mapping[str, str] = {
+def _draw_training_curves(trials: list[Trial], metric: str) -> dict[str, bytes]:
+    """Return a PNG of each loss and of the selection metric, with one line for each trial."""
+    titles = {
         "train/loss": "Training loss",
         "validation/loss": "Validation loss",
         f"validation/{metric}": f"Validation {metric}",
     }
-    return {key.replace("/", "_"): plots.draw_steps(title, series(key)) for key, title in keys.items()}
+    images = {}
+    for key, title in titles.items():
+        series = {}
+        for number, trial in enumerate(trials):
+            points = [point for point in trial.curves if key in point.values]
+            series[f"trial {number}"] = ([point.step for point in points], [point.values[key] for point in points])
+        images[key.replace("/", "_")] = plots.draw_steps(title, series)
+    return images
 
 
 def _examples(spec: JobSpec, results: PairedResults, rows: pa.Table) -> list[tuple[str, int, summary.Table | None]]:
-    """Each kind of row with its count, and the rows themselves if the config allows users' text."""
-    own, champion = (
-        spec.task.answers(results.statistics[name], rows, spec.targets) if name in results.statistics else None
-        for name in (CHALLENGER, CHAMPION)
-    )
-    if own is None:
+    """Return the title and count of each kind of example, with a table if the config allows users' text."""
+    challenger = spec.task.answers(results.statistics[CHALLENGER], rows, spec.targets)
+    if challenger is None:
         return []
-    kinds = {"Mistakes" if own.confidence is None else "Most confident mistakes": ~own.correct}
+    champion = None
+    if CHAMPION in results.statistics:
+        champion = spec.task.answers(results.statistics[CHAMPION], rows, spec.targets)
+
+    kinds = {}
     if champion:
-        kinds = {
-            "Rows that the new model broke": results.compared & champion.correct & ~own.correct,
-            "Rows that the new model fixed": results.compared & ~champion.correct & own.correct,
-            **kinds,
-        }
-    shown = spec.config.report.examples
-    return [
-        (title, int(chosen.sum()), tables.examples(rows, chosen, own, champion) if shown else None)
-        for title, chosen in kinds.items()
-    ]
+        kinds["Rows that the new model broke"] = results.compared & champion.correct & ~challenger.correct
+        kinds["Rows that the new model fixed"] = results.compared & ~champion.correct & challenger.correct
+    mistakes = "Mistakes" if challenger.confidence is None else "Most confident mistakes"
+    kinds[mistakes] = ~challenger.correct
+    examples = []
+    for title, chosen in kinds.items():
+        table = tables.examples(rows, chosen, challenger, champion) if spec.config.report.examples else None
+        examples.append((title, int(chosen.sum()), table))
+    return examples

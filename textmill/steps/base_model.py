@@ -34,18 +34,22 @@ _OFFSET_POSITIONS = {
 
 
 def pin(model: Model, store: Store, environment: Environment, scratch: Path) -> PinnedModel:
-    """Models that are not on the Hub are copied into the store, since steps share no disk."""
+    """Return the model that the config names, fixed to one revision.
+
+    A model that is not on the Hub is copied into the store, since steps share no disk.
+    """
     if length := model.scratch_length():
         return PinnedModel(name="a new model", revision="", entry=None, max_length=length)
     if model.name.startswith(("models:/", "s3://")) or Path(model.name).is_absolute():
         return retry_if_changed(lambda folder: _pin_in_store(model, store, environment, folder), scratch / "pinned")
     config_file, revision = _pin_on_hub(model)
-    return _base(model, revision, None, config_file)
+    return _pinned_model(model, revision, None, config_file)
 
 
 def _pin_in_store(model: Model, store: Store, environment: Environment, scratch: Path) -> PinnedModel:
+    """Copy a registered model, an `s3://` prefix or a local folder into the store, keyed by its files' hashes."""
     if model.name.startswith("models:/"):
-        from textmill.tracking.registry import Registry
+        from textmill.tracking.registry import Registry  # it loads MLflow
 
         folder = Registry(environment).download_uri(model.name, scratch / "registered")
     elif model.name.startswith("s3://"):
@@ -58,22 +62,23 @@ def _pin_in_store(model: Model, store: Store, environment: Environment, scratch:
         _require_own_weights(model.name, folder)
         hashes = {path.name: file_hash(path) for path in model_files(model, folder)}
         key = content_key("bases", hashes)
-        base = _base(model, key.split("/")[1], key, folder / "config.json")
+        base = _pinned_model(model, key.split("/")[1], key, folder / "config.json")
 
     def copy(target: Path) -> None:
         for name, expected in hashes.items():
-            if (
-                not (folder / name).exists()
-                or file_hash(Path(shutil.copyfile(folder / name, target / name))) != expected
-            ):
+            if not (folder / name).exists():
+                raise SourceChangedError(model.name)
+            shutil.copyfile(folder / name, target / name)
+            if file_hash(target / name) != expected:
                 raise SourceChangedError(model.name)
 
     store.ensure(key, scratch, copy)
     return base
 
 
-def _base(model: Model, revision: str, entry: str | None, config_file: Path) -> PinnedModel:
-    config = _json(model.name, config_file)
+def _pinned_model(model: Model, revision: str, entry: str | None, config_file: Path) -> PinnedModel:
+    """Check the model's config.json, and return its record."""
+    config = _read_json(model.name, config_file)
     if "auto_map" in config and not model.trust_remote_code:
         from transformers import CONFIG_MAPPING
 
@@ -93,10 +98,13 @@ def _base(model: Model, revision: str, entry: str | None, config_file: Path) -> 
 
 
 def model_files(model: Model, folder: Path) -> list[Path]:
-    """Not the optimizer state or the same weights in other formats, which can be many times the model."""
+    """Return the files in `folder` that the model needs.
+
+    That leaves out optimizer states and the same weights in other formats, which can be many times the model.
+    """
     if not (folder / "config.json").is_file():
         raise UserError(f"model.name: {model.name} has no config.json. Name a folder that save_pretrained wrote.")
-    patterns = _SMALL_FILES + _WEIGHTS + (_CODE if model.trust_remote_code else [])
+    patterns = _file_patterns(weights=True, code=model.trust_remote_code)
     files = sorted({path for pattern in patterns for path in folder.glob(pattern)})
     _require_safetensors(model, [path.name for path in files])
     return files
@@ -114,21 +122,31 @@ def fetch(base: PinnedModel, store: Store, scratch: Path, *, weights: bool) -> P
         return store.fetch(base.entry, scratch, None if weights else small)
     from huggingface_hub import snapshot_download
 
-    patterns = _SMALL_FILES + (_WEIGHTS if weights else []) + (_CODE if base.trust_remote_code else [])
+    patterns = _file_patterns(weights=weights, code=base.trust_remote_code)
     folder = snapshot_download(base.name, revision=base.revision, allow_patterns=patterns, ignore_patterns="*/*")
     if weights:
         _require_own_weights(base.name, Path(folder))
     return Path(folder)
 
 
+def _file_patterns(*, weights: bool, code: bool) -> list[str]:
+    patterns = list(_SMALL_FILES)
+    if weights:
+        patterns += _WEIGHTS
+    if code:
+        patterns += _CODE
+    return patterns
+
+
 def _pin_on_hub(model: Model) -> tuple[Path, str]:
+    """Return the model's local config.json and its commit. If the Hub can't be reached, the cache answers."""
     import huggingface_hub as hub
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
+    with_revision = f" with the revision {model.revision!r}" if model.revision else ""
     unknown = (
-        f"model.name: there is no model {model.name!r}"
-        + (f" with the revision {model.revision!r}" if model.revision else "")
-        + " on the Hugging Face Hub, and no such folder.\nCheck the spelling. A private or gated model needs HF_TOKEN."
+        f"model.name: there is no model {model.name!r}{with_revision} on the Hugging Face Hub, and no such folder.\n"
+        "Check the spelling. A private or gated model needs HF_TOKEN."
     )
     try:
         info = hub.model_info(model.name, revision=model.revision, timeout=30)
@@ -166,10 +184,15 @@ def _require_safetensors(model: Model, names: list[str]) -> None:
 
 
 def _require_own_weights(name: str, folder: Path) -> None:
-    """transformers loads whatever file these name, be it a pickle or outside the folder."""
+    """Raise UserError if the index or the config names weights other than the folder's own safetensors files.
+
+    transformers would load whatever file they name, be it a pickle or outside the folder.
+    """
     index = folder / "model.safetensors.index.json"
-    shards = _json(name, index).get("weight_map", {}).values() if index.exists() else []
-    for file in {*map(str, shards), str(_json(name, folder / "config.json").get("transformers_weights") or "")} - {""}:
+    shards = _read_json(name, index).get("weight_map", {}).values() if index.exists() else []
+    named_in_config = _read_json(name, folder / "config.json").get("transformers_weights") or ""
+    named = {str(file) for file in [*shards, named_in_config]}
+    for file in named - {""}:
         is_own = "/" not in file and any(fnmatch.fnmatchcase(file, form) for form in [*_WEIGHTS, index.name])
         if not (is_own and (folder / file).is_file()):
             raise UserError(
@@ -178,7 +201,7 @@ def _require_own_weights(name: str, folder: Path) -> None:
             )
 
 
-def _json(name: str, file: Path) -> dict[str, Any]:
+def _read_json(name: str, file: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(file.read_text(encoding="utf-8")))
     except (ValueError, TypeError) as error:
@@ -186,6 +209,7 @@ def _json(name: str, file: Path) -> dict[str, Any]:
 
 
 def _max_length(model: Model, config: dict[str, Any]) -> int:
+    """Return model.max_length or its default, within the number of positions that the model has."""
     limit: int | None = config.get("max_position_embeddings") or config.get("n_positions")
     if limit and config.get("model_type") in _OFFSET_POSITIONS:
         limit -= (config.get("pad_token_id") or 0) + 1

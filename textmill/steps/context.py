@@ -49,6 +49,7 @@ class StepContext:
 
     @property
     def store(self) -> Store:
+        """The store that the job lives in."""
         return self.job.store
 
     @functools.cached_property
@@ -121,6 +122,7 @@ def _clear_earlier_attempt(job: Job, name: str, trial: int | None) -> Failure | 
 
 @contextlib.contextmanager
 def _recording_failure(job: Job, log: LogWriter, name: str, trial: int | None, is_rank: bool) -> Iterator[None]:
+    """Save an exception of the `with` block as a `Failure` and in the log, and raise it without credentials."""
     try:
         yield
     except Exception as error:

@@ -22,22 +22,23 @@ from textmill.tasks.card import ModelCard
 from textmill.tracking.aliases import AliasManager, age_in_days
 from textmill.tracking.champion import ChampionModel, champion_required
 from textmill.tracking.health import require_mlflow
+from textmill.tracking.job_log import log_scores
 from textmill.tracking.registry import Registry
 from textmill.tracking.runs import Run
-from textmill.tracking.scores import log_scores
 from textmill.tracking.trial_log import deliver_trials
 
-_LOGIC = 1
+_LOGIC = 1  # raise it when a model's outputs change, so that no stored ones are reused
 
 
 def evaluate(context: StepContext) -> tuple[Evaluation, Figures]:
-    """Score the selected model, and record that in MLflow and in the job."""
+    """Score the selected model, record that in MLflow and in the job, and return the evaluation and its figures."""
     require_mlflow(context.environment, was_down=context.follows_outage)
     announce("Scoring the test rows")
     run = Run.attach(context.environment, context.spec.plan.run_id)
     evaluator = Evaluator(context, context.job.load(Selection))
     deliver_trials(run, context.job)
-    evaluation, results = evaluator.recall_if_promoted() or evaluator.evaluate()
+    earlier = evaluator.recall_if_promoted()
+    evaluation, results = evaluator.evaluate() if earlier is None else earlier
     return evaluation, evaluator.record(run, evaluation, results)
 
 

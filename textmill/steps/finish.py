@@ -14,7 +14,7 @@ CANCELLED = "The run was cancelled."
 
 
 def finish(context: StepContext, *, cancelled: bool) -> Ending:
-    """Delete what the job has left running on the cluster, and close it."""
+    """Delete what the job has left running on the cluster, close it, and return how it ended."""
     cause = None
     if namespace := own_namespace():
         from textmill.steps.train.train_job import discard_train_jobs  # it loads Kubernetes' client
@@ -33,7 +33,9 @@ def close_job(environment: Environment | None, job: Job, *, cancelled: bool, cau
     `cause` is what the platform knows of a step that recorded no failure. If MLflow is down, or with no `environment`
     to reach it by, the next job closes the run.
     """
-    start, result, failure = job.find(Start) or Start(settings={}), job.find(Result), job.find(Failure)
+    start = job.find(Start) or Start(settings={})
+    result = job.find(Result)
+    failure = job.find(Failure)
     ending = job.find(Ending)
     if ending and ending.state == "skipped":
         return ending
@@ -63,7 +65,9 @@ def close_job(environment: Environment | None, job: Job, *, cancelled: bool, cau
 
 
 def _tell_webhook(job: Job, result: Result | None, reason: str | None) -> None:
-    start, news = job.find(Start) or Start(settings={}), reason or "verdict"
+    """Post the verdict or the failure, unless the webhook has been told that already or nothing was trained."""
+    start = job.find(Start) or Start(settings={})
+    news = reason or "verdict"
     is_news = start.notified != news and (result is None or result.status == "trained")
     if is_news and notify(start.settings.get("name"), job.id, result, reason):
         job.save(start.model_copy(update={"notified": news}))

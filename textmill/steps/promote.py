@@ -24,11 +24,16 @@ from textmill.tracking.runs import JOB, Run
 
 
 def promote(context: StepContext, report_file: Path, model_folder: Path | None = None) -> Result:
-    """Decide on the selected model and write its report. `model_folder` gets a copy of the registered version."""
+    """Decide on the selected model, write its report, and return the job's result.
+
+    `model_folder` gets a copy of the registered version.
+    """
     require_mlflow(context.environment, was_down=context.follows_outage)
     announce("Registering the model")
     promoter = Promoter(context)
-    result = context.job.find(Result) or promoter.decide()
+    result = context.job.find(Result)
+    if result is None:
+        result = promoter.decide()
     context.job.save(result)  # production may have changed, and that must be told even if the report fails
 
     announce("Writing the report")
@@ -60,7 +65,7 @@ class Promoter:
         self._results = results
 
     def decide(self) -> Result:
-        """Register the model, apply the gate and move the aliases."""
+        """Register the model, apply the gate, move the aliases, and return the job's result."""
         version = self._register()
         announce("Applying the gate")
         while (verdict := self._apply_gate(version)) is None:

@@ -13,7 +13,7 @@ from textmill.store.entries import content_key
 
 
 def select(context: StepContext, numbers: Iterable[int] = ()) -> None:
-    """Save the job's `Selection` among the trials of these numbers, or without any among all."""
+    """Save the best checkpoint as the job's `Selection`. `numbers` are the trials to choose among; none means all."""
     announce("Selecting the best checkpoint")
     spec = context.spec
     trials = {number: context.job.load(Trial, number) for number in sorted(numbers) or spec.trial_numbers}

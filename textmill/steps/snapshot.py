@@ -30,11 +30,11 @@ from textmill.tasks.loading import checked_config, with_macros_filled
 from textmill.tracking.aliases import AliasManager
 from textmill.tracking.champion import ChampionModel, champion_required
 from textmill.tracking.health import require_mlflow
-from textmill.tracking.provenance import link_to_kfp, log_provenance
+from textmill.tracking.job_log import link_to_kfp, log_provenance
 from textmill.tracking.recovery import close_abandoned, open_run
 from textmill.tracking.registry import CHAMPION, Registry
 
-_LOGIC = 1
+_LOGIC = 1  # raise it when a snapshot's or a lineage's files change, so that no stored ones are reused
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class PreparedData:
     warnings: list[str]
     """About the config's gate, given these rows."""
     champion: tuple[ChampionModel, Profile] | None
+    """The champion, and the profile of the data that it was trained on."""
 
 
 def snapshot(context: StepContext, config_text: str, overrides: str, force: bool) -> bool:
@@ -80,7 +81,7 @@ def _plan_job(context: StepContext, config: Config, start: Start, force: bool) -
     require_mlflow(context.environment, was_down=context.follows_outage)
     registry = Registry(context.environment)
     close_abandoned(context.environment, context.job, config.name)
-    AliasManager(registry, config.name).settle()
+    AliasManager(registry, config.name).complete_unfinished_move()
     base = base_model.pin(config.model, context.store, context.environment, context.scratch)
     prepared = prepare_data(context, config, base, registry)
 
@@ -123,10 +124,12 @@ def prepare_data(context: StepContext, config: Config, base: PinnedModel, regist
     """Read, split and fingerprint the data, with labels spelled as the champion spells them."""
     announce("Reading the data")
     champion = None
+    known = Targets()
     if model := ChampionModel.find(registry, config.name, context.scratch):
         with champion_required(config.gate.enabled):
-            champion = model, model.profile()
-    known = champion[1].targets if champion else Targets()
+            profile = model.profile()
+            champion = (model, profile)
+            known = profile.targets
     reading = dataset.read(config, get_task(config.task), known, context.scratch)
     data = dataset.prepare(config, reading, known)
     metrics = get_task(config.task, data.targets.options).metrics(data.targets)
@@ -147,7 +150,7 @@ def prepare_data(context: StepContext, config: Config, base: PinnedModel, regist
 
 
 def store_snapshot(context: StepContext, config: Config, prepared: PreparedData, base: PinnedModel) -> Snapshot:
-    """Check the rows closely, compare them with the champion's, and put them in the store."""
+    """Check the rows closely, compare them with the champion's, put them in the store, and return their record."""
     reading = prepared.reading
     data = prepared.data
     profile = profile_of(reading, data)

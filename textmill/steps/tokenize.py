@@ -10,7 +10,7 @@ from textmill.steps import base_model
 from textmill.steps.context import StepContext
 from textmill.store.entries import content_key
 
-_LOGIC = 1
+_LOGIC = 1  # raise it when rows are encoded differently, so that no stored tokens are reused
 
 
 def tokenize(context: StepContext, skip_finished: bool) -> list[int]:
@@ -28,6 +28,7 @@ def tokenize(context: StepContext, skip_finished: bool) -> list[int]:
 
 
 def _tokens_key(spec: JobSpec) -> str:
+    """Return the key of the encoded rows: a hash of the rows, the tokenizer and the model card."""
     base = spec.plan.base
     card = spec.card
     code = "+code" if base.trust_remote_code else ""

@@ -8,6 +8,8 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class Listed:
+    """One object in a listing, or one unfinished write."""
+
     key: str
     size: int
     modified: float
@@ -16,7 +18,8 @@ class Listed:
     """In a bucket, an object's ETag or an unfinished upload's id."""
 
 
-def inside(key: str) -> str:
+def checked_key(key: str) -> str:
+    """Return `key`, or raise ValueError if it would reach outside the store."""
     if "\\" in key or "\0" in key or any(part in ("", ".", "..") for part in key.split("/")):
         raise ValueError(f"{key!r} would reach outside the store")
     return key
@@ -29,36 +32,40 @@ class Backend(Protocol):
     """
 
     def uri(self, key: str) -> str:
-        """The path or `s3://` URI of a key, for people and other programs."""
+        """Return the path or `s3://` URI of a key, for people and other programs."""
 
     def read(self, key: str) -> bytes | None:
-        """None if there is no such object."""
+        """Return an object's content, or None if there is no such object."""
 
-    def write(self, key: str, content: bytes) -> None: ...
+    def write(self, key: str, content: bytes) -> None:
+        """Create or replace an object."""
 
     def create(self, key: str, content: bytes) -> bool:
-        """Write only if the key is free, and say whether it was. Of two writers of different content, one wins."""
+        """Write an object only if its key is free, and return whether it was.
+
+        Of two writers of different content, one wins.
+        """
 
     def upload(self, files: Mapping[str, Path]) -> None:
         """Copy each file to its key."""
 
     def download(self, prefix: str, names: list[str], scratch: Path) -> Path:
-        """A local folder, not to be changed, with these objects under `prefix`.
+        """Return a local folder, not to be changed, with these objects under `prefix`.
 
         It lies in `scratch` if a copy is needed. Raises FileNotFoundError for a missing object.
         """
 
     def keys(self, prefix: str) -> Iterator[str]:
-        """The keys under `prefix/`."""
+        """Yield the keys under `prefix/`."""
 
     def listing(self, prefix: str) -> Iterator[Listed]:
-        """The objects under `prefix/`, or all of them if it is empty."""
+        """Yield the objects under `prefix/`, or all objects if the prefix is empty."""
 
     def delete(self, key: str) -> None:
         """Remove the object `key` and all under `key/`, if there is any."""
 
     def unfinished(self) -> Iterator[Listed]:
-        """Writes that were begun and not completed, which take room and show in no listing."""
+        """Yield the writes that were begun and never completed. They take room, but show in no listing."""
 
     def abandon(self, write: Listed) -> None:
-        """Free one of those."""
+        """Free the room that an unfinished write takes."""

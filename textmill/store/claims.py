@@ -1,8 +1,8 @@
-"""A claim on a name: one process holds it at a time, and a holder that dies loses it.
+"""Claims: locks on a name that work across machines, and that a holder loses when it dies.
 
-A contender posts a ticket that only it ever writes, then reads all tickets, and holds the claim if its own is alone.
-Of two contenders at least one sees the other, and withdraws. The holder keeps rewriting its ticket. Others remove a
-ticket once its process is gone, or once they have watched it stand still: no two clocks are ever compared.
+A contender posts a ticket that only it ever writes, then reads all tickets, and holds the claim if its own is alone. Of
+two contenders at least one sees the other, and withdraws. The holder keeps rewriting its ticket. Others remove a ticket
+once its process is gone, or once they have watched it stay the same: no two clocks are ever compared.
 """
 
 import contextlib
@@ -25,11 +25,14 @@ from textmill.store.heartbeat import Process
 class Board(Protocol):
     """Where the tickets for one name are posted. A read shows every write that ended before it began."""
 
-    def post(self, ticket: str, content: str) -> None: ...
+    def post(self, ticket: str, content: str) -> None:
+        """Create or replace a ticket."""
 
-    def tickets(self) -> dict[str, str]: ...
+    def tickets(self) -> dict[str, str]:
+        """Return the content of each ticket, by its id."""
 
-    def remove(self, ticket: str) -> None: ...
+    def remove(self, ticket: str) -> None:
+        """Delete a ticket."""
 
 
 class _Ticket(BaseModel):
@@ -38,32 +41,44 @@ class _Ticket(BaseModel):
 
 
 class Claim:
+    """One process's attempt to take and keep a lock."""
+
     def __init__(self, board: Board) -> None:
-        self._board, self._ticket, self._beats = board, uuid.uuid4().hex, 0
-        self._renewed, self._lapsed = _clocks(), False
+        self._board = board
+        self._ticket = uuid.uuid4().hex
+        self._beats = 0
+        self._renewed = _read_clocks()
+        self._lapsed = False
 
     @contextlib.contextmanager
     def held(self, waiting: str) -> Iterator["Claim"]:
-        """Waits for as long as a live process holds it, and announces `waiting` if it has to."""
+        """Hold the claim for the `with` block.
+
+        It waits for as long as a live process holds the claim, and announces `waiting` if it has to.
+        """
         try:
             self._acquire(waiting)
         except BaseException:
-            heartbeat.briefly(self._withdraw)
+            heartbeat.call_best_effort(self._withdraw)
             raise
         with heartbeat.beating(self._renew, self._withdraw):
             yield self
 
     def confirm(self) -> None:
-        """Call this before a write that only the holder may make: a process that stood still may have lost it."""
+        """Raise if the claim may have been lost, as happens to a process that was paused.
+
+        Call this before a write that only the holder may make.
+        """
         if self._lapsed or self._is_overdue():
             raise TextmillError("This process stood still for so long that another may have taken over. Run again.")
 
     def _acquire(self, waiting: str) -> None:
         watched: dict[tuple[str, str], float] = {}
-        pause, is_announced = 0.02, False
+        pause = 0.02
+        is_announced = False
         while True:
-            if not self._rivals(watched):
-                self._renewed = _clocks()
+            if not self._has_live_rivals(watched):
+                self._renewed = _read_clocks()
                 self._post()
                 if set(self._board.tickets()) == {self._ticket}:
                     return
@@ -74,10 +89,14 @@ class Claim:
             time.sleep(pause * random.SystemRandom().uniform(0.5, 1.5))  # the global generator is training's
             pause = min(2 * pause, 1)
 
-    def _rivals(self, watched: dict[tuple[str, str], float]) -> bool:
-        """Whether a ticket is left once the dead ones are removed. `watched` has when each was first seen as it is."""
+    def _has_live_rivals(self, watched: dict[tuple[str, str], float]) -> bool:
+        """Remove the tickets of dead processes, and return whether any ticket is left.
+
+        `watched` says when each ticket was first seen with its present content, and is updated.
+        """
         asked = time.monotonic()
-        tickets, before = self._board.tickets(), watched.copy()
+        tickets = self._board.tickets()
+        before = watched.copy()
         watched.clear()
         for ticket, content in tickets.items():
             since = before.get((ticket, content), time.monotonic())
@@ -88,14 +107,15 @@ class Claim:
         return bool(watched)
 
     def _renew(self) -> None:
-        began = _clocks()
+        began = _read_clocks()
         self._post()
-        self._lapsed |= self._is_overdue()
+        if self._is_overdue():
+            self._lapsed = True
         self._renewed = began
 
     def _is_overdue(self) -> bool:
         # Sooner than others give up on it, which leaves time for the write that follows `confirm`.
-        silence = max(now - then for now, then in zip(_clocks(), self._renewed, strict=True))
+        silence = max(now - then for now, then in zip(_read_clocks(), self._renewed, strict=True))
         return silence > heartbeat.SILENCE_SECONDS * 2 / 3
 
     def _post(self) -> None:
@@ -107,18 +127,22 @@ class Claim:
 
 
 def claimed(store: Store, name: str, waiting: str) -> contextlib.AbstractContextManager[Claim]:
-    """Holds the claim on `name` among all who use this store. It leaves nothing behind."""
+    """Hold the claim on `name` among all who use this store, for the `with` block. It leaves nothing behind."""
     return Claim(_StoreBoard(store, name)).held(waiting)
 
 
 def is_claimed(store: Store, name: str) -> bool:
-    """Never waits, so a holder that died on another machine still counts."""
+    """Return whether anyone claims `name`. It never waits, so a holder that died on another machine still counts."""
     return not all(map(_is_orphan, _StoreBoard(store, name).tickets().values()))
 
 
 class _StoreBoard:
+    """A `Board` whose tickets are objects under `claims/` in the store."""
+
     def __init__(self, store: Store, name: str) -> None:
-        self._backend, self._prefix = store.backend, f"claims/{quote(name, safe='').replace('.', '%2E')}"
+        self._backend = store.backend
+        escaped = quote(name, safe="").replace(".", "%2E")
+        self._prefix = f"claims/{escaped}"
 
     def post(self, ticket: str, content: str) -> None:
         self._backend.write(f"{self._prefix}/{ticket}", content.encode())
@@ -132,12 +156,13 @@ class _StoreBoard:
 
 
 def _is_orphan(content: str) -> bool:
+    """Return whether the process that posted this ticket is certainly gone."""
     try:
         return _Ticket.model_validate_json(content).process.is_gone()
     except ValidationError:
         return False
 
 
-def _clocks() -> tuple[float, float]:
-    """The first misses the time that a machine sleeps, and the second can be set back."""
+def _read_clocks() -> tuple[float, float]:
+    """Return the monotonic and the wall clock. The first misses a machine's sleep, and the second can be set back."""
     return time.monotonic(), time.time()

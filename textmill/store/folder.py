@@ -12,12 +12,14 @@ from pathlib import Path
 
 from textmill.runtime.disk import STORE_CURE, FullDiskError, is_full_disk
 from textmill.runtime.errors import TextmillError
-from textmill.store.backend import Listed, inside
+from textmill.store.backend import Listed, checked_key
 
 _DRAFT = re.compile(r"[0-9a-f]{32}\.draft")
 
 
 class FolderBackend:
+    """A `Backend` whose objects are files. Each is written as a draft, synced, and then moved into place."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -25,7 +27,7 @@ class FolderBackend:
         return str(self._root / key)
 
     def read(self, key: str) -> bytes | None:
-        with self._explained("read"), suppress(FileNotFoundError, NotADirectoryError):
+        with self._explaining_errors("read"), suppress(FileNotFoundError, NotADirectoryError):
             return self._path(key).read_bytes()
         return None
 
@@ -41,7 +43,7 @@ class FolderBackend:
 
     def download(self, prefix: str, names: list[str], scratch: Path) -> Path:
         for name in names:
-            with self._explained("read"):
+            with self._explaining_errors("read"):
                 is_there = self._path(f"{prefix}/{name}").is_file()
             if not is_there:
                 raise FileNotFoundError(errno.ENOENT, "No such object", self.uri(f"{prefix}/{name}"))
@@ -55,7 +57,7 @@ class FolderBackend:
 
     def delete(self, key: str) -> None:
         path = self._path(key)
-        with self._explained("delete from"), suppress(FileNotFoundError, NotADirectoryError):
+        with self._explaining_errors("delete from"), suppress(FileNotFoundError, NotADirectoryError):
             if path.is_dir() and not path.is_symlink():
                 for found in [*self._files(path, drafts=False), *self._files(path, drafts=True)]:
                     (self._root / found.key).unlink(missing_ok=True)
@@ -71,31 +73,39 @@ class FolderBackend:
         self.delete(write.key)
 
     def _path(self, key: str) -> Path:
-        return self._root / inside(key)
+        return self._root / checked_key(key)
 
     def _files(self, top: Path, *, drafts: bool) -> Iterator[Listed]:
-        def unless_deleted(error: OSError) -> None:
+        """Yield the drafts under `top`, or else all other files, sorted by path."""
+
+        def raise_unless_deleted(error: OSError) -> None:
             if not isinstance(error, FileNotFoundError | NotADirectoryError):
                 raise error
 
-        with self._explained("read"):
-            paths = [Path(folder, name) for folder, _, names in os.walk(top, onerror=unless_deleted) for name in names]
+        with self._explaining_errors("read"):
+            paths = [
+                Path(folder, name) for folder, _, names in os.walk(top, onerror=raise_unless_deleted) for name in names
+            ]
             for path in sorted(path for path in paths if bool(_DRAFT.fullmatch(path.name)) == drafts):
                 with suppress(FileNotFoundError):
                     status = path.lstat()
                     yield Listed(path.relative_to(self._root).as_posix(), status.st_size, status.st_mtime)
 
     def _put(self, key: str, fill: Callable[[Path], object], *, replace: bool = True) -> bool:
+        """Have `fill` write a draft, and move that to `key`. Without `replace`, return False if the key is taken."""
         path = self._path(key)
         draft = path.with_name(f"{uuid.uuid4().hex}.draft")
-        with self._explained("write to"):
+        with self._explaining_errors("write to"):
             for attempts_left in (2, 1, 0):
                 try:
                     _make_folder(path.parent)
                     fill(draft)
                     _sync(draft)
                     try:
-                        (os.replace if replace else os.link)(draft, path)
+                        if replace:
+                            draft.replace(path)
+                        else:
+                            os.link(draft, path)
                     except FileExistsError:
                         return False
                     _sync(path.parent)
@@ -109,7 +119,8 @@ class FolderBackend:
         return True
 
     @contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
+    def _explaining_errors(self, verb: str) -> Iterator[None]:
+        """Raise an OSError as a TextmillError that says what to do."""
         try:
             yield
         except OSError as error:
@@ -122,6 +133,7 @@ class FolderBackend:
 
 
 def _make_folder(folder: Path) -> None:
+    """Create a folder and its parents, and sync each new one to disk."""
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
@@ -129,6 +141,7 @@ def _make_folder(folder: Path) -> None:
 
 
 def _sync(path: Path) -> None:
+    """Flush a file or a folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

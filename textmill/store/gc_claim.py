@@ -13,10 +13,12 @@ _NAME = "gc"
 
 
 def collecting(store: Store) -> AbstractContextManager[Claim]:
+    """Hold gc's claim on the store for the `with` block."""
     return claimed(store, _NAME, "Waiting for `textmill gc` to end")
 
 
 def wait_for_gc(store: Store) -> None:
+    """Return once no gc is running on the store."""
     if is_claimed(store, _NAME):
         with collecting(store):
             pass

@@ -26,7 +26,7 @@ from s3transfer.exceptions import S3DownloadFailedError
 
 from textmill.runtime.errors import TextmillError, UserError
 from textmill.runtime.redaction import without_credentials
-from textmill.store.backend import Listed, inside
+from textmill.store.backend import Listed, checked_key
 from textmill.store.s3_retries import BROKEN_BODY, OUTAGE_SECONDS, Retries, error_code
 
 _PARALLEL_REQUESTS = 16
@@ -35,12 +35,12 @@ _MISSING = ("NoSuchKey", "404")
 _BAD_CREDENTIALS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken")
 
 BRIEFLY = 4.0
-"""The patience of a person at a terminal, whose address may well be wrong."""
+"""`S3Access.patience` for a person at a terminal, whose address may well be wrong."""
 
 
 @dataclass(frozen=True)
 class S3Access:
-    """What is not given here comes from the AWS_* variables and files, as do all credentials."""
+    """How to reach S3. What is not given here comes from the AWS_* variables and files, as do all credentials."""
 
     endpoint: str | None = None
     region: str | None = None
@@ -49,6 +49,8 @@ class S3Access:
 
 
 class S3Backend:
+    """A `Backend` whose objects lie under a prefix in a bucket."""
+
     def __init__(self, location: str, access: S3Access | None = None) -> None:
         access = access or S3Access()
         self.bucket, _, prefix = location.removeprefix("s3://").partition("/")
@@ -82,18 +84,21 @@ class S3Backend:
         return f"s3://{self.bucket}/{self._root}{key}"
 
     def read(self, key: str) -> bytes | None:
-        with self._explained("read", key), suppress(self._client.exceptions.NoSuchKey):
-            return self._retries.whole(lambda: bytes(self._client.get_object(**self._at(key))["Body"].read()))
+        def get() -> bytes:
+            return bytes(self._client.get_object(**self._bucket_and_key(key))["Body"].read())
+
+        with self._explaining_errors("read", key), suppress(self._client.exceptions.NoSuchKey):
+            return self._retries.repeat_transfer(get)
         return None
 
     def write(self, key: str, content: bytes) -> None:
-        with self._explained("write", key):
-            self._client.put_object(**self._at(key), Body=content)
+        with self._explaining_errors("write", key):
+            self._client.put_object(**self._bucket_and_key(key), Body=content)
 
     def create(self, key: str, content: bytes) -> bool:
-        with self._explained("write", key):
+        with self._explaining_errors("write", key):
             try:
-                self._client.put_object(**self._at(key), Body=content, IfNoneMatch="*")
+                self._client.put_object(**self._bucket_and_key(key), Body=content, IfNoneMatch="*")
             except ClientError as error:
                 if error_code(error) != "PreconditionFailed":
                     raise
@@ -102,10 +107,13 @@ class S3Backend:
         return True
 
     def upload(self, files: Mapping[str, Path]) -> None:
-        self._transfer("write", files, lambda manager, key, path: manager.upload(path, *self._at(key).values()))
+        def start(manager: Any, key: str, path: str) -> Any:
+            return manager.upload(path, self.bucket, self._root + checked_key(key))
+
+        self._transfer("write", files, start)
 
     def download(self, prefix: str, names: list[str], scratch: Path) -> Path:
-        wanted = {inside(f"{prefix}/{name}"): scratch / name for name in names}
+        wanted = {checked_key(f"{prefix}/{name}"): scratch / name for name in names}
         self.download_to({key: path for key, path in wanted.items() if not path.exists()})
         return scratch
 
@@ -119,44 +127,47 @@ class S3Backend:
         return (found.key for found in self.listing(prefix))
 
     def listing(self, prefix: str) -> Iterator[Listed]:
-        return self.starting_with(f"{inside(prefix)}/" if prefix else "")
+        return self.starting_with(f"{checked_key(prefix)}/" if prefix else "")
 
     def starting_with(self, start: str) -> Iterator[Listed]:
-        with self._explained("list", start):
+        """Yield the objects whose keys start with this text, which need not end at a slash."""
+        with self._explaining_errors("list", start):
             for found in self._pages("list_objects_v2", "Contents", Prefix=self._root + start):
                 key = found["Key"].removeprefix(self._root)
                 yield Listed(key, found["Size"], found["LastModified"].timestamp(), found.get("ETag", ""))
 
     def delete(self, key: str) -> None:
         # One by one: not every service has DeleteObjects, whose failures also hide in an answer of 200.
-        self._delete_object(inside(key))
+        self._delete_object(checked_key(key))
         with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
             list(pool.map(self._delete_object, list(self.keys(key))))
 
     def unfinished(self) -> Iterator[Listed]:
-        with self._explained("list the uploads in", ""):
-            # Of the whole bucket, since MinIO takes a prefix here for an object's full name.
+        with self._explaining_errors("list the uploads in", ""):
+            # Of the repeat_transfer bucket, since MinIO takes a prefix here for an object's full name.
             for upload in self._pages("list_multipart_uploads", "Uploads"):
                 if upload["Key"].startswith(self._root):
-                    with _unless_ended():
+                    with _ignoring_ended_upload():
                         parts = list(self._pages("list_parts", "Parts", Key=upload["Key"], UploadId=upload["UploadId"]))
                         latest = max([upload["Initiated"], *(part["LastModified"] for part in parts)])
-                        key, size = upload["Key"].removeprefix(self._root), sum(part["Size"] for part in parts)
+                        key = upload["Key"].removeprefix(self._root)
+                        size = sum(part["Size"] for part in parts)
                         yield Listed(key, size, latest.timestamp(), upload["UploadId"])
 
     def abandon(self, write: Listed) -> None:
-        with self._explained("abort the upload of", write.key), _unless_ended():
+        with self._explaining_errors("abort the upload of", write.key), _ignoring_ended_upload():
             self._client.abort_multipart_upload(Bucket=self.bucket, Key=self._root + write.key, UploadId=write.tag)
 
-    def _at(self, key: str) -> dict[str, Any]:
-        return {"Bucket": self.bucket, "Key": self._root + inside(key)}
+    def _bucket_and_key(self, key: str) -> dict[str, Any]:
+        return {"Bucket": self.bucket, "Key": self._root + checked_key(key)}
 
     def _pages(self, operation: str, field: str, **arguments: str) -> Iterator[dict[str, Any]]:
+        """Yield the items in `field` of every page of a paginated S3 operation."""
         for page in self._client.get_paginator(operation).paginate(Bucket=self.bucket, **arguments):
             yield from page.get(field, ())
 
     def _delete_object(self, key: str) -> None:
-        with self._explained("delete", key):
+        with self._explaining_errors("delete", key):
             try:
                 self._client.delete_object(Bucket=self.bucket, Key=self._root + key)
             except ClientError as error:
@@ -164,24 +175,30 @@ class S3Backend:
                     raise
 
     def _transfer(self, verb: str, files: Mapping[str, Path], start: Callable[[Any, str, str], Any]) -> None:
+        """Move all files in parallel, and repeat those that break off. `start(manager, key, path)` returns a future."""
         with create_transfer_manager(self._client, self._transfers) as manager:
-            started = {key: start(manager, key, str(path)) for key, path in files.items()}
+            first_attempts = {key: start(manager, key, str(path)) for key, path in files.items()}
 
             def finish(key: str) -> None:
-                (started.pop(key, None) or start(manager, key, str(files[key]))).result()
+                future = first_attempts.pop(key, None)
+                if future is None:
+                    future = start(manager, key, str(files[key]))
+                future.result()
 
             for key in files:
-                with self._explained(verb, key):
+                with self._explaining_errors(verb, key):
                     try:
-                        self._retries.whole(functools.partial(finish, key))
+                        self._retries.repeat_transfer(functools.partial(finish, key))
                     except ClientError as error:
                         if verb == "read" and error_code(error) in _MISSING:
                             raise FileNotFoundError(errno.ENOENT, "No such object", self.uri(key)) from None
                         raise
 
     @contextmanager
-    def _explained(self, verb: str, key: str) -> Iterator[None]:
-        endpoint, failed = without_credentials(self._client.meta.endpoint_url), f"Can't {verb} {self.uri(key)}"
+    def _explaining_errors(self, verb: str, key: str) -> Iterator[None]:
+        """Raise boto3's errors as TextmillErrors that say what to do."""
+        endpoint = without_credentials(self._client.meta.endpoint_url)
+        failed = f"Can't {verb} {self.uri(key)}"
         address = "AWS_ENDPOINT_URL (s3_endpoint in a cluster profile)"
         try:
             yield
@@ -221,7 +238,8 @@ class S3Backend:
 
 
 @contextmanager
-def _unless_ended() -> Iterator[None]:
+def _ignoring_ended_upload() -> Iterator[None]:
+    """Ignore the error for a multipart upload that has been completed or aborted meanwhile."""
     try:
         yield
     except ClientError as error:

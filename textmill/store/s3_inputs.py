@@ -1,8 +1,8 @@
 """Copies users' data and models from S3, so that they can be read as local files."""
 
-import fnmatch
 import glob
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from textmill.runtime.errors import TextmillError, UserError
@@ -19,19 +19,19 @@ class S3Input:
         self._backend = S3Backend(f"s3://{bucket}", S3Access(patience=BRIEFLY))
 
     def objects(self) -> list[Listed]:
-        pattern = self._pattern
-        listed = self._backend.starting_with(re.split(r"[*?[]", pattern)[0])
-        files = [found for found in listed if not found.key.endswith("/")]
+        """Return the object of this very name, or else those in the folder of this name, or else the glob's matches."""
+        before_wildcards = re.split(r"[*?[]", self._pattern)[0]
+        files = [found for found in self._backend.starting_with(before_wildcards) if not found.key.endswith("/")]
+        if exact := [found for found in files if found.key == self._pattern]:
+            return exact
+        if in_folder := [found for found in files if found.key.startswith(self._folder)]:
+            return in_folder
         # This matches across slashes, so it may fetch too much. The reader applies the glob exactly.
-        loose = pattern.replace("**/", "*").rstrip("/")
-        return (
-            [found for found in files if found.key == pattern]
-            or [found for found in files if found.key.startswith(self._folder)]
-            or [found for found in files if any(fnmatch.fnmatchcase(found.key, form) for form in (loose, f"{loose}/*"))]
-        )
+        loose = self._pattern.replace("**/", "*").rstrip("/")
+        return [found for found in files if fnmatchcase(found.key, loose) or fnmatchcase(found.key, f"{loose}/*")]
 
     def download(self, scratch: Path) -> str:
-        """The local file, folder or glob that stands for it."""
+        """Copy the objects into `scratch`, and return the local file, folder or glob that stands for the URI."""
         if not (keys := [found.key for found in self.objects()]):
             raise UserError(
                 f"There is nothing at {self._uri}. Check the name: it can be an object, a prefix or a glob."

@@ -14,10 +14,14 @@ from textmill.runtime.text import escape_markdown
 from textmill.store.claims import Claim
 from textmill.tracking.registry import CHALLENGER, CHAMPION, PREVIOUS, Registry
 
-DECISION, REASON = "textmill.decision", "textmill.reason"
+DECISION = "textmill.decision"
+REASON = "textmill.reason"
 ROLLED_BACK = "rolled back"
-_EVENT, _AGAINST, _REPLACED = "textmill.event.", "textmill.against", "textmill.replaced"
+_EVENT = "textmill.event."
+_AGAINST = "textmill.against"
+_REPLACED = "textmill.replaced"
 _MOVE = "textmill.move"
+_TAG_CHARACTERS = 5000  # the most that older MLflow servers take
 
 
 class _Move(BaseModel):
@@ -33,66 +37,82 @@ class _Move(BaseModel):
 
 
 class AliasManager:
-    """Anyone may read it. To change it, be inside `exclusive`."""
+    """Reads and moves one model's aliases. Anyone may read; a change must be made inside `exclusive`."""
 
     def __init__(self, registry: Registry, name: str) -> None:
-        self._registry, self._client, self._name = registry, registry.client, name
+        self._registry = registry
+        self._client = registry.client
+        self._name = name
         self._claim: Claim | None = None
-        self._taken_up: _Move | None = None
+        self._resumed_move: _Move | None = None
 
     @contextmanager
     def exclusive(self) -> Iterator[Self]:
-        """No other run or command of textmill's moves an alias meanwhile, and none has left a move half made."""
+        """Keep every other textmill process from moving an alias during the `with` block.
+
+        A move that was cut short is first completed, or dropped if `champion` had not moved yet.
+        """
         with self._registry.claimed(self._name) as self._claim:
-            self._taken_up = None
-            if (move := self._open_move()) and move.champion == self.champion:
-                self._complete(move)
-                self._taken_up = move
+            self._resumed_move = None
+            if (move := self._unfinished_move()) and move.champion == self.champion:
+                self._complete_move(move)
+                self._resumed_move = move
             elif move:
                 self._client.delete_registered_model_tag(self._name, _MOVE)
             yield self
         self._claim = None
 
-    def settle(self) -> None:
+    def complete_unfinished_move(self) -> None:
         """Complete a move that was cut short, if there is one."""
-        if self.champion is not None and self._open_move():
+        if self.champion is not None and self._unfinished_move():
             with self.exclusive():
                 pass
 
     @property
     def champion(self) -> int | None:
+        """The version that the alias `champion` points at, or None."""
         return self._registry.aliases(self._name).get(CHAMPION)
 
     def promote(self, version: int, reason: str) -> None:
-        """`champion` moves in one step, so production always finds a model. Repeating it does no harm."""
-        replaced = None if (champion := self.champion) == version else champion
-        self._make(_Move(kind="promotion", champion=version, replaced=replaced, reason=reason[:5000]))
+        """Make this version the champion. Repeating that does no harm.
+
+        The alias moves in one step, so production always finds a model.
+        """
+        champion = self.champion
+        replaced = None if champion == version else champion
+        self._make_move(_Move(kind="promotion", champion=version, replaced=replaced, reason=reason[:_TAG_CHARACTERS]))
 
     def keep_champion(self, version: int, decision: str, reason: str) -> None:
+        """Record that this version was rejected or inconclusive, and make it the challenger."""
         champion = self.champion
         if champion != version:
-            self._alias(CHALLENGER, version)
-        self._tag(version, {_AGAINST: str(champion)})
-        self._record(version, decision, reason, standing=not self.was_rolled_back(version))
+            self._set_alias(CHALLENGER, version)
+        self._set_tags(version, {_AGAINST: str(champion)})
+        self._record_event(version, decision, reason, sets_decision=not self.was_rolled_back(version))
 
     def roll_back(self, reason: str) -> None:
-        """Each rollback goes one promotion further back, and never returns to the version that it left."""
-        if self._taken_up and self._taken_up.kind == "rollback":
+        """Make the previous champion the champion again, or raise UserError if there is none.
+
+        Each rollback goes one promotion further back, and never returns to the version that it left.
+        """
+        if self._resumed_move and self._resumed_move.kind == "rollback":
             return  # this is the command again, after it was cut short
         aliases = self._registry.aliases(self._name)
-        champion, previous = aliases.get(CHAMPION), aliases.get(PREVIOUS)
-        if champion is None or previous in (None, champion):
+        champion = aliases.get(CHAMPION)
+        previous = aliases.get(PREVIOUS)
+        if champion is None or previous is None or previous == champion:
             raise UserError(
                 f"{self._name!r} has no previous champion to roll back to. "
                 f"`textmill status` lists its versions, and `textmill promote` makes any of them the champion."
             )
-        assert previous is not None
-        self._make(_Move(kind="rollback", champion=previous, replaced=champion, reason=reason[:5000]))
+        self._make_move(_Move(kind="rollback", champion=previous, replaced=champion, reason=reason[:_TAG_CHARACTERS]))
 
     def was_rolled_back(self, version: int) -> bool:
+        """Return whether this version was rolled back, and has not been promoted since."""
         return bool(self._client.get_model_version(self._name, str(version)).tags.get(DECISION) == ROLLED_BACK)
 
     def inconclusive_in_a_row(self, champion: int) -> int:
+        """Return how many of the latest verdicts in a row were inconclusive against this champion."""
         count = 0
         for version in reversed(self._versions()):
             if DECISION in version.tags:
@@ -101,54 +121,56 @@ class AliasManager:
                 count += 1
         return count
 
-    def _open_move(self) -> _Move | None:
+    def _unfinished_move(self) -> _Move | None:
         noted = self._client.get_registered_model(self._name).tags.get(_MOVE)
         return _Move.model_validate_json(noted) if noted else None
 
-    def _make(self, move: _Move) -> None:
+    def _make_move(self, move: _Move) -> None:
         self._client.set_registered_model_tag(self._name, _MOVE, move.model_dump_json())
-        self._alias(CHAMPION, move.champion)
-        self._complete(move)
+        self._set_alias(CHAMPION, move.champion)
+        self._complete_move(move)
 
-    def _complete(self, move: _Move) -> None:
+    def _complete_move(self, move: _Move) -> None:
+        """Write all that follows once `champion` has moved: the other aliases, the tags and the events."""
         versions = {str(version.version): version for version in self._versions()}
         replaced = move.replaced if str(move.replaced) in versions else None  # someone may have deleted it since
         if move.kind == "promotion":
             if replaced:
-                self._tag(move.champion, {_REPLACED: str(replaced)})
-                self._alias(PREVIOUS, replaced)
+                self._set_tags(move.champion, {_REPLACED: str(replaced)})
+                self._set_alias(PREVIOUS, replaced)
             if self._registry.aliases(self._name).get(CHALLENGER) == move.champion:
-                self._alias(CHALLENGER, None)
-            self._record(move.champion, "promoted", move.reason)
+                self._set_alias(CHALLENGER, None)
+            self._record_event(move.champion, "promoted", move.reason)
         else:
             if replaced:
-                self._record(replaced, ROLLED_BACK, move.reason)
-            self._record(move.champion, "restored", f"Version {move.replaced} was rolled back: {move.reason}")
-            earlier = versions.get(versions[str(move.champion)].tags.get(_REPLACED, ""))
-            is_fit = earlier and not self.was_rolled_back(int(earlier.version))
-            self._alias(PREVIOUS, int(earlier.version) if earlier and is_fit else None)
+                self._record_event(replaced, ROLLED_BACK, move.reason)
+            self._record_event(move.champion, "restored", f"Version {move.replaced} was rolled back: {move.reason}")
+            earlier = versions[str(move.champion)].tags.get(_REPLACED, "")
+            can_be_restored = earlier in versions and not self.was_rolled_back(int(earlier))
+            self._set_alias(PREVIOUS, int(earlier) if can_be_restored else None)
         self._client.delete_registered_model_tag(self._name, _MOVE)
 
     def _versions(self) -> list[ModelVersion]:
         return self._registry.versions(self._name)
 
-    def _record(self, version: int, decision: str, reason: str, standing: bool = True) -> None:
-        """The event joins the version's history, and becomes its standing unless that is to be kept."""
-        line = f"{decision}: {reason}"[:5000]
+    def _record_event(self, version: int, decision: str, reason: str, sets_decision: bool = True) -> None:
+        """Add an event to the version's history. With `sets_decision`, it also becomes its decision and description."""
+        line = f"{decision}: {reason}"[:_TAG_CHARACTERS]
         past = events(self._client.get_model_version(self._name, str(version)))
         if not past or past[-1][1] != line:
-            self._tag(version, {_EVENT + datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ"): line})
-        if standing:
-            self._tag(version, {REASON: reason[:5000], DECISION: decision})
+            self._set_tags(version, {_EVENT + datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ"): line})
+        if sets_decision:
+            self._set_tags(version, {REASON: reason[:_TAG_CHARACTERS], DECISION: decision})
             self._client.update_model_version(
                 self._name, str(version), escape_markdown(f"{decision.capitalize()}: {reason[:1000]}")
             )
 
-    def _tag(self, version: int, tags: dict[str, str]) -> None:
+    def _set_tags(self, version: int, tags: dict[str, str]) -> None:
         for key, value in tags.items():
             self._client.set_model_version_tag(self._name, str(version), key, value)
 
-    def _alias(self, alias: str, version: int | None) -> None:
+    def _set_alias(self, alias: str, version: int | None) -> None:
+        """Point an alias at a version, or with None delete it."""
         assert self._claim, "aliases move only inside `exclusive`"
         self._claim.confirm()
         if version is None:
@@ -158,10 +180,11 @@ class AliasManager:
 
 
 def events(version: ModelVersion) -> list[tuple[datetime, str]]:
-    """Every verdict, promotion and rollback of a version, oldest first."""
+    """Return the time and text of every verdict, promotion and rollback of a version, oldest first."""
     found = {key.removeprefix(_EVENT): line for key, line in version.tags.items() if key.startswith(_EVENT)}
     return sorted((datetime.fromisoformat(when), line) for when, line in found.items())
 
 
 def age_in_days(version: ModelVersion) -> float:
+    """Return how many days ago the version was registered, to two decimals."""
     return round(float(time.time() - version.creation_timestamp / 1000) / 86_400, 2)

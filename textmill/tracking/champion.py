@@ -20,6 +20,8 @@ class ChampionError(TextmillError):
 
 @dataclass(frozen=True)
 class ChampionModel:
+    """The registered version that `champion` points at. Its files are downloaded when they are asked for."""
+
     registry: Registry
     name: str
     version: int
@@ -27,22 +29,27 @@ class ChampionModel:
 
     @classmethod
     def find(cls, registry: Registry, name: str, scratch: Path) -> Self | None:
+        """Return the champion of the model `name`, or None if it has none."""
         version = registry.aliases(name).get(CHAMPION)
         return None if version is None else cls(registry, name, version, scratch / "champion")
 
     def profile(self) -> Profile:
+        """Return the profile of the data that it was trained on."""
         with self.loading():
             return Profile.model_validate_json(self._download(PROFILE_FILE).read_bytes())
 
     def lineage(self) -> Lineage:
+        """Return the hashes of the rows that it has seen."""
         with self.loading():
             return Lineage.load(self._download(LINEAGE_FILE))
 
     def folder(self) -> Path:
+        """Download its Hugging Face folder, and return the local path."""
         with self.loading():
             return self._download("")
 
     def refusal(self, cause: str) -> ChampionError:
+        """Return the error that says why it can't be compared with a new model."""
         return ChampionError(
             f"The champion, version {self.version} of {self.name!r}, can't be compared with a new model: "
             f"{cause.rstrip('.')}.\nIt stays in production. To replace it without a comparison, run once with "
@@ -51,6 +58,7 @@ class ChampionModel:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
+        """Raise any failure in the `with` block as a ChampionError, unless MLflow is down."""
         try:
             yield
         except ChampionError:
@@ -66,7 +74,10 @@ class ChampionModel:
 
 @contextmanager
 def champion_required(gate_enabled: bool) -> Iterator[None]:
-    """Without the gate, the champion only adds to the report, and the run goes on without it."""
+    """Let a ChampionError fail the step if the gate is on, and turn it into a warning if not.
+
+    Without the gate, the champion only adds to the report.
+    """
     try:
         yield
     except ChampionError as error:

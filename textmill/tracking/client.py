@@ -13,10 +13,11 @@ from mlflow.exceptions import MlflowException
 from textmill.runtime.environment import Environment
 from textmill.runtime.errors import TextmillError, UserError
 from textmill.runtime.redaction import without_credentials
-from textmill.tracking.outages import OutageError, is_outage, symptom
+from textmill.tracking.outages import OutageError, is_outage, short_cause
 
 
 def connect(environment: Environment) -> MlflowClient:
+    """Return a client for the environment's MLflow, and point the process at it. A local database is created if new."""
     # MLflow's own seven retries keep a step silent for four minutes when the server is down.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
@@ -38,17 +39,19 @@ def connect(environment: Environment) -> MlflowClient:
 
 
 def _create_database(environment: Environment) -> None:
-    """Aside, and then moved into place: MLflow's migrations survive neither a kill nor a second process."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    """Create MLflow's SQLite database aside, and then move it into place.
+
+    MLflow's migrations survive neither a kill nor a second process.
+    """
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore  # it loads SQLAlchemy
 
     path = Path(unquote(environment.tracking_uri.removeprefix("sqlite:///"))).absolute()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f"{path.name}-draft-", dir=path.parent) as folder:
             draft = Path(folder, "draft.db")
-            SqlAlchemyStore(
-                f"sqlite:///{quote(str(draft))}", (environment.home / "artifacts").as_uri()
-            ).engine.dispose()
+            database = SqlAlchemyStore(f"sqlite:///{quote(str(draft))}", (environment.home / "artifacts").as_uri())
+            database.engine.dispose()
             with contextlib.suppress(FileExistsError):
                 os.link(draft, path)
     except OSError as error:
@@ -56,11 +59,11 @@ def _create_database(environment: Environment) -> None:
 
 
 def experiment_id(client: MlflowClient, environment: Environment, name: str) -> str:
-    """The experiment of this name, created if it is new."""
+    """Return the id of the experiment of this name, which is created if it is new."""
     try:
         experiment = client.get_experiment_by_name(name)
     except MlflowException as error:
-        raise unreachable(environment, error) from error
+        raise explain_error(environment, error) from error
     if experiment is None:
         # Without a server, MLflow would put artifacts under whatever folder a step runs in.
         location = None if environment.has_server else Path(environment.home, "artifacts").as_uri()
@@ -78,16 +81,17 @@ def experiment_id(client: MlflowClient, environment: Environment, name: str) -> 
 
 
 def is_missing(error: MlflowException) -> bool:
-    """A missing alias is reported as an invalid parameter."""
+    """Return whether the error says that something doesn't exist. MLflow calls a missing alias an invalid parameter."""
     return bool(
         error.error_code == "RESOURCE_DOES_NOT_EXIST"
         or (error.error_code == "INVALID_PARAMETER_VALUE" and "not found" in error.message)
     )
 
 
-def unreachable(environment: Environment, error: MlflowException) -> TextmillError:
+def explain_error(environment: Environment, error: MlflowException) -> TextmillError:
+    """Return a TextmillError that says what to do about a failed request to MLflow."""
     if is_outage(error):
-        return OutageError(environment, symptom(error))
+        return OutageError(environment, short_cause(error))
     detail = without_credentials(error.message)
     if "Invalid Host header" in detail:
         cure = "Add this host name to the server's --allowed-hosts, both as `name` and as `name:*`."

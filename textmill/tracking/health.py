@@ -5,7 +5,7 @@ from concurrent import futures
 
 from textmill.runtime.environment import Environment
 from textmill.tracking.client import connect
-from textmill.tracking.outages import OutageError, in_background, is_outage, symptom, without_retries
+from textmill.tracking.outages import OutageError, in_background, is_outage, short_cause, without_retries
 
 PATIENCE_SECONDS = 10.0
 """For a server that is down. MLflow's own defaults wait for a quarter of an hour."""
@@ -14,7 +14,7 @@ SECOND_LOOK_SECONDS = 3.0
 
 
 def require_mlflow(environment: Environment, *, was_down: bool = False) -> None:
-    """Raises OutageError unless MLflow answers within seconds."""
+    """Raise OutageError unless MLflow answers within seconds. With `was_down`, it gets less time."""
     if environment.tracking_uri.startswith("sqlite:"):
         return
     deadline = time.monotonic() + (SECOND_LOOK_SECONDS if was_down else PATIENCE_SECONDS)
@@ -26,6 +26,6 @@ def require_mlflow(environment: Environment, *, was_down: bool = False) -> None:
                 break
         if (error := asked.exception()) is None or not is_outage(error):
             return  # a refusal is an answer too, and the request that meets it next explains it
-        detail = symptom(error)
+        detail = short_cause(error)
         time.sleep(min(1, left))
     raise OutageError(environment, detail)

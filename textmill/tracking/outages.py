@@ -16,11 +16,12 @@ from textmill.runtime.redaction import without_credentials
 T = TypeVar("T")
 
 
-_TIMEOUT, _RETRIES = "MLFLOW_HTTP_REQUEST_TIMEOUT", "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 _LIMITS = {_TIMEOUT: "10", _RETRIES: "2", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}
 _DOWN = re.compile(r"failed with (timeout )?exception|failed with error code 5\d\d")
 _stacks: dict[str, list[str | None]] = {}
-_changing = threading.Lock()
+_stacks_lock = threading.Lock()
 
 
 class OutageError(TextmillError):
@@ -36,46 +37,53 @@ class OutageError(TextmillError):
 
 
 def is_outage(error: BaseException) -> bool:
+    """Return whether an error of MLflow's client means that the server is down, and not that it refused."""
     if not type(error).__module__.startswith("mlflow"):
         return False
     return getattr(error, "error_code", None) == "TEMPORARILY_UNAVAILABLE" or bool(_DOWN.search(str(error)))
 
 
-def symptom(error: BaseException) -> str:
-    """The few words that matter in one of MLflow's long messages."""
+def short_cause(error: BaseException) -> str:
+    """Return the few words that matter in one of MLflow's long messages."""
     text = without_credentials(str(error))
     if status := re.search(r"(?:too many|error code) (\d{3})", text):
         return f"it answers with status {status[1]}"
     if "timed out" in text:
         return "it doesn't answer"
     cause = re.search(r"\[(?:Errno -?\d+|SSL: \w+)\] ([^'\"(]+?) ?['\"(]|(Connection aborted)", text)
-    return (cause[1] or cause[2]).lower() if cause else text.partition("\n")[0][:200].rstrip(".")
+    if cause:
+        return (cause[1] or cause[2]).lower()
+    return text.partition("\n")[0][:200].rstrip(".")
 
 
 @contextlib.contextmanager
 def mlflow_timeouts(environment: Environment) -> Iterator[None]:
-    """Requests give up soon, unless the user's variables say otherwise, and an outage is raised as OutageError."""
+    """Make requests give up soon, unless the user's variables say otherwise, and raise an outage as OutageError."""
     try:
-        with _variables({name: value for name, value in _LIMITS.items() if name not in os.environ}):
+        with _temporary_variables({name: value for name, value in _LIMITS.items() if name not in os.environ}):
             yield
     except Exception as error:
         if is_outage(error):
-            raise OutageError(environment, symptom(error)) from None
+            raise OutageError(environment, short_cause(error)) from None
         raise
 
 
 def transfer_timeout() -> contextlib.AbstractContextManager[None]:
-    """A server that passes a model on to its bucket is silent meanwhile."""
-    return _variables({_TIMEOUT: str(max(120, int(os.environ.get(_TIMEOUT, 0))))})
+    """Give each request two minutes or more: a server that passes a model on to its bucket is silent meanwhile."""
+    return _temporary_variables({_TIMEOUT: str(max(120, int(os.environ.get(_TIMEOUT, 0))))})
 
 
 def without_retries() -> contextlib.AbstractContextManager[None]:
     """Make MLflow's client send each request only once."""
-    return _variables({_RETRIES: "0"})
+    return _temporary_variables({_RETRIES: "0"})
 
 
 def create_once(find: Callable[[], T | None], create: Callable[[], T]) -> T:
-    """MLflow repeats a request whose answer was lost, which would create a second run or version."""
+    """Return what `find` finds, or else what `create` makes. After an outage, look again before trying again.
+
+    MLflow's own retries are off meanwhile: repeating a request whose answer was lost would create a second run or
+    version.
+    """
     pauses = [1, 2]
     while (found := find()) is None:
         try:
@@ -89,7 +97,7 @@ def create_once(find: Callable[[], T | None], create: Callable[[], T]) -> T:
 
 
 def in_background(work: Callable[[], T]) -> futures.Future[T]:
-    """Unlike an executor's thread, this one doesn't keep the process from ending."""
+    """Start `work` in a thread, and return its future. Unlike an executor's, the thread lets the process end."""
     future: futures.Future[T] = futures.Future()
 
     def run() -> None:
@@ -103,19 +111,19 @@ def in_background(work: Callable[[], T]) -> futures.Future[T]:
 
 
 @contextlib.contextmanager
-def _variables(values: dict[str, str]) -> Iterator[None]:
-    """MLflow's client takes no limits as arguments: each request reads them from the environment.
+def _temporary_variables(values: dict[str, str]) -> Iterator[None]:
+    """Set environment variables for the `with` block. Each of MLflow's requests reads its limits from there.
 
     Threads leave in any order, so each variable has a stack, with the user's own value at the bottom.
     """
-    with _changing:
+    with _stacks_lock:
         for name, value in values.items():
             _stacks.setdefault(name, [os.environ.get(name)]).append(value)
         os.environ.update(values)
     try:
         yield
     finally:
-        with _changing:
+        with _stacks_lock:
             for name, value in values.items():
                 stack = _stacks[name]
                 del stack[stack.index(value, 1)]

@@ -14,8 +14,8 @@ from mlflow.types.schema import Array, ColSpec, DataType, Map, Object, ParamSche
 
 from textmill.tasks.card import ModelCard
 from textmill.tasks.task import Serving
+from textmill.tracking.job_log import library_versions
 from textmill.tracking.outages import create_once, transfer_timeout
-from textmill.tracking.provenance import library_versions
 from textmill.tracking.registry import IDENTITY
 from textmill.tracking.runs import Run
 
@@ -25,23 +25,23 @@ _REQUIREMENTS = ("mlflow", "torch", "transformers", "numpy", "pandas")
 def log_model(
     run: Run, name: str, identity: str, parts: list[Path], card: ModelCard, serving: Serving, scratch: Path
 ) -> str:
-    """The model's folder is the card and the files of `parts`. Returns the logged model's id.
+    """Log the card and the files in the folders `parts` as one pyfunc model of the run, and return its id.
 
     An upload that broke off is made again, into the same logged model.
     """
     client = run.client
 
-    def earlier() -> LoggedModel | None:
+    def find_logged_model() -> LoggedModel | None:
         found = client.search_logged_models([run.experiment_id], f"tags.`{IDENTITY}` = '{identity}'")
         return next((model for model in found if model.source_run_id == run.id), None)
 
-    def as_output() -> object:
+    def find_run_output() -> object:
         outputs = client.get_run(run.id).outputs
         listed = outputs.model_outputs if outputs else []
         return next((output for output in listed if output.model_id == logged.model_id), None)
 
     logged = create_once(
-        earlier,
+        find_logged_model,
         lambda: client.create_logged_model(run.experiment_id, name.replace(".", "-"), run.id, {IDENTITY: identity}),
     )
     for part in parts:
@@ -61,7 +61,7 @@ def log_model(
     with transfer_timeout():
         client.log_model_artifacts(logged.model_id, str(scratch / "pyfunc"))
     client.finalize_logged_model(logged.model_id, "READY")
-    create_once(as_output, lambda: client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, 0)]))
+    create_once(find_run_output, lambda: client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, 0)]))
     return str(logged.model_id)
 
 
@@ -91,6 +91,7 @@ def _inline_imports(module: str, included: set[str]) -> str:
 
 
 def _signature(serving: Serving) -> ModelSignature:
+    """Return the MLflow signature of a task's inputs, outputs and parameters."""
     # MLflow turns a list of strings into a frame whose column is called 0, and then drops every column
     # that the signature doesn't name. It finds the name 0 only in first place.
     names: list[Any] = [0, *serving.example]
@@ -103,6 +104,7 @@ def _signature(serving: Serving) -> ModelSignature:
 
 
 def _mlflow_type(kind: Any) -> Any:
+    """Return MLflow's type for `str`, `float`, `int`, `[item]`, `{str: value}` or `{"field": value, ...}`."""
     if isinstance(kind, list):
         return Array(_mlflow_type(kind[0]))
     if isinstance(kind, dict):

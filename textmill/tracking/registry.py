@@ -14,21 +14,29 @@ from textmill.runtime.environment import Environment
 from textmill.runtime.errors import UserError
 from textmill.runtime.text import listed
 from textmill.store.claims import Claim
-from textmill.tracking.client import connect, is_missing, unreachable
+from textmill.tracking.client import connect, explain_error, is_missing
 from textmill.tracking.outages import create_once, transfer_timeout
 
-CHAMPION, CHALLENGER, PREVIOUS = "champion", "challenger", "previous"
+CHAMPION = "champion"
+CHALLENGER = "challenger"
+PREVIOUS = "previous"
 IDENTITY = "textmill.identity"
 _TICKET = "textmill.claim."
 
 
 class Registry:
+    """Finds, registers and downloads model versions. `AliasManager` moves their aliases."""
+
     def __init__(self, environment: Environment) -> None:
-        self.environment, self.client = environment, connect(environment)
+        self.environment = environment
+        self.client = connect(environment)
 
     @classmethod
     def existing(cls, environment: Environment) -> "Registry":
-        """For commands that only look at models: they create no database by being run in the wrong folder."""
+        """Return the registry, or raise UserError if there is none yet.
+
+        It is for commands that only look at models, so that running one in the wrong folder creates no database.
+        """
         if not environment.has_state:
             raise UserError(
                 f"There are no models in {environment.home}. Train one with `textmill run`, or set TEXTMILL_HOME. "
@@ -37,24 +45,27 @@ class Registry:
         return cls(environment)
 
     def claimed(self, name: str) -> AbstractContextManager[Claim]:
-        """Sole charge of a model's versions and aliases.
+        """Hold the sole right to change a model's versions and aliases, for the `with` block.
 
         The claim is kept in the model's own tags, so it also holds between runs and commands that share no store.
         """
         return Claim(_TagBoard(self.client, name)).held(f"Waiting for another run that is changing {name}")
 
     def aliases(self, name: str) -> dict[str, int]:
-        """Empty if there is no such model. Any other failure raises: it must not read as "no champion"."""
+        """Return the version that each alias points at, or nothing if there is no such model.
+
+        Any other failure raises: it must not read as "no champion".
+        """
         try:
             model = self.client.get_registered_model(name)
         except MlflowException as error:
             if is_missing(error):
                 return {}
-            raise unreachable(self.environment, error) from error
+            raise explain_error(self.environment, error) from error
         return {alias: int(version) for alias, version in model.aliases.items()}
 
     def versions(self, name: str) -> list[ModelVersion]:
-        """Oldest first."""
+        """Return all versions of a model, oldest first."""
         found: list[ModelVersion] = []
         token = None
         while True:
@@ -64,19 +75,22 @@ class Registry:
                 return sorted(found, key=lambda version: int(version.version))
 
     def require_versions(self, name: str) -> list[ModelVersion]:
+        """Return all versions of a model, oldest first, or raise UserError if it has none."""
         try:
             if not UNFIT_FOR_NAME.search(name) and (versions := self.versions(name)):
                 return versions
             names = [model.name for model in self.client.search_registered_models(max_results=100)]
         except MlflowException as error:
-            raise unreachable(self.environment, error) from error
+            raise explain_error(self.environment, error) from error
         cure = f"The models are {listed(names)}." if names else "Train one, or check TEXTMILL_HOME."
         raise UserError(f"There is no model {name!r} in {self.environment.shown_tracking_uri}. {cure}")
 
     def with_identity(self, name: str, identity: str) -> ModelVersion | None:
+        """Return the version with this `Selection.identity`, or None if there is none."""
         return next((found for found in self.versions(name) if found.tags.get(IDENTITY) == identity), None)
 
     def register(self, name: str, model_id: str, run_id: str, identity: str, tags: dict[str, str]) -> ModelVersion:
+        """Register a logged model as a new version and return that, or return the version with this identity."""
         try:
             self.client.create_registered_model(name)
         except MlflowException as error:
@@ -90,35 +104,36 @@ class Registry:
             )
 
     def identity_of(self, name: str, version: int) -> str | None:
-        """None if there is no such version, or textmill didn't register it."""
+        """Return a version's identity, or None if there is no such version or textmill didn't register it."""
         try:
             identity: str | None = self.client.get_model_version(name, str(version)).tags.get(IDENTITY)
         except MlflowException as error:
             if is_missing(error):
                 return None
-            raise unreachable(self.environment, error) from error
+            raise explain_error(self.environment, error) from error
         return identity
 
     def resolve(self, reference: str) -> tuple[str, int]:
-        """The name and version that `name`, `name@alias`, `name/3` or a models:/ URI stands for."""
+        """Return the name and version that `name`, `name@alias`, `name/3` or a models:/ URI stands for."""
         parts = re.fullmatch(r"(?:models:/)?([^@/']+)(?:@([\w-]+)|/(\d{1,9}))?", reference)
         if not parts:
             raise UserError(f"{reference!r} names no model. Write name, name@alias or name/3.")
         name, alias, number = parts.groups()
+        alias = alias or CHAMPION
         aliases = self.aliases(name)
-        if number is None and (alias or CHAMPION) in aliases:
-            return name, aliases[alias or CHAMPION]
+        if number is None and alias in aliases:
+            return name, aliases[alias]
         versions = [int(version.version) for version in self.require_versions(name)]
         if number is not None and int(number) in versions:
             return name, int(number)
-        missing = f"alias {alias or CHAMPION!r}" if number is None else f"version {number}"
+        missing = f"alias {alias!r}" if number is None else f"version {number}"
         raise UserError(
             f"The model {name!r} has no {missing}. Its versions are {listed(reversed(versions))}"
             + (f", and its aliases {listed(sorted(aliases))}." if aliases else ".")
         )
 
     def download(self, name: str, version: int, file: str, scratch: Path) -> Path:
-        """A file of the Hugging Face folder in a version that textmill registered, or with "" the folder."""
+        """Download one file of a version's Hugging Face folder, or with "" the folder, and return its local path."""
         uri = self.client.get_model_version_download_uri(name, str(version))
         scratch.mkdir(parents=True, exist_ok=True)
         path = f"{uri.rstrip('/')}/artifacts/model/{file}".rstrip("/")
@@ -132,6 +147,7 @@ class Registry:
             mlflow.artifacts.download_artifacts(f"models:/{name}/{version}", dst_path=str(folder))
 
     def download_uri(self, uri: str, scratch: Path) -> Path:
+        """Download the Hugging Face folder of the version that a models:/ URI names, and return its local path."""
         name, version = self.resolve(uri)
         if self.identity_of(name, version) is None:
             raise UserError(f"Version {version} of {name!r} was not registered by textmill, so it can't be used.")
@@ -139,8 +155,11 @@ class Registry:
 
 
 class _TagBoard:
+    """A claim's `Board` whose tickets are tags of a registered model."""
+
     def __init__(self, client: MlflowClient, name: str) -> None:
-        self._client, self._name = client, name
+        self._client = client
+        self._name = name
 
     def post(self, ticket: str, content: str) -> None:
         self._client.set_registered_model_tag(self._name, _TICKET + ticket, content)

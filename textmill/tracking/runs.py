@@ -19,28 +19,34 @@ from textmill.runtime.redaction import without_credentials
 from textmill.tracking.client import connect, experiment_id
 from textmill.tracking.outages import create_once
 
-JOB, KFP_URL, DESCRIPTION = "textmill.job", "textmill.kfp_url", "mlflow.note.content"
-_PARENT, _TRIAL = "mlflow.parentRunId", "textmill.trial"
+JOB = "textmill.job"
+KFP_URL = "textmill.kfp_url"
+DESCRIPTION = "mlflow.note.content"
+_PARENT = "mlflow.parentRunId"
+_TRIAL = "textmill.trial"
 _RUNNING = "attributes.status = 'RUNNING'"
-_opening = threading.Lock()  # a thread that hung on the server may wake while another opens the same run
+_opening_lock = threading.Lock()  # a thread that hung on the server may wake while another opens the same run
 
 Status = Literal["FINISHED", "FAILED", "KILLED"]
 
 
 class Experiment:
+    """The MLflow experiment that holds one model's runs. It is created if it is new."""
+
     def __init__(self, environment: Environment, name: str) -> None:
         self.client = connect(environment)
         self._id = experiment_id(self.client, environment, name)
 
     def runs(self, tags: Mapping[str, str]) -> list[entities.Run]:
-        """Newest first."""
-        return list(self.client.search_runs([self._id], _having(tags)))
+        """Return the runs that have these tags, newest first."""
+        return list(self.client.search_runs([self._id], _tag_filter(tags)))
 
-    def open(self, known_by: dict[str, str], tags: dict[str, str]) -> "Run":
-        return _open(self.client, self._id, time.strftime("%Y-%m-%d %H:%M", time.gmtime()), known_by, tags)
+    def open(self, identifying_tags: dict[str, str], tags: dict[str, str]) -> "Run":
+        """Return the run with `identifying_tags`, marked as running. A new one gets `tags` too."""
+        return _open_run(self.client, self._id, time.strftime("%Y-%m-%d %H:%M", time.gmtime()), identifying_tags, tags)
 
     def unfinished(self) -> list["Run"]:
-        """The jobs' runs that are running, or have a trial that is."""
+        """Return the jobs' runs that are running, or have a trial that is."""
         running = self.client.search_runs([self._id], _RUNNING)
         ids = {run.info.run_id for run in running if JOB in run.data.tags}
         ids |= {run.data.tags[_PARENT] for run in running if _TRIAL in run.data.tags}
@@ -48,8 +54,11 @@ class Experiment:
 
 
 class Run:
+    """An MLflow run, with ways to log to it that a retry can safely repeat."""
+
     def __init__(self, client: MlflowClient, run_id: str) -> None:
-        self.client, self.id = client, run_id
+        self.client = client
+        self.id = run_id
         found = client.get_run(run_id)
         self.experiment_id: str = found.info.experiment_id
         self.tags: dict[str, str] = found.data.tags
@@ -60,43 +69,49 @@ class Run:
 
     @classmethod
     def attach(cls, environment: Environment, run_id: str) -> Self:
+        """Connect to MLflow, and return the existing run with this id."""
         return cls(connect(environment), run_id)
 
-    def of_trial(self, number: int) -> "Run":
-        return _open(self.client, self.experiment_id, f"trial {number}", {_PARENT: self.id, _TRIAL: str(number)}, {})
+    def open_trial(self, number: int) -> "Run":
+        """Return the nested run of a trial, marked as running. It is created if it is new."""
+        return _open_run(
+            self.client, self.experiment_id, f"trial {number}", {_PARENT: self.id, _TRIAL: str(number)}, {}
+        )
 
     def find_trial(self, number: int) -> entities.Run | None:
-        return _first(self.client, self.experiment_id, {_PARENT: self.id, _TRIAL: str(number)})
+        """Return the nested run of a trial, or None if it has none yet."""
+        return _oldest_run(self.client, self.experiment_id, {_PARENT: self.id, _TRIAL: str(number)})
 
     def log_params(self, params: Mapping[str, Any]) -> None:
-        """MLflow refuses to change a parameter, so a retry leaves the first value."""
+        """Log the parameters that the run lacks. MLflow refuses to change one, so a retry leaves the first value."""
         new = [Param(key, _as_text(value)) for key, value in params.items() if key not in self._params]
         self.client.log_batch(self.id, params=new)
         self._params |= set(params)
 
     def set_tags(self, tags: Mapping[str, Any]) -> None:
+        """Set tags, as text and without credentials."""
         self.client.log_batch(self.id, tags=[RunTag(key, _as_text(value)) for key, value in tags.items()])
 
     def log_curves(self, points: Iterable[Point]) -> None:
-        """A step that has its point is skipped.
+        """Log the points of curves, except where a curve has that step already.
 
         A point keeps the time at which it was measured. So if a request that hung arrives after its repetition,
         MLflow sees the same point twice, and keeps one.
         """
-        new = {
-            (key, point.step): Metric(key, value, point.at or _now(), point.step)
-            for point in points
-            for key, value in point.values.items()
-            if point.step not in self._steps_of(key)
-        }
+        new = {}
+        for point in points:
+            for key, value in point.values.items():
+                if point.step not in self._steps_of(key):
+                    new[key, point.step] = Metric(key, value, point.at or _now_ms(), point.step)
         self._send(list(new.values()))
 
-    def log_figures(self, values: Mapping[str, float]) -> None:
-        """Numbers that are no curve. One gets a second point only if it has changed, as with a new champion."""
+    def log_metrics(self, values: Mapping[str, float]) -> None:
+        """Log numbers that are no curve. One gets a second point only if it has changed, as with a new champion."""
         changed = {key: value for key, value in values.items() if self._latest.get(key) != value}
-        self._send([Metric(key, value, _now(), len(self._steps_of(key))) for key, value in changed.items()])
+        self._send([Metric(key, value, _now_ms(), len(self._steps_of(key))) for key, value in changed.items()])
 
     def _steps_of(self, key: str) -> set[int]:
+        """Return the steps at which the run has a value of this metric."""
         if key not in self._steps:
             history = self.client.get_metric_history(self.id, key) if key in self._latest else []
             self._steps[key] = {point.step for point in history}
@@ -109,6 +124,7 @@ class Run:
             self._latest[metric.key] = metric.value
 
     def log_dataset(self, name: str, source: str, fingerprint: str, rows: Mapping[str, int]) -> None:
+        """Log the training data as the run's input, with its source, fingerprint and split sizes."""
         dataset = Dataset(
             name=name,
             digest=fingerprint[:32],  # all that MLflow's column holds
@@ -126,26 +142,33 @@ class Run:
             self.client.log_inputs(self.id, inputs)
 
     def log_folder(self, folder: Path) -> None:
+        """Upload the files in `folder` as the run's artifacts."""
         self.client.log_artifacts(self.id, str(folder))
 
     def close(self, status: Status) -> None:
         """End this run, and any trial in it that is still running."""
-        for trial in self.client.search_runs([self.experiment_id], f"{_having({_PARENT: self.id})} and {_RUNNING}"):
+        running_trials = f"{_tag_filter({_PARENT: self.id})} and {_RUNNING}"
+        for trial in self.client.search_runs([self.experiment_id], running_trials):
             self.client.set_terminated(trial.info.run_id, "FAILED" if status == "FINISHED" else status)
         self.client.set_terminated(self.id, status)
 
 
 def key_part(text: str) -> str:
-    """Any label or slice as part of a metric's key. Different texts stay different, whatever the database."""
+    """Return a label or slice as part of a metric's key. Different texts stay different, whatever the database."""
     plain = re.sub(r"[^A-Za-z0-9_-]+", "_", text)[:40]
-    return plain if plain == text.lower() and plain else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+    if plain and plain == text.lower():
+        return plain
+    return f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 
-def _open(client: MlflowClient, experiment: str, title: str, known_by: dict[str, str], tags: dict[str, str]) -> Run:
-    with _opening:
+def _open_run(
+    client: MlflowClient, experiment: str, title: str, identifying_tags: dict[str, str], tags: dict[str, str]
+) -> Run:
+    """Find or create the run with `identifying_tags`, mark it as running, and clear an earlier failure."""
+    with _opening_lock:
         found = create_once(
-            lambda: _first(client, experiment, known_by),
-            lambda: client.create_run(experiment, tags=known_by | tags, run_name=title),
+            lambda: _oldest_run(client, experiment, identifying_tags),
+            lambda: client.create_run(experiment, tags=identifying_tags | tags, run_name=title),
         )
         if found.info.status != "RUNNING":
             client.update_run(found.info.run_id, status="RUNNING")
@@ -154,16 +177,16 @@ def _open(client: MlflowClient, experiment: str, title: str, known_by: dict[str,
     return Run(client, found.info.run_id)
 
 
-def _first(client: MlflowClient, experiment: str, tags: Mapping[str, str]) -> entities.Run | None:
-    found = client.search_runs([experiment], _having(tags), max_results=1, order_by=["attributes.start_time"])
+def _oldest_run(client: MlflowClient, experiment: str, tags: Mapping[str, str]) -> entities.Run | None:
+    found = client.search_runs([experiment], _tag_filter(tags), max_results=1, order_by=["attributes.start_time"])
     return found[0] if found else None
 
 
-def _now() -> int:
+def _now_ms() -> int:
     return int(time.time() * 1000)
 
 
-def _having(tags: Mapping[str, str]) -> str:
+def _tag_filter(tags: Mapping[str, str]) -> str:
     return " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
 
 

@@ -11,18 +11,21 @@ VARIABLE = "TEXTMILL_WEBHOOK_URL"
 
 
 def notify(name: str | None, job_id: str, result: Result | None, failure: str | None) -> bool:
-    """Says whether the webhook took it. Never raises."""
+    """Post a job's verdict or failure to the webhook, if one is set, and return whether it took it. Never raises."""
     url = os.environ.get(VARIABLE, "").strip()
     if not url:
         return False
-    text = f"{name} version {result.model.version}: {result.decision}. {result.reason}" if result else None
+    if result:
+        text = f"{name} version {result.model.version}: {result.decision}. {result.reason}"
+    else:
+        text = f"{name or 'textmill'}: {failure}"
     body = {
         # Slack and its kin show `text`, in which they would take <…> for a link or a mention.
-        "text": (text or f"{name or 'textmill'}: {failure}").replace("<", "&lt;"),
+        "text": text.replace("<", "&lt;"),
         "event": result.decision if result else "failed",
         "name": name,
         "job": job_id,
-        "result": result and result.model_dump(mode="json", exclude={"format"}),
+        "result": result.model_dump(mode="json", exclude={"format"}) if result else None,
         "failure": failure,
     }
     try:

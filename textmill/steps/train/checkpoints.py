@@ -31,19 +31,26 @@ _KEPT = 2  # the newest may turn out to be damaged
 
 @dataclass(frozen=True)
 class Resumable:
+    """A checkpoint to resume from: the trainer's state, and the trial's record up to that step."""
+
     step: int
     so_far: Trial
     state: State
 
 
 class Checkpoints:
+    """Uploads one attempt's checkpoints, deletes those that are outdated, and finds the one to resume from."""
+
     def __init__(self, trial: TrialSpec, scratch: Path, *, in_background: bool) -> None:
-        """`in_background`, a save returns once its files are in scratch, and `wait` once they are in the store."""
-        self._trial, self._store, self._scratch = trial, trial.job.store, scratch
+        """With `in_background`, a save returns once its files are in scratch, and `wait` once they are in the store."""
+        self._trial = trial
+        self._store = trial.job.store
+        self._scratch = scratch
         attempt = uuid.uuid4().hex[:12]
         # Two attempts at one trial give different weights on a GPU, so they never share a best model.
-        self.key, self._resume_key = f"{trial.key}/{attempt}", f"{trial.resume_key}/{attempt}"
-        self._bests: set[int] = set()
+        self.key = f"{trial.key}/{attempt}"
+        self._resume_key = f"{trial.resume_key}/{attempt}"
+        self._best_steps: set[int] = set()
         self._states: dict[str, int | None] = {}
         """Oldest first, each with the step of this attempt's best model that it needs."""
         # One thread, so that a state never reaches the store before the best model that it names.
@@ -51,7 +58,10 @@ class Checkpoints:
         self._uploads: list[Future[None]] = []
 
     def newest(self, fits: Callable[[State], bool]) -> Resumable | None:
-        """The furthest state of any attempt that is whole. Its best model is copied to this attempt."""
+        """Return the furthest state of any attempt that is intact and `fits`, or None.
+
+        Its best model is copied to this attempt.
+        """
         keys = self._store.backend.keys(self._trial.resume_key)
         found = (re.fullmatch(r"(.+/step-(\d+))/manifest\.json", key) for key in keys)
         candidates = sorted((int(match[2]), match[1]) for match in found if match)
@@ -67,9 +77,12 @@ class Checkpoints:
         return None
 
     def save_best(self, step: int, write: Callable[[Path], None]) -> None:
-        self._add(Trial.checkpoint_key(self.key, step), write, lambda: self._bests.add(step))
+        """Upload the best model so far. `write` fills a folder with its files."""
+        self._add(Trial.checkpoint_key(self.key, step), write, lambda: self._best_steps.add(step))
 
     def save_state(self, step: int, so_far: Trial, state: State) -> None:
+        """Upload a state to resume from, with the trial's record up to this step."""
+
         def write(folder: Path) -> None:
             state.save(folder)
             (folder / _RECORD_FILE).write_text(so_far.model_dump_json(), encoding="utf-8")
@@ -78,29 +91,36 @@ class Checkpoints:
         self._add(key, write, lambda: self._states.update({key: so_far.best_step}))
 
     def wait(self, leaving: int = 0) -> None:
-        """Until at most so many uploads are left. It raises what made one fail."""
+        """Wait until at most `leaving` uploads are left, and raise the error of any that failed."""
         while len(self._uploads) > leaving:
             self._uploads[0].result()
             del self._uploads[0]
 
     def _take_over(self, key: str, fits: Callable[[State], bool]) -> tuple[Trial, State]:
-        with self._lent(key) as folder:
-            so_far, state = Trial.model_validate_json((folder / _RECORD_FILE).read_bytes()), State.load(folder)
+        """Load the state at `key`, copy its best model to this attempt, and return its record and the state."""
+        with self._fetched(key) as folder:
+            so_far = Trial.model_validate_json((folder / _RECORD_FILE).read_bytes())
+            state = State.load(folder)
         if not fits(state):
             raise DamagedEntryError("its weights don't fit the model, as after an upgrade of transformers.")
         if step := so_far.best_step:
-            theirs, own = Trial.checkpoint_key(so_far.key, step), Trial.checkpoint_key(self.key, step)
-            with self._lent(theirs) as folder:
-                copy, original = self._store.add(own, folder), self._store.find(theirs)
+            theirs = Trial.checkpoint_key(so_far.key, step)
+            own = Trial.checkpoint_key(self.key, step)
+            with self._fetched(theirs) as folder:
+                copy = self._store.add(own, folder)
+                original = self._store.find(theirs)
                 if original is None or copy.files != original.files:
                     self._store.remove(own)
                     raise DamagedEntryError
-            self._bests.add(step)
+            self._best_steps.add(step)
         return so_far, state
 
     @contextlib.contextmanager
-    def _lent(self, key: str) -> Iterator[Path]:
-        """An entry's files. In a folder store they are no copies, and a running attempt may delete them at any time."""
+    def _fetched(self, key: str) -> Iterator[Path]:
+        """Yield a folder with an entry's files, and raise DamagedEntryError if they go while they are read.
+
+        In a folder store they are no copies, and a running attempt may delete them at any time.
+        """
         with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
             try:
                 yield self._store.fetch(key, Path(scratch))
@@ -109,15 +129,17 @@ class Checkpoints:
                     raise DamagedEntryError(f"{self._store.backend.uri(key)} is damaged or gone.") from error
                 raise
 
-    def _add(self, key: str, write: Callable[[Path], None], note: Callable[[], None]) -> None:
+    def _add(self, key: str, write: Callable[[Path], None], on_stored: Callable[[], None]) -> None:
+        """Write a checkpoint to scratch, upload it, and then call `on_stored`."""
         self.wait(leaving=1)
-        _fill(folder := self._scratch / f"checkpoint-{uuid.uuid4().hex[:8]}", write)
+        folder = self._scratch / f"checkpoint-{uuid.uuid4().hex[:8]}"
+        _write_folder(folder, write)
         if self._uploader:
-            self._uploads.append(self._uploader.submit(self._upload, key, folder, note))
+            self._uploads.append(self._uploader.submit(self._upload, key, folder, on_stored))
         else:
-            self._upload(key, folder, note)
+            self._upload(key, folder, on_stored)
 
-    def _upload(self, key: str, folder: Path, note: Callable[[], None]) -> None:
+    def _upload(self, key: str, folder: Path, on_stored: Callable[[], None]) -> None:
         try:
             self._store.add(key, folder)
         except TextmillError:
@@ -126,20 +148,22 @@ class Checkpoints:
                 raise
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-        note()
+        on_stored()
         self._prune()
 
     def _prune(self) -> None:
+        """Delete all but the newest states, and each earlier best model that none of those needs."""
         for key in list(self._states)[:-_KEPT]:
             self._store.remove(key)
             del self._states[key]
-        for step in sorted(self._bests)[:-1]:
+        for step in sorted(self._best_steps)[:-1]:
             if step not in self._states.values():
                 self._store.remove(Trial.checkpoint_key(self.key, step))
-                self._bests.remove(step)
+                self._best_steps.remove(step)
 
 
-def _fill(folder: Path, write: Callable[[Path], None]) -> None:
+def _write_folder(folder: Path, write: Callable[[Path], None]) -> None:
+    """Create `folder`, have `write` fill it, and explain a failure of the disk."""
     try:
         folder.mkdir()
         write(folder)

@@ -21,9 +21,9 @@ RENDEZVOUS_VARIABLE = "TEXTMILL_RENDEZVOUS"
 
 
 def launch(context: StepContext, trial: TrialSpec) -> None:
-    """Returns once the trial is in the store."""
+    """Train the trial, and return once it is in the store."""
     try:
-        with _known_to_the_pod():
+        with _pid_file_in_pod():
             _run(context, trial)
     except Terminated:
         raise TextmillError(
@@ -32,8 +32,11 @@ def launch(context: StepContext, trial: TrialSpec) -> None:
 
 
 @contextlib.contextmanager
-def _known_to_the_pod() -> Iterator[None]:
-    """KFP's launcher dies of SIGTERM and takes the container with it, so k8s/argo's hook signals this process first."""
+def _pid_file_in_pod() -> Iterator[None]:
+    """In a pod, keep this process's id in a file for the `with` block.
+
+    KFP's launcher dies of SIGTERM and takes the container with it, so k8s/argo's hook signals this process first.
+    """
     if "KUBERNETES_SERVICE_HOST" not in os.environ:
         yield
         return
@@ -49,7 +52,7 @@ def _run(context: StepContext, trial: TrialSpec) -> None:
     settings = os.environ.get(train_job.VARIABLE)
     processes = int(os.environ.get(PROCESSES_VARIABLE) or promised_gpus() or 1)
     if not settings and processes == 1:
-        from textmill.steps.train.runner import run_trial
+        from textmill.steps.train.runner import run_trial  # it loads torch
 
         run_trial(context, trial, writes=True)
         return
@@ -57,7 +60,7 @@ def _run(context: StepContext, trial: TrialSpec) -> None:
     context.job.forget(Failure, trial.number)
     try:
         if settings:
-            from textmill.steps.train.train_job import run_train_job
+            from textmill.steps.train.train_job import run_train_job  # it loads Kubernetes' client
 
             run_train_job(train_job.TrainJobSettings.model_validate_json(settings), context.job, trial.number)
         else:
@@ -69,6 +72,7 @@ def _run(context: StepContext, trial: TrialSpec) -> None:
 
 
 def _torchrun(context: StepContext, processes: int, arguments: list[str]) -> None:
+    """Run `textmill.worker` in several processes on this machine, and raise unless all end well."""
     # The ranks meet through files and talk over loopback: torch's TCP store would listen on every interface.
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     defaults = {
@@ -80,9 +84,17 @@ def _torchrun(context: StepContext, processes: int, arguments: list[str]) -> Non
         RENDEZVOUS_VARIABLE: f"file://{context.scratch}/ranks",
     }
     command = [
-        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--local-addr=127.0.0.1"),
-        *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={context.scratch}/agents"),
-        *("-m", "textmill.worker", *arguments),
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={processes}",
+        "--local-addr=127.0.0.1",
+        "--rdzv-backend=c10d",
+        "--rdzv-conf=store_type=file",
+        f"--rdzv-endpoint={context.scratch}/agents",
+        "-m",
+        "textmill.worker",
+        *arguments,
     ]
     kills_at_start = out_of_memory_kills()
     termination = Termination()

@@ -95,13 +95,18 @@ class TrialRunner(Callbacks):
         self._ranks.barrier()
 
     def on_step(self, step: int) -> None:
+        """Move the progress bar, and hold SIGTERM back until this step can be saved."""
         self._termination.postpone()
         self._meter.update(step, self._detail)
 
     def on_log(self, step: int, values: dict[str, float]) -> None:
+        """Add the training loss and speed to the curves and to the progress bar."""
         kind = self.trainer.learner.language_model
         speed = values["tokens_per_second"]
-        self._detail = _language_model_line(values) if kind else f"loss {values['loss']:.3f}, {speed:,.0f} tokens/s"
+        if kind:
+            self._detail = _language_model_line(values)
+        else:
+            self._detail = f"loss {values['loss']:.3f}, {speed:,.0f} tokens/s"
         if kind and self._config.report.observer:
             line = {"type": kind, "metric": "tps", "unit": "token/sec", "value": f"{speed:.2f}"}
             say(f"PyTorchObserver {json.dumps(line)}")

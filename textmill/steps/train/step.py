@@ -20,9 +20,8 @@ def train(context: StepContext, number: int) -> None:
             try:
                 launch(context, trial)
             except UserError:
-                TrialLog(
-                    context.environment, trial
-                ).flush()  # ranks that fail as they start have opened no run to show it
+                # Ranks that fail as they start have opened no MLflow run that could show the failure.
+                TrialLog(context.environment, trial).flush()
                 raise
     result = trial.find()
     assert result is not None

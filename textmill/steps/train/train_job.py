@@ -41,7 +41,9 @@ def run_train_job(settings: TrainJobSettings, job: Job, trial: int) -> None:
         )
     with on_sigterm(Termination().request):
         try:
-            train_job = _resume(namespace, job, trial) or _create(namespace, settings, job, trial)
+            train_job = _resume(namespace, job, trial)
+            if train_job is None:
+                train_job = _create(namespace, settings, job, trial)
             _Follower(train_job, settings, job, trial).follow()
         except _ApiDownError:
             raise
@@ -58,7 +60,7 @@ def discard_train_jobs(namespace: Namespace, job: Job) -> None:
 
 
 def waiting_train_job(job: Job) -> StartedTrainJob | None:
-    """Return a TrainJob of the job whose pods don't all start."""
+    """Return a TrainJob of the job whose pods don't all start, or None."""
     started = (job.load(StartedTrainJob, trial) for trial in job.trials_with(StartedTrainJob))
     return next((train_job for train_job in started if train_job.obstacle), None)
 
@@ -71,7 +73,8 @@ class _TrainJob:
     """One TrainJob. k8s/base/rbac.yaml allows exactly these calls."""
 
     def __init__(self, namespace: Namespace, name: str) -> None:
-        self.namespace, self.name = namespace, name
+        self.namespace = namespace
+        self.name = name
         self._api = client.CustomObjectsApi(namespace.api)
 
     def get(self) -> Json | None:
@@ -89,7 +92,7 @@ class _TrainJob:
         return self.namespace.pods(f"jobset.sigs.k8s.io/jobset-name={self.name}")
 
     def _call(self, verb: str, what: object, *, accept: int, attempts: int | None = None, **more: str) -> Json | None:
-        """None if the server answers with the status `accept`."""
+        """Call the API with retries, and return its answer, or None if that has the status `accept`."""
         method = getattr(self._api, f"{verb}_namespaced_custom_object")
         for attempt in range(attempts or _ATTEMPTS):
             if attempt:
@@ -109,6 +112,7 @@ class _TrainJob:
         raise _ApiDownError(f"Can't {verb} the TrainJob {self.name}: the Kubernetes API keeps failing. {trouble}")
 
     def _refusal(self, verb: str, status: int, message: str) -> TextmillError:
+        """Return the error that says what to do about a request that Kubernetes refused."""
         refused = f"Kubernetes refuses to {verb} the TrainJob {self.name} in {self.namespace.name}: {message}"
         if status == 404:
             return UserError(
@@ -148,6 +152,7 @@ def _resume(namespace: Namespace, job: Job, trial: int) -> _TrainJob | None:
 
 
 def _create(namespace: Namespace, settings: TrainJobSettings, job: Job, trial: int) -> _TrainJob:
+    """Create the trial's TrainJob, in the newest form that the cluster's Trainer takes."""
     # A name of its own, so that it inherits nothing from a TrainJob that is still being deleted.
     name = f"textmill-{hashlib.sha256(job.id.encode()).hexdigest()[:12]}-{trial}-{uuid.uuid4().hex[:5]}"
     train_job = _TrainJob(namespace, name)
@@ -173,6 +178,7 @@ def _owners(namespace: Namespace) -> list[Json]:
 
 
 def _discard(namespace: Namespace, job: Job, trial: int) -> None:
+    """Delete the trial's TrainJob, if it has one. A failure is only a warning."""
     if started := job.find(StartedTrainJob, trial):
         try:
             _TrainJob(namespace, started.name).delete(attempts=1)
@@ -181,10 +187,13 @@ def _discard(namespace: Namespace, job: Job, trial: int) -> None:
 
 
 class _Follower:
-    """Tells what becomes of a TrainJob and its pods. Those go with their logs when it fails, so it reads them early."""
+    """Reports what becomes of a TrainJob and its pods. A failure deletes the pods' logs, so it reads them early."""
 
     def __init__(self, train_job: _TrainJob, settings: TrainJobSettings, job: Job, trial: int) -> None:
-        self._train_job, self._settings, self._job, self._trial = train_job, settings, job, trial
+        self._train_job = train_job
+        self._settings = settings
+        self._job = job
+        self._trial = trial
         self._state: str | None = None
         self._needs_mending: bool | None = None
         """Of what keeps a pod from starting. None if nothing does."""
@@ -193,6 +202,7 @@ class _Follower:
         self._last_crash = ""
 
     def follow(self) -> None:
+        """Return when the TrainJob is complete, and raise when it has failed or can't start."""
         name = self._train_job.name
         while True:
             found = self._train_job.get()
@@ -231,13 +241,15 @@ class _Follower:
             self._state = state
 
     def _report_obstacles(self, pods: list[Json]) -> None:
+        """Record what keeps a pod from starting, and raise if that needs mending and has lasted too long."""
         obstacles = {pod["metadata"]["name"]: obstacle for pod in pods if (obstacle := Obstacle.of_pod(pod))}
         # One that needs mending goes first.
         name = max(obstacles, key=lambda name: obstacles[name].needs_mending, default=None)
         needs_mending = obstacles[name].needs_mending if name else None
         message = f"The TrainJob's pod {name} doesn't start: {obstacles[name]}" if name else None
         if needs_mending != self._needs_mending:
-            self._needs_mending, self._waiting_since = needs_mending, time.time()
+            self._needs_mending = needs_mending
+            self._waiting_since = time.time()
             record = StartedTrainJob(name=self._train_job.name, obstacle=message, obstacle_since=self._waiting_since)
             self._job.save(record, self._trial)
             if message:
@@ -246,6 +258,7 @@ class _Follower:
             raise TextmillError(message)  # no UserError, which is never retried: a registry may only have been down
 
     def _report_crash(self, pod: Json) -> None:
+        """Warn once of each container that crashed, with the end of its log."""
         name = pod["metadata"]["name"]
         for status in pod["status"].get("containerStatuses", []):
             is_restarted = "terminated" not in status.get("state", {})
@@ -260,6 +273,7 @@ class _Follower:
 
 
 def _condition(found: Json, kind: str) -> Json | None:
+    """Return a TrainJob's condition of this type if it holds, or else None."""
     conditions = found.get("status", {}).get("conditions", [])
     return next((entry for entry in conditions if entry["type"] == kind and entry["status"] == "True"), None)
 

@@ -6,7 +6,9 @@ from textmill.runtime.pod import literal
 from textmill.runtime.signals import GRACE_SECONDS
 from textmill.runtime.workflow import Json
 
-GROUP, VERSION, PLURAL = "trainer.kubeflow.org", "v1alpha1", "trainjobs"
+GROUP = "trainer.kubeflow.org"
+VERSION = "v1alpha1"
+PLURAL = "trainjobs"
 NODE = "node"
 """What Trainer's runtimes call both the job and its container."""
 
@@ -32,6 +34,7 @@ def manifests(settings: TrainJobSettings, name: str, arguments: list[str], owner
 
 
 def _trainer(settings: TrainJobSettings, arguments: list[str]) -> Json:
+    """Return the TrainJob's `trainer`: the image, command, environment and resources of each node."""
     plain = settings.environment | {
         GPUS_VARIABLE: str(settings.gpus),
         "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(GRACE_SECONDS),
@@ -58,11 +61,13 @@ def _trainer(settings: TrainJobSettings, arguments: list[str]) -> Json:
 
 
 def _patch(pod: Json) -> Json:
+    """Return the runtime patch that applies `pod` to the nodes."""
     jobs = [{"name": NODE, "template": {"spec": {"template": pod}}}]
     return {"manager": f"{GROUP}/textmill", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}}}
 
 
 def _pod(settings: TrainJobSettings, *, hardened: bool) -> Json:
+    """Return the nodes' pod template: volumes, placement and account, and if `hardened` the security settings."""
     container: Json = {
         "name": NODE,
         "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}, {"name": "scratch", "mountPath": "/tmp"}],

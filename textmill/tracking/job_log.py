@@ -1,7 +1,8 @@
-"""Logs what a run was made from: its resolved config, its data and the versions of its libraries."""
+"""Logs to a job's MLflow run what it was made from (config, data, library versions) and how its model scored."""
 
 import os
 import platform
+from dataclasses import asdict
 from importlib import metadata
 
 import yaml
@@ -9,14 +10,19 @@ import yaml
 from textmill import __version__
 from textmill.config.overrides import overridden
 from textmill.config.schema import flattened
+from textmill.evaluation.figures import Figures
+from textmill.jobs.records import Evaluation, Selection
 from textmill.jobs.spec import JobSpec
 from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, kfp_run_url
 from textmill.runtime.redaction import without_credentials
-from textmill.tracking.runs import DESCRIPTION, KFP_URL, Run
+from textmill.tracking.runs import DESCRIPTION, KFP_URL, Run, key_part
+
+# More would bury the run's other metrics. evaluation.json has them all.
+_MOST_CLASSES = 20
 
 
 def library_versions(*names: str) -> dict[str, str]:
-    """Without a local suffix such as +cpu, which no package index would resolve."""
+    """Return each library's installed version, without a suffix such as +cpu, which no package index resolves."""
     return {name: metadata.version(name).partition("+")[0] for name in names}
 
 
@@ -28,6 +34,7 @@ def link_to_kfp(run: Run, job_id: str) -> None:
 
 
 def log_provenance(run: Run, spec: JobSpec) -> None:
+    """Log the job's resolved config, its dataset and the versions of its libraries."""
     plan = spec.plan
     settled = {
         "model.revision": plan.base.revision,
@@ -45,3 +52,25 @@ def log_provenance(run: Run, spec: JobSpec) -> None:
     tags = {"mlflow.source.name": "textmill", "changed": str(plan.changes or "first run")}
     run.set_tags(tags | {f"version.{name}": version for name, version in versions.items()})
     run.log_dataset(spec.config.name, spec.config.data.train, plan.snapshot.fingerprint, plan.snapshot.rows)
+
+
+def log_scores(run: Run, selection: Selection, evaluation: Evaluation, figures: Figures) -> None:
+    """Log an evaluation: its headline numbers as metrics, and all of it as evaluation.json."""
+    uncalibrated = evaluation.uncalibrated
+    groups: dict[str, dict[str, float]] = {
+        "test": evaluation.metrics,
+        "test_uncalibrated": {name: uncalibrated[name] for name in ("ece", "brier") if name in uncalibrated},
+        "validation_best": selection.validation,
+        "champion": evaluation.scoreboard.get("champion", {}),
+    }
+    if len(figures.per_class) <= _MOST_CLASSES:
+        for label, scores in figures.per_class.items():
+            groups[f"test_class/{key_part(label)}"] = {name: scores[name] for name in scores if name != "rows"}
+    metrics: dict[str, float] = {}
+    for group, scores in groups.items():
+        metrics |= {f"{group}/{name}": value for name, value in scores.items()}
+    run.log_metrics(metrics)
+    run.set_tags({"best.trial": selection.trial, "best.step": selection.step})
+    details = evaluation.model_dump(mode="json", exclude={"entry", "identity"})
+    details |= {name: value for name, value in asdict(figures).items() if name != "samples"}
+    run.client.log_dict(run.id, {"positive": selection.card.positive, **details}, "evaluation.json")
