@@ -16,21 +16,27 @@ from textmill.data.spec import Targets
 from textmill.evaluation.gate import compare, decide
 from textmill.tasks.classify.metrics import metrics
 
-ROWS, DISAGREEMENT, BOTH_WRONG = 1000, 0.06, 0.07
+ROWS = 1000
+DISAGREEMENT = 0.06
+BOTH_WRONG = 0.07
 
 
 def simulate(true_gain: float, replications: int, metric: str = "accuracy", seed: int = 0) -> Counter[str]:
-    """Counts each decision, and under `naive` how often "new ≥ old" would have promoted."""
-    random, outcomes = np.random.default_rng(seed), Counter[str]()
-    wins, losses = (DISAGREEMENT + true_gain) / 2, (DISAGREEMENT - true_gain) / 2
+    """Return how often each decision fell, and under `naive` how often "new ≥ old" would have promoted."""
+    random = np.random.default_rng(seed)
+    outcomes = Counter[str]()
+    wins = (DISAGREEMENT + true_gain) / 2
+    losses = (DISAGREEMENT - true_gain) / 2
     reducer = metrics(Targets(["no", "yes"], "yes")).all[metric]
     for _ in range(replications):
         truth = random.integers(2, size=ROWS)
         kind = random.choice(4, ROWS, p=[wins, losses, BOTH_WRONG, 1 - DISAGREEMENT - BOTH_WRONG])
-        challenger, champion = _model(truth, np.isin(kind, [1, 2])), _model(truth, np.isin(kind, [0, 2]))
+        challenger = _model(truth, np.isin(kind, [1, 2]))
+        champion = _model(truth, np.isin(kind, [0, 2]))
         found = compare(metric, reducer, challenger, champion, np.arange(ROWS), against="champion", confidence=0.95)
         outcomes[decide(found)[0]] += 1
-        outcomes["naive"] += found.gain >= 0
+        if found.gain >= 0:
+            outcomes["naive"] += 1
     return outcomes
 
 
@@ -40,6 +46,7 @@ def _model(truth: NDArray[np.int64], wrong: NDArray[np.bool_]) -> dict[str, NDAr
 
 
 def main() -> None:
+    """Print the share of each decision for an equal, a worse and a better challenger."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=2000)
     parser.add_argument("--metric", default="accuracy", choices=["accuracy", "f1", "macro_f1", "mcc"])

@@ -37,19 +37,22 @@ LIBRARIES = {
 
 @dataclass(frozen=True)
 class Cost:
+    """The time and the peak memory that some work took."""
+
     seconds: float
     cpu_seconds: float
     peak_bytes: int
 
 
 def write_rows(path: Path, count: int, model: str) -> None:
-    """Words come from the model's vocabulary at Zipf's frequencies. Commas, quotes and accents occur too."""
+    """Write a CSV of words from the model's vocabulary at Zipf's frequencies, with commas, quotes and accents."""
     from tokenizers import Tokenizer
 
     vocabulary = Tokenizer.from_pretrained(model).get_vocab()
     words = sorted((word for word in vocabulary if word.isalpha() and word.isascii()), key=vocabulary.__getitem__)
     words[100:100] = ["well,", "so,", "too,", '"fine"', "café", "it’s"]
-    weights, draw = list(accumulate(1 / (rank + 10) for rank in range(len(words)))), random.Random(0)
+    weights = list(accumulate(1 / (rank + 10) for rank in range(len(words))))
+    draw = random.Random(0)
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["text", "label"])
@@ -59,14 +62,16 @@ def write_rows(path: Path, count: int, model: str) -> None:
 
 
 def measured(work: Callable[[], object]) -> Cost:
-    start, cpu_start = time.perf_counter(), time.process_time()
+    """Run `work`, and return its cost."""
+    start = time.perf_counter()
+    cpu_start = time.process_time()
     work()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Cost(time.perf_counter() - start, time.process_time() - cpu_start, peak)
 
 
 def run_step(step: str, path: Path, model: str) -> Cost:
-    """Imports come first and are not timed: they cost the same at any size, and would flatter the ratio."""
+    """Return one step's cost. Imports are not timed: they cost the same at any size, and would flatter the ratio."""
     from textmill.components import snapshot, tokenize
     from textmill.config.parameters import config_parameter
     from textmill.tasks.loading import load_config
@@ -80,7 +85,7 @@ def run_step(step: str, path: Path, model: str) -> Cost:
 
 
 def read_both_ways(path: Path) -> tuple[Cost, Cost]:
-    """The best of a few rounds, for textmill and for the baseline."""
+    """Return the best cost of a few rounds of reading the file, for textmill and for the baseline."""
     import pyarrow.csv
 
     from textmill.data import dataset
@@ -104,11 +109,13 @@ def read_both_ways(path: Path) -> tuple[Cost, Cost]:
 
 
 def alone(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call the function in a new process, and return its result."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()
 
 
 def main() -> None:
+    """Measure both sizes, print the table, and exit with 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rows", type=int, nargs=2, default=[100_000, 1_000_000])
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
@@ -120,7 +127,8 @@ def main() -> None:
         os.environ |= {"TEXTMILL_HOME": f"{scratch}/home", "TEXTMILL_EVENTS": os.devnull}
         os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "MLFLOW_LOGGING_LEVEL": "ERROR"}
         for count in (1_000, few, many):
-            alone(write_rows, path := Path(scratch, f"rows{count}.csv"), count, arguments.model)
+            path = Path(scratch, f"rows{count}.csv")
+            alone(write_rows, path, count, arguments.model)
             costs[count] = [alone(run_step, step, path, arguments.model) for step in LIBRARIES]
         ours, theirs = alone(read_both_ways, path)
         size = path.stat().st_size

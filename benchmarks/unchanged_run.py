@@ -16,12 +16,14 @@ ROUNDS = 5
 
 
 def timed(command: list[str]) -> tuple[float, str]:
+    """Run a command, and return its seconds and its output."""
     start = time.perf_counter()
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     return time.perf_counter() - start, output
 
 
 def main() -> None:
+    """Time both commands in turns, and print their medians and ratio."""
     run = [
         str(Path(sys.executable).with_name("textmill")),
         "run",

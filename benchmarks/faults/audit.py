@@ -20,7 +20,7 @@ from textmill.tracking.client import connect
 
 @dataclass(frozen=True)
 class Remains:
-    """All of it has to be the same after any fault. Runs and versions are listed oldest first."""
+    """What runs have left behind, which has to be the same after any fault. Runs and versions are oldest first."""
 
     versions: list[tuple[str, ...]]
     """The SHA-256 of each one's weight files, as the registry hands them out."""
@@ -35,11 +35,13 @@ class Remains:
     trial_entries: int
 
     def require_same(self, expected: "Remains") -> None:
+        """Raise Violation at the first field that differs from `expected`."""
         for name in (field.name for field in fields(self)):
             _require_equal(name.replace("_", " "), getattr(self, name), getattr(expected, name))
 
 
 def audit(name: str) -> Remains:
+    """Return what the runs of the model `name` have left, and raise Violation if any of it is damaged or open."""
     environment = Environment.from_environment()
     client = connect(environment)
     experiment = client.get_experiment_by_name(name).experiment_id
@@ -63,12 +65,13 @@ def audit(name: str) -> Remains:
 
 
 def _stable_part(result: Result) -> dict[str, Any]:
-    """The part of a job's result that no fault may change."""
+    """Return the part of a job's result that no fault may change."""
     shown = result.model_dump(include={"rows", "metrics", "intervals", "temperature", "decision", "comparison"})
     return shown | {"version": result.model.version, "best step": result.best.step}
 
 
 def require_same_verdict(found: Result, expected: Result) -> None:
+    """Raise Violation if two results differ in anything that no fault may change."""
     _require_equal("results", _stable_part(found), _stable_part(expected))
 
 
@@ -101,7 +104,7 @@ def _verdict(tags: dict[str, str]) -> tuple[Any, ...]:
 
 
 def _points(client: MlflowClient, run_id: str, key: str) -> list[tuple[int, float | None]]:
-    """A speed has to be there, but may have any value."""
+    """Return a metric's steps and values. A speed has to be there, but may have any value."""
     history = client.get_metric_history(run_id, key)
     doubled = [step for step, count in collections.Counter(point.step for point in history).items() if count > 1]
     require(not doubled, f"{key} has more than one point at steps {doubled}")

@@ -40,6 +40,7 @@ _BREAKS: dict[str, tuple[type, str, Callable[..., object], Trap, str, str]] = {
 
 
 def of_the_checks(lab: Lab, seed: int, short: bool) -> Iterator[Case]:
+    """Yield the cases that break textmill on purpose, and pass if the campaign notices."""
     for title in list(_BREAKS)[: 1 if short else None]:
         yield Case("control: broken on purpose", title, functools.partial(_noticed, lab, *_BREAKS[title]))
 

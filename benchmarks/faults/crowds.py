@@ -12,6 +12,7 @@ from textmill.jobs.records import Result
 
 
 def of_four(lab: Lab, seed: int, short: bool) -> Iterator[Case]:
+    """Yield the cases in which four runs start at once, with one config or with four."""
     if not short or lab.store == "minio":
         yield Case("four at once, one config", "", lambda: _same(lab))
     if not short or lab.store == "folder":
@@ -38,7 +39,9 @@ def _different(lab: Lab) -> None:
 
 
 def _race(lab: Lab, workloads: list[Workload]) -> tuple[list[Child], Remains]:
-    def on_the_mark(attempt: Attempt) -> Child:
+    """Start one job for each workload at the same moment, check each, and return them with what they left."""
+
+    def start_paused(attempt: Attempt) -> Child:
         def work(line: Line) -> Result:
             line.wait()
             return attempt.steps(line)
@@ -47,7 +50,7 @@ def _race(lab: Lab, workloads: list[Workload]) -> tuple[list[Child], Remains]:
 
     alone = [lab.unbroken(workload) for workload in workloads]
     lab.prepare(FIRST)
-    children = [on_the_mark(lab.attempt(workload, attended=True)) for workload in workloads]
+    children = [start_paused(lab.attempt(workload, attended=True)) for workload in workloads]
     for child in children:
         child.go_on()
     # A child whose pipe is full stands still, so all of them are read at once.

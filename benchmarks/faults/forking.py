@@ -25,12 +25,15 @@ class Violation(Exception):
 
 
 def require(condition: object, otherwise: str) -> None:
+    """Raise Violation with the message `otherwise` unless the condition holds."""
     if not condition:
         raise Violation(otherwise)
 
 
 @dataclass(frozen=True)
 class Event:
+    """Something that a child told the campaign, and when."""
+
     kind: str
     value: Any
     at: float
@@ -40,13 +43,16 @@ class Line:
     """A child's end of the pipe to the campaign."""
 
     def __init__(self, connection: Any) -> None:
-        self._connection, self._lock = connection, threading.RLock()
+        self._connection = connection
+        self._lock = threading.RLock()
 
     def tell(self, kind: str, value: Any = None) -> None:
+        """Send an event to the campaign."""
         with self._lock:
             self._connection.send(Event(kind, value, time.monotonic()))
 
     def wait(self) -> None:
+        """Block until the campaign calls `Child.go_on`."""
         self._connection.recv()
 
 
@@ -55,7 +61,9 @@ class Child:
 
     def __init__(self, folder: Path, work: Callable[[Line], Any]) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix=f"{len(list(folder.iterdir())):02}-", dir=folder))
-        self.log, self.events, self.status = self.folder / "log", [], None
+        self.log = self.folder / "log"
+        self.events = []
+        self.status = None
         self.log.touch()
         self._connection, theirs = multiprocessing.Pipe()
         sys.stdout.flush()
@@ -69,8 +77,10 @@ class Child:
         status = 1
         try:
             output = os.open(self.log, os.O_WRONLY | os.O_APPEND)
-            os.dup2(output, 1), os.dup2(output, 2)
-            (scratch := self.folder / "scratch").mkdir()
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            scratch = self.folder / "scratch"
+            scratch.mkdir()
             os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
             os.chdir(scratch)
             _forget_random_state()
@@ -83,7 +93,7 @@ class Child:
             os._exit(status)
 
     def follow(self) -> Iterator[Event]:
-        """What it tells from now on, until it ends."""
+        """Yield the child's events from now on, until it ends."""
         with contextlib.suppress(EOFError, ConnectionResetError):
             while self.status is None:
                 require(self._connection.poll(PATIENCE_SECONDS), "a run hangs")
@@ -91,11 +101,13 @@ class Child:
                 yield event
 
     def until(self, kind: str, value: Any) -> Event:
+        """Wait for this event, and return it."""
         event = next((event for event in self.follow() if (event.kind, event.value) == (kind, value)), None)
         require(event, f"the run ended before {kind} {value}: {self.told('raised')}")
         return event
 
     def until_it_prints(self, text: str) -> None:
+        """Wait until the child's output holds this text."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while text not in (printed := self.log.read_text()):
             is_alive = psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
@@ -103,13 +115,15 @@ class Child:
             time.sleep(0.02)
 
     def go_on(self) -> None:
+        """Release a child that is in `Line.wait`."""
         self._connection.send(None)
 
     def told(self, kind: str) -> list[Any]:
+        """Return the values of the events of this kind so far."""
         return [event.value for event in self.events if event.kind == kind]
 
     def signal(self, number: int) -> list[psutil.Process]:
-        """SIGKILL goes to all its descendants too, as when a machine is lost. Returns those."""
+        """Send a signal, and return the child's descendants. SIGKILL goes to them too, as when a machine is lost."""
         descendants = psutil.Process(self.pid).children(recursive=True)
         for pid in [self.pid, *(process.pid for process in descendants if number == signal.SIGKILL)]:
             with contextlib.suppress(ProcessLookupError):
@@ -117,6 +131,7 @@ class Child:
         return descendants
 
     def join(self) -> int:
+        """Wait for the child to end, and return its exit status."""
         if self.status is None:
             list(self.follow())
             deadline = time.monotonic() + PATIENCE_SECONDS  # one that runs another program has closed its pipe
@@ -127,19 +142,23 @@ class Child:
         return self.status
 
     def result(self) -> Any:
+        """Wait for the child, and return what its work returned. Raise Violation if it failed."""
         status = self.join()
         require(status == 0, f"it ended with status {status}: {self.told('raised') or self.log.read_text()[-300:]}")
         return next(iter(self.told("returned")), None)
 
     def end(self) -> None:
+        """Kill the child if it is still running."""
         if self.status is None:
             self.signal(signal.SIGKILL)
             self.join()
 
 
 def _forget_random_state() -> None:
-    """Or a rerun would inherit the very state that it has to restore by itself."""
+    """Reseed every generator, or a rerun would inherit the very state that it has to restore by itself."""
     import numpy as np
     import torch
 
-    random.seed(), np.random.seed(), torch.default_generator.seed()
+    random.seed()
+    np.random.seed()
+    torch.default_generator.seed()

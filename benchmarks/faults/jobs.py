@@ -29,6 +29,8 @@ from textmill.tasks.loading import load_config
 
 @dataclass(frozen=True)
 class Attempt:
+    """One attempt at a job, and how it is to be disturbed."""
+
     inputs: Path
     workload: Workload
     job_id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -41,7 +43,10 @@ class Attempt:
     environment: dict[str, str] = field(default_factory=dict)
 
     def steps(self, line: Line) -> Result:
-        """A step that fails ends the process. Whether a retry or the exit handler follows is the caller's choice."""
+        """Run the steps under a `Spy`, and return the job's result.
+
+        A step that fails ends the process. Whether a retry or the exit handler follows is the caller's choice.
+        """
         os.environ.update(self.environment | {PROCESSES_VARIABLE: str(self.workload.processes)})
         spy = Spy(line, self.trap, self.paced)
         if self.workload.hasty:
@@ -52,7 +57,9 @@ class Attempt:
         return outcome(self._job(), "")
 
     def drive(self, begins=lambda step: None) -> None:
-        job, trial = self.job_id, json.dumps({"job": self.job_id, "trial": 0})
+        """Call the steps in the DAG's order from `first` on, and `begins` before each."""
+        job = self.job_id
+        trial = json.dumps({"job": self.job_id, "trial": 0})
         config = config_parameter(load_config(self.inputs / self.workload.file, self.workload.overrides))
         steps = {
             "snapshot": lambda: snapshot.snapshot(config, job),
@@ -70,7 +77,7 @@ class Attempt:
                 unchanged = steps[name]() == "unchanged"
 
     def command(self, line: Line) -> None:
-        """Becomes the installed command. Its JSON goes to `result.json`, beside its log."""
+        """Replace this process with `textmill run`. Its JSON goes to `result.json`, beside its log."""
         sets = [f"--set={key}={json.dumps(value)}" for key, value in self.workload.overrides.items()]
         program = Path(sys.executable).with_name("textmill")
         os.dup2(os.open("../result.json", os.O_WRONLY | os.O_CREAT), 1)

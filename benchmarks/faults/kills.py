@@ -37,6 +37,8 @@ class MissedError(Violation):
 
 @dataclasses.dataclass(frozen=True)
 class Kill:
+    """How a job is killed, and how it is run again."""
+
     workload: Workload
     rerun: str
     preset: bool
@@ -44,15 +46,19 @@ class Kill:
     number: signal.Signals = signal.SIGKILL
 
     def __str__(self) -> str:
-        return f"{self.workload.name}, {self.number.name}, then {self.rerun}{', MLFLOW_RUN_ID set' * self.preset}"
+        preset = ", MLFLOW_RUN_ID set" if self.preset else ""
+        return f"{self.workload.name}, {self.number.name}, then {self.rerun}{preset}"
 
     def at_write(self, lab: Lab, trap: Trap) -> str | None:
+        """Kill the job at the trap's write, check its rerun, and return any remark."""
         try:
             return self._survive(lab, lambda child: None, trap)
         except MissedError:  # how often a heartbeat or a batch of metrics is written depends on the clock
             return self._survive(lab, lambda child: None, Trap(trap.kind))
 
     def at_moment(self, lab: Lab, anchor: tuple[str, object], delay: float) -> str | None:
+        """Signal the job `delay` seconds after the event `anchor`, check its rerun, and return any remark."""
+
         def wait(child: Child) -> None:
             child.until(*anchor)
             time.sleep(delay)
@@ -65,7 +71,7 @@ class Kill:
             return self.at_moment(lab, anchor, delay / 2)
 
     def from_outside(self, lab: Lab, *, as_command: bool) -> str:
-        """For jobs that train in processes which no spy is in."""
+        """Signal a job that trains in processes which no spy is in, check its rerun, and return a remark."""
         expected = lab.unbroken(self.workload)
         lab.prepare(self.workload)
         attempt = self._attempt(lab)
@@ -77,7 +83,8 @@ class Kill:
         if as_command:
             if self.number == signal.SIGTERM:
                 require("same command to resume" in killed.log.read_text(), "it did not say how to resume")
-            (rerun := lab.start(self._attempt(lab).command)).result()
+            rerun = lab.start(self._attempt(lab).command)
+            rerun.result()
             result = Result.model_validate_json((rerun.folder / "result.json").read_bytes())
         else:
             result = self._rerun(lab, attempt, killed).result()
@@ -89,7 +96,8 @@ class Kill:
         expected = lab.unbroken(self.workload)
         lab.prepare(self.workload)
         attempt = self._attempt(lab, trap=trap)
-        hit(killed := lab.start(attempt.steps))
+        killed = lab.start(attempt.steps)
+        hit(killed)
         if killed.join() == 0:
             raise MissedError("the job ended before it was hit")
         is_orderly = self.number == signal.SIGTERM and "SIGTERM" in str(killed.told("raised"))
@@ -117,7 +125,7 @@ class Kill:
 
 
 def at_boundaries(lab: Lab, seed: int, short: bool) -> Iterator[Case]:
-    """One kill for each kind of write, at a seeded one of its repeats.
+    """Yield one kill for each kind of write, at a seeded one of its repeats.
 
     A kind that gets a retry on one store gets a new job on the other.
     """
@@ -139,7 +147,7 @@ def at_boundaries(lab: Lab, seed: int, short: bool) -> Iterator[Case]:
 
 
 def at_random(lab: Lab, seed: int, short: bool) -> Iterator[Case]:
-    """Training is a small part of so tiny a job, so every other moment is drawn from it alone.
+    """Yield kills at random moments. Training is a small part of so tiny a job, so every other one falls in it.
 
     A moment is counted from the start of its step, or its optimizer step, so it holds on a slower machine too.
     """
@@ -160,12 +168,13 @@ def at_random(lab: Lab, seed: int, short: bool) -> Iterator[Case]:
 
 
 def of_whole_programs(lab: Lab, seed: int, short: bool) -> Iterator[Case]:
-    """These import everything in every process, so each store gets one of the two signals."""
+    """Yield a kill of DDP and one of `textmill run`. They are slow to start, so each store gets one signal each."""
     if short:
         return
-    turn = (seed + (lab.store == "minio")) % 2
+    turn = (seed + 1) % 2 if lab.store == "minio" else seed % 2
     signals = signal.SIGKILL, signal.SIGTERM
-    ddp, command = Kill(DDP, (RETRY, AGAIN)[turn], False, signals[turn]), Kill(LONG, AGAIN, True, signals[1 - turn])
+    ddp = Kill(DDP, (RETRY, AGAIN)[turn], False, signals[turn])
+    command = Kill(LONG, AGAIN, True, signals[1 - turn])
     yield Case(f"{ddp.number.name} of 2-process DDP", str(ddp), lambda: ddp.from_outside(lab, as_command=False))
     scenario = f"{command.number.name} of `textmill run`"
     yield Case(scenario, str(command), lambda: command.from_outside(lab, as_command=True))

@@ -27,6 +27,8 @@ _KEYS = {"AWS_ACCESS_KEY_ID": "test-key", "AWS_SECRET_ACCESS_KEY": "test-secret"
 
 @dataclass(frozen=True)
 class Case:
+    """One fault, with the checks that follow it."""
+
     scenario: str
     title: str
     run: Callable[[], str | None]
@@ -35,6 +37,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Unbroken:
+    """A run that nothing disturbed, to compare the others with."""
+
     result: Result
     remains: Remains
     events: list[Event]
@@ -43,25 +47,29 @@ class Unbroken:
     home: Path
 
     def told(self, kind: str) -> list[Any]:
+        """Return the values of its events of this kind."""
         return [event.value for event in self.events if event.kind == kind]
 
 
 class Lab:
-    """This process is the fork server. So that its children inherit no thread or connection, it opens no case."""
+    """Sets up each case and forks its processes. So that they inherit no thread or connection, it runs none itself."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.inputs, self.store = folder, folder / "inputs", "folder"
+        self.folder = folder
+        self.inputs = folder / "inputs"
+        self.store = "folder"
         self.place = folder / "case"  # always the same, since MLflow's database names its artifacts by their path
         self._children: list[Child] = []
         self._unbroken: dict[Workload, Unbroken] = {}
         self.empty_home = folder / "empty"
-        self.inputs.mkdir(), self.empty_home.mkdir()
+        self.inputs.mkdir()
+        self.empty_home.mkdir()
         write_inputs(self.inputs)
         SqlAlchemyStore(f"sqlite:///{self.empty_home}/mlflow.db", str(self.place / "home")).engine.dispose()
         self._warm_up()
 
     def _warm_up(self) -> None:
-        """One job in this process imports all that the steps do."""
+        """Run one job in this process, which imports all that the steps do."""
         os.environ["TEXTMILL_HOME"] = str(shutil.copytree(self.empty_home, self.folder / "warm"))
         with contextlib.chdir(self.folder / "warm"), Path("log").open("w") as log, contextlib.redirect_stderr(log):
             self.attempt(FIRST).drive()
@@ -72,6 +80,7 @@ class Lab:
 
     @contextlib.contextmanager
     def using(self, store: str) -> Iterator[None]:
+        """Run the cases of the `with` block on this kind of store, with a MinIO server if it needs one."""
         self.store = store
         with contextlib.ExitStack() as stack:
             if store == "minio":
@@ -83,8 +92,8 @@ class Lab:
             yield
 
     def prepare(self, workload: Workload) -> None:
-        """Set the stage on which `workload` starts."""
-        before = workload.after and self.unbroken(workload.after)
+        """Create the store and the MLflow database that `workload` starts from."""
+        before = self.unbroken(workload.after) if workload.after else None
         self.clear()
         home = shutil.copytree(before.home if before else self.empty_home, self.place / "home")
         store = f"s3://faults/{uuid.uuid4().hex}" if self.store == "minio" else str(self.place / "store")
@@ -94,6 +103,7 @@ class Lab:
             self.ask(lambda: _fill(Store.open(store), before.objects))
 
     def clear(self, keep_as: Path | None = None) -> None:
+        """End the case's processes, and delete its files or move them to `keep_as`."""
         while self._children:
             self._children.pop().end()
         if keep_as and self.place.exists():
@@ -101,24 +111,30 @@ class Lab:
         shutil.rmtree(self.place, ignore_errors=True)
 
     def attempt(self, workload: Workload, **options: Any) -> Attempt:
+        """Return an attempt at a job of this workload."""
         return Attempt(self.inputs, workload, **options)
 
     def start(self, work: Callable[[Line], Any]) -> Child:
-        self._children.append(child := Child(self.place, work))
+        """Fork a child that runs `work`, and return it."""
+        child = Child(self.place, work)
+        self._children.append(child)
         return child
 
     def ask(self, question: Callable[[], Any]) -> Any:
+        """Return `question()`, called in a child."""
         return self.start(lambda line: question()).result()
 
     def audit(self, name: str = MODEL) -> Remains:
+        """Return what the case has left in the store and in MLflow."""
         return self.ask(lambda: audit(name))
 
     def unbroken(self, workload: Workload) -> Unbroken:
-        """The run that nothing disturbed, on the first store. Ask for it before `prepare`: it may need the stage."""
+        """Return the undisturbed run, made once on the first store. Ask before `prepare`: making it clears the case."""
         if workload not in self._unbroken:
             self.prepare(workload)
             child = self.start(self.attempt(workload).steps)
-            result, remains = child.result(), self.audit()
+            result = child.result()
+            remains = self.audit()
             jobs = 2 if workload.after else 1
             require(len(remains.versions) == jobs, f"an unbroken run left {len(remains.versions)} versions")
             require(remains.statuses == [("job", "FINISHED"), ("trial", "FINISHED")] * jobs, str(remains.statuses))
@@ -130,6 +146,7 @@ class Lab:
         return self._unbroken[workload]
 
     def require_unharmed(self, expected: Unbroken, result: Result, children: list[Child], name: str = MODEL) -> None:
+        """Raise Violation unless the weights, the remains and the verdict are those of the unbroken run."""
         final = {digest for child in children for digest in child.told("final weights")}
         if any(child.told("stepped") for child in children):
             require(final == set(expected.told("final weights")), "the weights after the last step differ")

@@ -19,13 +19,15 @@ _LIMIT_SECONDS = 60
 
 
 class _Server(contextlib.ExitStack):
-    """`close` kills it. It comes back at the same address, with the same database."""
+    """An MLflow server that `close` kills. It comes back at the same address, with the same database."""
 
     def __init__(self, lab: Lab) -> None:
         super().__init__()
-        self._folder, self._port = shutil.copytree(lab.empty_home, lab.folder / f"server-{lab.store}"), free_port()
+        self._folder = shutil.copytree(lab.empty_home, lab.folder / f"server-{lab.store}")
+        self._port = free_port()
 
     def start(self) -> str:
+        """Start the server unless it runs, and return its URL."""
         url = f"http://127.0.0.1:{self._port}"
         if status_of(f"{url}/health") != 200:
             self.enter_context(mlflow_server(self._folder, port=self._port))
@@ -33,6 +35,7 @@ class _Server(contextlib.ExitStack):
 
 
 def of_mlflow(lab: Lab, seed: int, short: bool) -> Iterator[Case]:
+    """Yield the cases in which MLflow goes down in training, for a while or for good."""
     with _Server(lab) as server:
         if not short or lab.store == "folder":
             yield Case("MLflow down for a while", "in training", lambda: _for_a_while(lab, server))
@@ -41,7 +44,8 @@ def of_mlflow(lab: Lab, seed: int, short: bool) -> Iterator[Case]:
 
 
 def _for_a_while(lab: Lab, server: _Server) -> None:
-    expected, name = lab.unbroken(FIRST), "paused"
+    expected = lab.unbroken(FIRST)
+    name = "paused"
     lab.prepare(FIRST)
     os.environ["MLFLOW_TRACKING_URI"] = server.start()
     child = lab.start(lab.attempt(FIRST.varied(name, {"name": name}), paced=True).steps)
@@ -60,7 +64,8 @@ def _for_a_while(lab: Lab, server: _Server) -> None:
 
 def _for_good(lab: Lab, server: _Server) -> str:
     """Through the real command, since the start of each later step counts towards the minute."""
-    expected, name = lab.unbroken(LONG), "stranded"
+    expected = lab.unbroken(LONG)
+    name = "stranded"
     workload = LONG.varied(name, {"name": name})
     lab.prepare(workload)
     os.environ["MLFLOW_TRACKING_URI"] = server.start()
@@ -71,7 +76,8 @@ def _for_good(lab: Lab, server: _Server) -> str:
     require(last_line not in stranded.log.read_text(), "training ended before MLflow did")
     stranded.until_it_prints(last_line)
     trained = time.monotonic()
-    status, seconds = stranded.join(), time.monotonic() - trained
+    status = stranded.join()
+    seconds = time.monotonic() - trained
     require(
         status == 1 and "is down" in stranded.log.read_text(), f"status {status}: {stranded.log.read_text()[-300:]}"
     )
@@ -86,6 +92,7 @@ def _for_good(lab: Lab, server: _Server) -> str:
 
 
 def of_s3(lab: Lab, seed: int, short: bool) -> Iterator[Case]:
+    """Yield the cases in which a proxy fails a fifth of the requests to S3."""
     if lab.store == "minio":
         for number, workload in enumerate(TASKS[: 1 if short else 3]):
             run = functools.partial(_through_proxy, lab, workload, 10 * seed + number)

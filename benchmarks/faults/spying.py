@@ -38,9 +38,13 @@ class Trap:
 
 
 class Spy:
+    """Patches the stores, MLflow's client and the trial runner, to report each write and step and to spring a trap."""
+
     def __init__(self, line: Line, trap: Trap | None, paced: bool) -> None:
         """If `paced`, training waits for the campaign after each optimizer step."""
-        self._line, self._trap, self._step = line, trap, "snapshot"
+        self._line = line
+        self._trap = trap
+        self._step = "snapshot"
         self._seen: collections.Counter[str] = collections.Counter()
         self._inside = threading.local()
         for owner in (FolderBackend, S3Backend, MlflowClient):
@@ -62,6 +66,7 @@ class Spy:
         _after(TrialRunner, "on_evaluation", evaluated)
 
     def begins(self, step: str) -> None:
+        """Report that a step of the DAG begins."""
         self._step = step
         self._line.tell("begins", step)
 
@@ -85,14 +90,18 @@ class Spy:
         return write
 
     def _describe(self, owner: Any, method: str, arguments: tuple[Any, ...]) -> tuple[str, int]:
-        """The kind of a write, which leaves out all ids and numbers, and the size of the files that it copies."""
+        """Return the kind of a write, without ids and numbers, and the size of the files that it copies."""
         if isinstance(owner, MlflowClient):
             files = Path(arguments[1]).rglob("*") if method.endswith("artifacts") else ()
             what = f"{method} {arguments[1]}" if method.endswith("alias") else method
             return f"MLflow {what} in {self._step}", sum(file.stat().st_size for file in files if file.is_file())
-        key, size = arguments[0], 0
-        if not isinstance(key, str):
-            key, size = os.path.commonpath(list(key)), sum(file.stat().st_size for file in key.values())
+        target = arguments[0]  # a key, or files by key
+        if isinstance(target, str):
+            key = target
+            size = 0
+        else:
+            key = os.path.commonpath(list(target))
+            size = sum(file.stat().st_size for file in target.values())
         key = re.sub(r"^jobs/[^/]+", "jobs/*", key)
         return f"store {method} {re.sub(r'[0-9a-f]{8,}|(?<=-)[0-9]+', '*', key)}", size
 
@@ -123,12 +132,13 @@ def _digest(model: Any) -> str:
 
 
 def _tear_after(allowed: int, die: Callable[[], None]) -> None:
-    """Lets that many more bytes reach files or sockets, so the kill leaves a file or a request half written."""
+    """Let that many more bytes reach files or sockets, so the kill leaves a file or a request half written."""
     send = http.client.HTTPConnection.send
 
     def passing(content: bytes, put: Callable[[bytes], object]) -> None:
         nonlocal allowed
-        part, allowed = content[: max(allowed, 0)], allowed - len(content)
+        part = content[: max(allowed, 0)]
+        allowed = allowed - len(content)
         put(part)
         if len(part) < len(content):
             die()

@@ -17,6 +17,8 @@ STEPS = 18
 
 @dataclass(frozen=True)
 class Workload:
+    """A config to train, and what the campaign has to know of it."""
+
     name: str
     file: str
     overrides: dict[str, Any] = field(default_factory=dict, compare=False)
@@ -27,6 +29,7 @@ class Workload:
     """Whether its job draws few resamples and renders no plots, which would take half of its time."""
 
     def varied(self, name: str, overrides: dict[str, Any], **more: Any) -> "Workload":
+        """Return a copy with another name and more overrides."""
         return replace(self, name=name, overrides=self.overrides | overrides, **more)
 
 
@@ -45,6 +48,7 @@ DDP = LONG.varied("ddp", {"train.max_steps": 60}, processes=2)
 
 
 def write_inputs(folder: Path) -> None:
+    """Write the data, the tiny models and one config for each task to `folder`."""
     rows = make_rows(120)
     bert = save_tiny_model(folder / "bert", hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1)
     write_csv(folder / "labels.csv", rows)

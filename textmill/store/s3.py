@@ -144,7 +144,7 @@ class S3Backend:
 
     def unfinished(self) -> Iterator[Listed]:
         with self._explaining_errors("list the uploads in", ""):
-            # Of the repeat_transfer bucket, since MinIO takes a prefix here for an object's full name.
+            # Of the whole bucket, since MinIO takes a prefix here for an object's full name.
             for upload in self._pages("list_multipart_uploads", "Uploads"):
                 if upload["Key"].startswith(self._root):
                     with _ignoring_ended_upload():
