@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from textmill.data.spec import Targets
 from textmill.evaluation.gate import compare, decide
-from textmill.tasks.classify.metrics import metrics
+from textmill.tasks.classify.metrics import build_metrics
 
 ROWS = 1000
 DISAGREEMENT = 0.06
@@ -27,7 +27,7 @@ def simulate(true_gain: float, replications: int, metric: str = "accuracy", seed
     outcomes = Counter[str]()
     wins = (DISAGREEMENT + true_gain) / 2
     losses = (DISAGREEMENT - true_gain) / 2
-    reducer = metrics(Targets(["no", "yes"], "yes")).all[metric]
+    reducer = build_metrics(Targets(["no", "yes"], "yes")).all[metric]
     for _ in range(replications):
         truth = random.integers(2, size=ROWS)
         kind = random.choice(4, ROWS, p=[wins, losses, BOTH_WRONG, 1 - DISAGREEMENT - BOTH_WRONG])

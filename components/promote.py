@@ -5,7 +5,7 @@ from pathlib import Path
 from kfp.dsl import HTML, Dataset, Input, Model, Output
 
 from textmill.jobs.records import Result
-from textmill.runtime.pod import literal_json
+from textmill.runtime.pod import escape_json
 from textmill.steps.context import step_context
 
 
@@ -38,7 +38,7 @@ def run(job: str, report: HTML, model: Model | None = None, copy_files: bool = T
         result = promote(context, Path(report.path), model_folder)
         if model:
             _describe_model(model, result)
-        return literal_json(result.model_dump_json(exclude={"format"}))
+        return escape_json(result.model_dump_json(exclude={"format"}))
 
 
 def _describe_model(model: Model, result: Result) -> None:

@@ -4,6 +4,7 @@ Each command imports the module that does its work only when it runs. That keeps
 and lets `silence_libraries` act before they are loaded.
 """
 
+import io
 import signal
 import sys
 from typing import Annotated
@@ -40,6 +41,8 @@ def _version(version: Annotated[bool, typer.Option("--version", help="Print the 
 def main() -> None:
     """Run the command line. An explained failure prints its message, and exits with 2 for a mistake or else with 1."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8, whatever the locale
     redact_logs()
     try:
         with explaining_full_disk():

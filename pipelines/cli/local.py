@@ -109,19 +109,19 @@ def predict(
         return
     predictor = Predictor(model, params, cluster)
     if texts:
-        print_predictions(predictor.task, zip(texts, predictor.of_texts(texts), strict=True), as_json)
+        print_predictions(predictor.task, zip(texts, predictor.predict_texts(texts), strict=True), as_json)
     else:
-        print_predictions(predictor.task, predictor.of_file(file or "", sets or ()), as_json)
+        print_predictions(predictor.task, predictor.predict_source(file or "", sets or ()), as_json)
 
 
 @commands.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000) -> None:
     """Serve the MLflow UI for the runs on this machine."""
     environment = Environment.from_environment()
-    if environment.has_server:
+    if environment.mlflow_is_server:
         print(f"Your MLflow has its own UI: {environment.shown_tracking_uri}")
         return
-    if not environment.has_state:
+    if not environment.mlflow_exists:
         raise UserError(
             f"There are no runs in {environment.home}. Start one with `textmill run`, or set TEXTMILL_HOME."
         )

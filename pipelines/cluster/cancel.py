@@ -44,7 +44,7 @@ def _wait_for_end(run: KfpRun) -> KfpRun:
             return run
         for pod in run.waiting_pods:
             assert pod.obstacle
-            wont_start = pod.obstacle.needs_mending or poll >= _POLLS_FOR_ROOM
+            wont_start = pod.obstacle.needs_user_action or poll >= _POLLS_FOR_ROOM
             if pod.is_exit_handler and wont_start:
                 _end_exit_handler(run)
         time.sleep(follow.POLL_SECONDS)

@@ -13,7 +13,7 @@ from textmill.pipelines.cluster.addresses import mlflow_link
 from textmill.pipelines.cluster.kfp_runs import KfpRun
 from textmill.runtime.errors import TextmillError, UnavailableError, UserError
 from textmill.runtime.progress import Event
-from textmill.runtime.workflow import MENDING_SECONDS
+from textmill.runtime.workflow import STUCK_AFTER_SECONDS
 from textmill.steps.finish import CANCELLED
 from textmill.steps.train.train_job import waiting_train_job
 
@@ -125,11 +125,11 @@ class Follower:
         self._waiting_since = {}
         for pod in run.waiting_pods:
             assert pod.obstacle
-            key = (pod.name, pod.obstacle.needs_mending)
+            key = (pod.name, pod.obstacle.needs_user_action)
             message = f"{pod.title} doesn't start: {pod.obstacle}"
             if key not in before:
                 self._show(Event("warning", message))
             self._waiting_since[key] = before.get(key, time.monotonic())
-            limit = MENDING_SECONDS if pod.obstacle.needs_mending else self._room_seconds
+            limit = STUCK_AFTER_SECONDS if pod.obstacle.needs_user_action else self._room_seconds
             if time.monotonic() - self._waiting_since[key] >= limit:
                 raise StuckError(message)

@@ -17,7 +17,7 @@ from textmill.pipelines.cluster.kubeconfig import open_namespace
 from textmill.runtime.errors import TextmillError
 from textmill.runtime.pod import kfp_run_url
 from textmill.runtime.progress import warn
-from textmill.runtime.workflow import MENDING_SECONDS, Pod, Workflow
+from textmill.runtime.workflow import STUCK_AFTER_SECONDS, Pod, Workflow
 from textmill.steps.finish import CANCELLED, close_job
 from textmill.steps.train.train_job import waiting_train_job
 from textmill.store.entries import Store
@@ -133,10 +133,10 @@ class KfpRun:
             assert pod.obstacle
             status.message = f"{pod.title} doesn't start: {pod.obstacle}"
             seconds_waited = (datetime.now(UTC) - pod.started).total_seconds()
-            if pod.obstacle.needs_mending or seconds_waited > MENDING_SECONDS:
+            if pod.obstacle.needs_user_action or seconds_waited > STUCK_AFTER_SECONDS:
                 status.state = "stuck"
         waiting = waiting_train_job(job) if job and status.step == "train" else None
-        if waiting and time.time() - waiting.obstacle_since > MENDING_SECONDS:
+        if waiting and time.time() - waiting.obstacle_since > STUCK_AFTER_SECONDS:
             status.state = "stuck"
             status.message = waiting.obstacle
 

@@ -10,7 +10,7 @@ from textmill.config import train_job
 from textmill.config.cluster import Cluster, Gpu, Resources, load_cluster
 from textmill.config.train_job import SecretVariable, TrainJobSettings
 from textmill.runtime.environment import GPUS_VARIABLE
-from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, PRIVATE_PREFIX, literal
+from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, PRIVATE_PREFIX, escape_for_kubernetes
 from textmill.tracking import webhook
 
 S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
@@ -87,7 +87,9 @@ def pipeline_root(cluster: Cluster) -> str | None:
 
 def _set_variables(task: Any, environment: dict[str, str], secrets: list[SecretVariable]) -> None:
     for name, value in environment.items():
-        task.set_env_variable(name, literal(literal(value)))  # expanded in the driver's pod, then in the step's
+        task.set_env_variable(
+            name, escape_for_kubernetes(escape_for_kubernetes(value))
+        )  # expanded in the driver's pod, then in the step's
     for variable in secrets:
         optional = True if variable.optional else None  # None leaves the field out, which KFP 2.14 doesn't know
         kubernetes.use_secret_as_env(task, variable.secret, {variable.key: variable.name}, optional)

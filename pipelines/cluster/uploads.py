@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from textmill.config.schema import Config
-from textmill.data.changing_sources import SourceChangedError, file_states, unchanged
-from textmill.data.reading.sources import source_files, source_root, unreadable
+from textmill.data.changing_sources import SourceChangedError, file_states, require_unchanged
+from textmill.data.reading.sources import source_files, source_root, unreadable_error
 from textmill.pipelines.cluster.compile import local_inputs
 from textmill.runtime.progress import Event
 from textmill.runtime.text import counted
@@ -37,12 +37,12 @@ def _upload(config: Config, key: str, source: str, store: Store, show: Callable[
 
     missing: dict[str, Path] = {}
     try:
-        with unchanged(source, lambda: file_states(files())):
+        with require_unchanged(source, lambda: file_states(files())):
             named = {file.relative_to(source_root(source)).as_posix(): file for file in files()}
             try:
                 prefix = content_key("uploads", {name: file_hash(file) for name, file in named.items()})
             except OSError as error:
-                raise unreadable(error, source) from None
+                raise unreadable_error(error, source) from None
             store.backend.write(f"{prefix}.used", b"")  # gc goes by this, for files that were there already
             wait_for_gc(store)
             present = set(store.backend.keys(prefix))

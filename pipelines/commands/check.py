@@ -57,7 +57,7 @@ def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
         warnings = data.warnings + check_settings(config, metrics, data.splits["test"]) + data.findings(reading)
     except UserError as error:
         data = None
-        warnings = [*reading.oddities(), f"This can't be trained on. {error}"]
+        warnings = [*reading.spoiled_cell_warnings(), f"This can't be trained on. {error}"]
     rows = reading.source
     columns = reading.parsed.columns
     counts = reading.spec.label_counts(rows)

@@ -88,7 +88,7 @@ def _open_store(store: str | None, cluster: str | os.PathLike[str] | None) -> tu
 def _find_garbage(environment: Environment, store: Store, days: float) -> Garbage:
     """Return what can be freed. Refuse if MLflow can't be read, since its aliases decide what must stay."""
     refusal = "Nothing was freed, since only the registry knows what the aliases need."
-    if not environment.has_state:
+    if not environment.mlflow_exists:
         raise UserError(
             f"There is no MLflow in {environment.home}. {refusal}\nSet MLFLOW_TRACKING_URI or TEXTMILL_HOME."
         )

@@ -14,13 +14,13 @@ import pandas as pd
 import pyarrow as pa
 from mlflow.types.schema import Array, DataType, Map, Object
 
-from textmill.config.overrides import Overrides, overridden
+from textmill.config.overrides import Overrides, apply_overrides
 from textmill.config.schema import Data
 from textmill.data.reading import Table, source_files
 from textmill.data.reading.arrays import text_column
 from textmill.data.reading.names import name_key, unique_names
 from textmill.data.reading.spool import Block, Spool
-from textmill.data.sources import opened, read_options
+from textmill.data.sources import open_source, read_options
 from textmill.data.writing import check_output, write_blocks
 from textmill.pipelines.cluster.addresses import environment_of
 from textmill.runtime.environment import is_remote
@@ -52,7 +52,7 @@ def predict(
     `cluster` is the path of a profile, whose MLflow then has the model. It still predicts on this machine.
     """
     rows = [texts] if isinstance(texts, str) else texts
-    return list(Predictor(model, params, cluster).of_texts(rows))
+    return list(Predictor(model, params, cluster).predict_texts(rows))
 
 
 def predict_file(
@@ -105,13 +105,13 @@ class Predictor:
             takes = f"only {listed(known)}" if known else "no parameters"
             raise UserError(f"A {self._task_name} model takes {takes}. Leave out {listed(unknown)}.")
 
-    def of_texts(self, rows: Sequence[str | Mapping[str, str]]) -> Iterator[Prediction]:
+    def predict_texts(self, rows: Sequence[str | Mapping[str, str]]) -> Iterator[Prediction]:
         """Yield a prediction for each row, which is a text or a mapping of the model's inputs."""
         frame = pd.DataFrame([{"text": row} if isinstance(row, str) else row for row in rows])
         for start in range(0, len(frame), _ROWS_AT_ONCE):
             yield from self._predict(frame[start : start + _ROWS_AT_ONCE])
 
-    def of_file(self, source: str, overrides: Overrides) -> Iterator[tuple[str, Prediction]]:
+    def predict_source(self, source: str, overrides: Overrides) -> Iterator[tuple[str, Prediction]]:
         """Yield each row's text and prediction, in order. An empty cell is an empty string."""
         with self._inputs(source, overrides) as inputs:
             for _, frame in _blocks_with_inputs(self.task, inputs):
@@ -206,13 +206,13 @@ def file_inputs(source: str, task: str, overrides: Overrides, trained: Mapping[s
 
     `trained` has each input of the model, such as `text`, with the column that training was told to take.
     """
-    keys = overridden({}, overrides)
+    keys = apply_overrides({}, overrides)
     if others := [section for section in keys if section != "data" or not isinstance(keys[section], dict)]:
         raise UserError(f"Only keys under data, such as data.text, bear on a prediction. Leave out {listed(others)}.")
     data_keys = {f"data.{key}": value for key, value in keys.get("data", {}).items()}
     data = load_config(source, {"task": task, **data_keys}).data
     with tempfile.TemporaryDirectory(prefix="textmill-predict-") as scratch, Path(scratch, "rows").open("w+b") as file:
-        with opened(data.train, Path(scratch, "source")) as local:
+        with open_source(data.train, Path(scratch, "source")) as local:
             spool = Spool(source, get_task(task).read_inputs(local, data, read_options(data)), file)
         for note in spool.sample.notes:
             warn(note)

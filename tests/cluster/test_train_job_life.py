@@ -145,7 +145,7 @@ def test_a_failure_names_the_pod_that_crashed_although_it_is_gone_by_then(kubern
 
 
 def test_a_mistyped_image_ends_it_with_the_cause(kubernetes, start, said, job, monkeypatch):
-    monkeypatch.setattr(train_job, "MENDING_SECONDS", 0.2)
+    monkeypatch.setattr(train_job, "STUCK_AFTER_SECONDS", 0.2)
     step = start()
     said("Created")
     add_pod(kubernetes, state={"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}})

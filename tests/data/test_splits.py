@@ -9,8 +9,8 @@ from textmill.data import splits
 
 
 def table(pairs):
-    return splits.ordered(
-        splits.identified(pa.table({"text": [pair[0] for pair in pairs], "answer": [pair[1] for pair in pairs]}))
+    return splits.sort_by_content(
+        splits.with_ids(pa.table({"text": [pair[0] for pair in pairs], "answer": [pair[1] for pair in pairs]}))
     )
 
 
@@ -93,6 +93,6 @@ def test_a_table_gets_the_ids_of_its_texts_whichever_way_they_are_normalised():
         "I\u0307",
         "",
     ]
-    rows = splits.identified(pa.table({"text": texts, "answer": ["é"] * len(texts)}))
+    rows = splits.with_ids(pa.table({"text": texts, "answer": ["é"] * len(texts)}))
     assert rows["text_id"].to_pylist() == splits.text_ids(texts).tolist()
     assert rows["row_id"].to_pylist() == [xxh3_64_intdigest(f"é\0{text}".encode()) for text in texts]

@@ -10,9 +10,9 @@ from textmill.evaluation.bootstrap import intervals
 from textmill.evaluation.gate import compare, decide, failed_guards
 from textmill.evaluation.paired import Slice
 from textmill.runtime.errors import TextmillError
-from textmill.tasks.classify.metrics import metrics
+from textmill.tasks.classify.metrics import build_metrics
 
-METRICS = metrics(Targets(["no", "yes"], "yes")).all
+METRICS = build_metrics(Targets(["no", "yes"], "yes")).all
 
 
 def model(wrong, rows=1000):
@@ -110,7 +110,7 @@ def test_predicting_a_class_that_test_lacks_costs_those_rows_and_no_more():
 
     champion = predicting(np.where(np.arange(999) < 5, 3, truth))
     challenger = predicting(np.where(np.arange(999) < 200, (truth + 1) % 3, truth))
-    macro_f1 = metrics(Targets(list("abcd")))["macro_f1"]
+    macro_f1 = build_metrics(Targets(list("abcd")))["macro_f1"]
     found = compare("macro_f1", macro_f1, challenger, champion, np.arange(999), against="champion", confidence=0.95)
     assert (decide(found)[0], found.other > 0.99) == ("rejected", True)
 

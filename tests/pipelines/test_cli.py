@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -64,3 +65,11 @@ def test_init_writes_a_config_that_loads_and_overwrites_nothing(tmp_path):
     assert (config.name, config.data.train, config.data.label) == ("shop", str(tmp_path / "shop.csv"), "mood")
     assert textmill("init", cwd=tmp_path).returncode == 2
     assert load_config(tmp_path / "textmill.yaml") == config
+
+
+def test_json_is_utf8_in_any_locale(tmp_path):
+    rows = [(text, label.replace("positive", "très bien")) for text, label in make_rows(60)]
+    ascii_locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = textmill("check", write_csv(tmp_path / "rows.csv", rows), "--json", env=ascii_locale, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
+    assert "très bien" in json.loads(done.stdout)["labels"]

@@ -60,12 +60,12 @@ def test_a_steps_last_words_are_found_before_those_of_kfp_and_argo(own, cause):
 
 
 @pytest.mark.parametrize(
-    ("message", "needs_mending"),
+    ("message", "needs_user_action"),
     [(BAD_IMAGE, True), ('CreateContainerConfigError: secret "a" not found', True), (NO_NODE, False)],
 )
-def test_a_mistake_is_told_from_a_wait_for_room(message, needs_mending):
+def test_a_mistake_is_told_from_a_wait_for_room(message, needs_user_action):
     starting, waiting = Workflow(workflow(node("a", "Pending", "PodInitializing"), node("b", "Pending", message))).pods
-    assert (starting.obstacle, waiting.obstacle.needs_mending) == (None, needs_mending)
+    assert (starting.obstacle, waiting.obstacle.needs_user_action) == (None, needs_user_action)
 
 
 def test_the_nodes_of_a_large_workflow_are_compressed():

@@ -15,7 +15,7 @@ def test_a_database_whose_creation_is_killed_does_not_exist_and_the_next_run_cre
     environment = Environment.from_environment()
     with kill_after(utils, ["_get_alembic_config"]), pytest.raises(Killed):
         connect(environment)
-    assert not environment.has_state
+    assert not environment.mlflow_exists
     client = connect(environment)
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda _: experiment_id(client, environment, "reviews"), range(4))) == {"1"}

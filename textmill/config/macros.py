@@ -33,7 +33,9 @@ _PARTS = {
 _PART = re.compile("|".join(_PARTS))
 
 
-def with_times(values: Mapping[str, Any], keys: Iterable[str], scheduled: datetime | None = None) -> dict[str, Any]:
+def fill_time_macros(
+    values: Mapping[str, Any], keys: Iterable[str], scheduled: datetime | None = None
+) -> dict[str, Any]:
     """Return a config's values with the macros in `keys` filled in, in UTC. Outside a schedule, both mean now."""
     now = datetime.now(UTC)
     filled = copy.deepcopy(dict(values))

@@ -12,7 +12,7 @@ Overrides = Mapping[str, Any] | Sequence[str]
 """Dotted keys with their values, or `a.b=value` strings whose values are YAML."""
 
 
-def overridden(values: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
+def apply_overrides(values: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
     """Return a copy of a config's values with the overrides applied. Top-level keys that are null are left out."""
     result = copy.deepcopy({key: value for key, value in values.items() if value is not None})
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)

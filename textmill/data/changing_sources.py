@@ -27,7 +27,7 @@ class SourceChangedError(TextmillError):
 
 
 @contextlib.contextmanager
-def unchanged(source: str, state: Callable[[], object]) -> Iterator[None]:
+def require_unchanged(source: str, state: Callable[[], object]) -> Iterator[None]:
     """Raise SourceChangedError if `state()` differs after the block from what it was before.
 
     That also replaces any other error of the block, which the half-written source has probably caused.

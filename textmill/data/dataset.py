@@ -44,7 +44,7 @@ class Reading:
     refusal: str | None
     """Set if so many rows were dropped that no run should go on."""
 
-    def oddities(self) -> list[str]:
+    def spoiled_cell_warnings(self) -> list[str]:
         """Return warnings on cells that an export has probably spoiled."""
         if self.spec.is_running_text:
             return []
@@ -95,7 +95,7 @@ class Dataset:
         if reading.spec.is_running_text:
             return []
         conflicts = [] if reading.spec.gathers_answers else warn_of_conflicts(self.splits, place)
-        return reading.oddities() + conflicts + warn_of_near_duplicates(self.splits, place)
+        return reading.spoiled_cell_warnings() + conflicts + warn_of_near_duplicates(self.splits, place)
 
     def save(self, folder: Path) -> None:
         """Write each split to `<split>.parquet` in the folder."""
@@ -126,7 +126,7 @@ def read(config: Config, spec: DataSpec, known: Targets, scratch: Path) -> Readi
                 f"Mend them, check the columns, or raise data.max_dropped from {config.data.max_dropped}."
             )
     rows, notes = extras.with_extras(parsed.rows, tables, config.data)
-    rows = {split: splits.identified(found) for split, found in rows.items()}
+    rows = {split: splits.with_ids(found) for split, found in rows.items()}
     parsed = replace(parsed, rows=rows)
     file_notes = list(dict.fromkeys(note for table in tables.values() for note in table.notes))
     origins = {split: replace(table, cells=pa.table({})) for split, table in tables.items()}
@@ -164,7 +164,7 @@ def _split_rows(spec: DataSpec, reading: Reading) -> _Unsampled:
     """Return the three splits, without duplicates or overlap. Those without a source are taken from data.train."""
     if spec.is_running_text:
         return _Unsampled(reading.parsed.rows, frozenset(reading.origins) - {"train"}, 0, [])
-    given = {split: splits.ordered(rows) for split, rows in reading.parsed.rows.items()}
+    given = {split: splits.sort_by_content(rows) for split, rows in reading.parsed.rows.items()}
     source = given.pop("train")
     notes = []
     if given.keys() == {"validation", "test"} and _has_only_texts_of(given["validation"], given["test"]):

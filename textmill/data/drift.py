@@ -44,12 +44,12 @@ def measure(then: Profile, texts_then: Ids, now: Profile, texts_now: Ids) -> Dri
     )
 
 
-def notable(drift: Drift) -> list[str]:
+def drift_warnings(drift: Drift) -> list[str]:
     """Return a warning for each kind of drift that is large, whatever limits the config sets."""
-    return [f"Drift: {finding}." for finding in breaches(drift, _NOTABLE).values()]
+    return [f"Drift: {finding}." for finding in exceeded_limits(drift, _NOTABLE).values()]
 
 
-def breaches(drift: Drift, limits: DriftLimits) -> dict[str, str]:
+def exceeded_limits(drift: Drift, limits: DriftLimits) -> dict[str, str]:
     """Return a description of each kind of drift that is past its limit, by the limit's key."""
     old, new = drift.median_characters
     figures = {

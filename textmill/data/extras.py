@@ -47,7 +47,7 @@ def extras_digest(rows: pa.Table) -> str:
     digest = hashlib.sha256()
     for name in rows.column_names:
         if name == "group_id" or name.startswith(SLICE_PREFIX):
-            digest.update(repr([name, *splits.values(rows[name])]).encode())
+            digest.update(repr([name, *splits.iter_values(rows[name])]).encode())
     return digest.hexdigest()
 
 
@@ -58,8 +58,8 @@ def groups_of(rows: pa.Table) -> splits.Ids:
 
 def _group_ids(rows: pa.Table, table: Table, column: str | None) -> splits.Ids:
     """Return the hash of each row's group, or of its text if it has no group."""
-    names = [""] * len(rows) if column is None else splits.values(_source_cells(rows, table, column))
-    texts = splits.values(splits.whole_texts(rows))
+    names = [""] * len(rows) if column is None else splits.iter_values(_source_cells(rows, table, column))
+    texts = splits.iter_values(splits.whole_texts(rows))
     return splits.text_ids(f"group\0{name}" if name else text for name, text in zip(names, texts, strict=True))
 
 

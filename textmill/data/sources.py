@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from textmill.config.schema import Data
-from textmill.data.changing_sources import file_states, retry_if_changed, unchanged
+from textmill.data.changing_sources import file_states, require_unchanged, retry_if_changed
 from textmill.data.reading import ReadOptions, Table, offered_splits, source_files
 from textmill.data.spec import DataSpec
 from textmill.runtime.environment import is_remote
@@ -20,18 +20,20 @@ def read_sources(spec: DataSpec, data: Data, scratch: Path) -> dict[str, Table]:
 
     def read(folder: Path) -> dict[str, Table]:
         with ExitStack() as held:  # to the end, so that the splits are of one moment
-            local = held.enter_context(opened(data.train, folder / "train"))
+            local = held.enter_context(open_source(data.train, folder / "train"))
             own = ["train", *sorted(offered_splits(local) - set(given))]
             tables = {split: _read(spec, data.train, local, data, split) for split in own}
             for split, source in given.items():
-                tables[split] = _read(spec, source, held.enter_context(opened(source, folder / split)), data, split)
+                tables[split] = _read(
+                    spec, source, held.enter_context(open_source(source, folder / split)), data, split
+                )
         return tables
 
     return retry_if_changed(read, scratch / "sources")
 
 
 @contextmanager
-def opened(source: str, scratch: Path) -> Iterator[str]:
+def open_source(source: str, scratch: Path) -> Iterator[str]:
     """Yield the source in a form that the reader can open: an s3:// source is copied to `scratch`.
 
     Errors name the source, not its copy. Raise SourceChangedError if it is not the same at the end.
@@ -41,7 +43,7 @@ def opened(source: str, scratch: Path) -> Iterator[str]:
 
         remote = S3Input(source)
         try:
-            with unchanged(source, remote.objects):
+            with require_unchanged(source, remote.objects):
                 yield remote.download(scratch)
         except UserError as error:
             bucket = source.removeprefix("s3://").split("/")[0]
@@ -49,7 +51,7 @@ def opened(source: str, scratch: Path) -> Iterator[str]:
     elif is_remote(source):
         yield source
     else:
-        with unchanged(source, lambda: file_states(source_files(source))):
+        with require_unchanged(source, lambda: file_states(source_files(source))):
             yield source
 
 

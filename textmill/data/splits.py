@@ -40,7 +40,7 @@ def whole_texts(rows: pa.Table) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(rows["text"], rows["text_pair"], pa.scalar(" \0 ", rows["text"].type))
 
 
-def identified(rows: pa.Table) -> pa.Table:
+def with_ids(rows: pa.Table) -> pa.Table:
     """Return the rows with two hashes added: `text_id` of the normalised text, and `row_id` of text and answer."""
     from xxhash import xxh3_64_intdigest  # a bare training image lacks it
 
@@ -55,7 +55,7 @@ def identified(rows: pa.Table) -> pa.Table:
     return rows.append_column("row_id", pa.array(row_ids))
 
 
-def ordered(rows: pa.Table) -> pa.Table:
+def sort_by_content(rows: pa.Table) -> pa.Table:
     """Return the rows, which have their ids, in an order that depends only on their content."""
     extras = [name for name in rows.column_names if name == "group_id" or ":" in name]
     # Arrow takes rows from one chunk much faster than from many.
@@ -100,7 +100,7 @@ def sample(rows: pa.Table, size: int | None, strata: str | None) -> pa.Table:
     return rows.take(np.sort(order[place_in_class < quota_of_class]))
 
 
-def values(column: pa.ChunkedArray) -> Iterator[Any]:
+def iter_values(column: pa.ChunkedArray) -> Iterator[Any]:
     """Yield a column's cells, without a list of them all in memory."""
     for some in _slices(column):
         yield from some.to_pylist()

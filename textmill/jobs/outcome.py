@@ -3,7 +3,7 @@
 from textmill.jobs.job import Job
 from textmill.jobs.logs import explain_silent_end
 from textmill.jobs.records import Ending, Failure, Result
-from textmill.runtime.disk import full_disk
+from textmill.runtime.disk import find_full_disk
 from textmill.runtime.errors import TextmillError, UserError
 
 
@@ -23,6 +23,6 @@ def outcome(job: Job, where_to_look: str) -> Result:
         raise UserError(failure.message)
     if failure:
         raise TextmillError(f"The {failure.step} step failed. {failure.message}\n{where_to_look}")
-    if full := full_disk(job.store.backend.uri("")):
+    if full := find_full_disk(job.store.backend.uri("")):
         raise TextmillError(f"A step ended without a word. {full}\n{where_to_look}")
     raise TextmillError(f"{ending.reason if ending else explain_silent_end(job)}\n{where_to_look}")

@@ -46,12 +46,12 @@ def explaining_full_disk() -> Iterator[None]:
         for cause in causes:
             if is_full_disk(cause):
                 raise _full_disk_error(cause) from error
-        if _MAYBE_DISK_FULL.search(str(error)) and (found := full_disk()):
+        if _MAYBE_DISK_FULL.search(str(error)) and (found := find_full_disk()):
             raise found from error
         raise
 
 
-def full_disk(store: str = "") -> FullDiskError | None:
+def find_full_disk(store: str = "") -> FullDiskError | None:
     """Return the error for the first of the store and the working folders whose disk is full, or None.
 
     It explains a failure of unknown cause: a step on a full disk can't even record why it failed.

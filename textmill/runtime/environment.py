@@ -42,12 +42,12 @@ class Environment:
         }
 
     @property
-    def has_server(self) -> bool:
+    def mlflow_is_server(self) -> bool:
         """Whether MLflow is a server, and not a database that this process opens itself."""
         return self.tracking_uri.startswith(("http://", "https://", "databricks"))
 
     @property
-    def has_state(self) -> bool:
+    def mlflow_exists(self) -> bool:
         """Whether MLflow exists. It doesn't if it is a local database that no run has created yet."""
         database = self.tracking_uri.removeprefix("sqlite:///")
         return database == self.tracking_uri or Path(unquote(database)).exists()
@@ -68,6 +68,6 @@ def is_remote(location: str) -> bool:
     return re.match(r"[a-z][a-z0-9+]+:/", location) is not None
 
 
-def promised_gpus() -> int:
+def requested_gpus() -> int:
     """Return the number of GPUs that this pod was placed on. It is 0 outside a GPU pod."""
     return int(os.environ.get(GPUS_VARIABLE) or 0)

@@ -29,12 +29,12 @@ def own_namespace() -> Namespace | None:
     return Namespace.of_this_pod()
 
 
-def literal(text: str) -> str:
+def escape_for_kubernetes(text: str) -> str:
     """Escape an argument or a variable, in which Kubernetes expands `$(NAME)` and reads `$$` as `$`."""
     return text.replace("$", "$$")
 
 
-def literal_json(document: str) -> str:
+def escape_json(document: str) -> str:
     """Escape JSON so that it reaches a step unchanged. The escapes are JSON's own, so it parses to the same value.
 
     Kubernetes expands `$`, Argo and KFP expand `{{`, and kfp.local replaces `python3` by the interpreter's path.

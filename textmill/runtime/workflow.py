@@ -13,7 +13,7 @@ from textmill.runtime.redaction import without_credentials
 
 Json = dict[str, Any]
 
-MENDING_SECONDS = 60
+STUCK_AFTER_SECONDS = 60
 """How long an image or a Secret may be missing before that counts as a mistake, and not as a brief outage."""
 
 _SCHEDULED_TIME = "scheduledworkflows.kubeflow.org/workflowEpoch"
@@ -56,7 +56,7 @@ class Obstacle:
         return None
 
     @property
-    def needs_mending(self) -> bool:
+    def needs_user_action(self) -> bool:
         """Whether the user has to fix it. If not, waiting may help, as when a pool scales up or a quota comes free."""
         return self._reason in _CURES
 
@@ -184,7 +184,7 @@ class Workflow:
         last_attempts = {pod.task: pod for pod in self.pods}.values()
         return [pod for pod in last_attempts if pod.has_failed]
 
-    def as_written(self, argument: str) -> str:
+    def original_parameter(self, argument: str) -> str:
         """Return the run parameter that has reached a step as `argument`, or else `argument` itself.
 
         On its way Kubernetes has read `$$` as `$`: in the pod of the run's first driver, and again in the step's.

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from textmill.config.schema import Model
-from textmill.data.changing_sources import SourceChangedError, file_states, retry_if_changed, unchanged
+from textmill.data.changing_sources import SourceChangedError, file_states, require_unchanged, retry_if_changed
 from textmill.data.profile import LINEAGE_FILE
-from textmill.data.sources import opened
+from textmill.data.sources import open_source
 from textmill.jobs.records import PinnedModel
 from textmill.runtime.environment import Environment
 from textmill.runtime.errors import TextmillError, UserError
@@ -53,12 +53,12 @@ def _pin_in_store(model: Model, store: Store, environment: Environment, scratch:
 
         folder = Registry(environment).download_uri(model.name, scratch / "registered")
     elif model.name.startswith("s3://"):
-        with opened(model.name, scratch / "downloaded") as local:
+        with open_source(model.name, scratch / "downloaded") as local:
             folder = Path(local)
     else:
         folder = Path(model.name)
 
-    with unchanged(model.name, lambda: file_states(model_files(model, folder))):
+    with require_unchanged(model.name, lambda: file_states(model_files(model, folder))):
         _require_own_weights(model.name, folder)
         hashes = {path.name: file_hash(path) for path in model_files(model, folder)}
         key = content_key("bases", hashes)

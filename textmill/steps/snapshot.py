@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from textmill import __version__
-from textmill.config.overrides import overridden
+from textmill.config.overrides import apply_overrides
 from textmill.config.schema import Config
 from textmill.config.yaml_text import parse_yaml
 from textmill.data import dataset, drift
@@ -61,7 +61,9 @@ def snapshot(context: StepContext, config_text: str, overrides: str, force: bool
     namespace = own_namespace()
     workflow = namespace.own_workflow() if namespace else None
     if workflow:
-        config = _parse_config(workflow.as_written(config_text), workflow.as_written(overrides), workflow.scheduled)
+        config = _parse_config(
+            workflow.original_parameter(config_text), workflow.original_parameter(overrides), workflow.scheduled
+        )
     else:
         config = _parse_config(config_text, overrides, None)
     start = job.find(Start) or Start(settings={})
@@ -157,10 +159,10 @@ def store_snapshot(context: StepContext, config: Config, prepared: PreparedData,
     measured = _measure_drift(config, prepared, profile)
     warnings = reading.warnings + data.warnings + prepared.warnings + data.findings(reading)
     if measured:
-        warnings += drift.notable(measured)
+        warnings += drift.drift_warnings(measured)
     for warning in reading.file_notes + warnings:
         warn(warning)
-    if measured and (breaches := drift.breaches(measured, config.drift)):
+    if measured and (breaches := drift.exceeded_limits(measured, config.drift)):
         raise UserError(
             f"The data has drifted from the champion's: {'; '.join(breaches.values())}. Nothing was trained.\n"
             f"Mend the data, or if the change is meant, relax {', '.join(f'drift.{key}' for key in breaches)}."
@@ -235,7 +237,7 @@ def _unchanged_result(last: Completed, changes: Changes, registry: Registry) -> 
 
 
 def _parse_config(config_text: str, overrides: str, scheduled: datetime | None) -> Config:
-    values = overridden(_parse_mapping(config_text, "config"), _parse_mapping(overrides or "{}", "overrides"))
+    values = apply_overrides(_parse_mapping(config_text, "config"), _parse_mapping(overrides or "{}", "overrides"))
     return checked_config(with_macros_filled(values, scheduled), f"The config, as textmill {__version__} reads it")
 
 

@@ -8,8 +8,8 @@ from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from textmill.config.macros import MACRO, with_times
-from textmill.config.overrides import Overrides, overridden
+from textmill.config.macros import MACRO, fill_time_macros
+from textmill.config.overrides import Overrides, apply_overrides
 from textmill.config.schema import UNFIT_FOR_NAME, Config
 from textmill.config.sweep import check_sweep
 from textmill.config.validation import validate
@@ -38,11 +38,11 @@ def load_config(target: str | os.PathLike[str], overrides: Overrides = (), *, ke
     else:
         values = {"data": {"train": target}}
         folder = Path.cwd()
-    keys = path_keys(_schema(overridden(values, overrides)))
+    keys = path_keys(_schema(apply_overrides(values, overrides)))
     values = _resolve_paths(values, keys, folder)
     if values.get("name") is None:
         values["name"] = _default_name(target)
-    values = _resolve_paths(overridden(values, overrides), keys, Path.cwd())
+    values = _resolve_paths(apply_overrides(values, overrides), keys, Path.cwd())
     filled = with_macros_filled(values)  # which also checks them
     place = f"{target} with its overrides" if overrides else target
     return checked_config(values if keep_macros else filled, place)
@@ -61,7 +61,7 @@ def checked_config(values: Mapping[str, Any], place: str) -> Config:
 
 def with_macros_filled(values: Mapping[str, Any], scheduled: datetime | None = None) -> dict[str, Any]:
     """Return the values with the time macros in their paths filled in."""
-    return with_times(values, path_keys(_schema(values)), scheduled)
+    return fill_time_macros(values, path_keys(_schema(values)), scheduled)
 
 
 def path_keys(schema: type[Config]) -> list[str]:

@@ -22,9 +22,9 @@ def connect(environment: Environment) -> MlflowClient:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # its link to a run keeps the URI's password
-    if not environment.has_server:
+    if not environment.mlflow_is_server:
         environment.home.mkdir(parents=True, exist_ok=True)
-    if not environment.has_state and "?" not in environment.tracking_uri:
+    if not environment.mlflow_exists and "?" not in environment.tracking_uri:
         _create_database(environment)
     # Loading and logging models go by the process's URI, whatever the client's is.
     mlflow.set_tracking_uri(environment.tracking_uri)
@@ -66,7 +66,7 @@ def experiment_id(client: MlflowClient, environment: Environment, name: str) -> 
         raise explain_error(environment, error) from error
     if experiment is None:
         # Without a server, MLflow would put artifacts under whatever folder a step runs in.
-        location = None if environment.has_server else Path(environment.home, "artifacts").as_uri()
+        location = None if environment.mlflow_is_server else Path(environment.home, "artifacts").as_uri()
         try:
             return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
         except MlflowException:  # another run may have been first

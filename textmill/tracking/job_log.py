@@ -8,7 +8,7 @@ from importlib import metadata
 import yaml
 
 from textmill import __version__
-from textmill.config.overrides import overridden
+from textmill.config.overrides import apply_overrides
 from textmill.config.schema import flattened
 from textmill.evaluation.figures import Figures
 from textmill.jobs.records import Evaluation, Selection
@@ -43,7 +43,7 @@ def log_provenance(run: Run, spec: JobSpec) -> None:
         "select.metric": plan.metric,
         "gate.metric": spec.metrics.gate,
     }
-    resolved = overridden(plan.settings, settled)
+    resolved = apply_overrides(plan.settings, settled)
     run.log_params({key: value for key, value in flattened(resolved).items() if value not in (None, [], {})})
     document = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
     run.client.log_text(run.id, without_credentials(document), "config.yaml")

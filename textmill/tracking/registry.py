@@ -37,7 +37,7 @@ class Registry:
 
         It is for commands that only look at models, so that running one in the wrong folder creates no database.
         """
-        if not environment.has_state:
+        if not environment.mlflow_exists:
             raise UserError(
                 f"There are no models in {environment.home}. Train one with `textmill run`, or set TEXTMILL_HOME. "
                 "For a cluster's models, add --cluster."

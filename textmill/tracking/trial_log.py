@@ -31,7 +31,7 @@ class TrialLog:
     def __init__(self, environment: Environment, trial: TrialSpec) -> None:
         self._environment = environment
         self._trial = trial
-        if environment.has_server or environment.tracking_uri.startswith("sqlite:"):
+        if environment.mlflow_is_server or environment.tracking_uri.startswith("sqlite:"):
             connect(environment)  # it needs no network then, and its imports are safer in this thread
         self._run: Run | None = None
         self._points: list[Point] = []

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from textmill.runtime.environment import promised_gpus
+from textmill.runtime.environment import requested_gpus
 from textmill.runtime.errors import HardwareError
 from textmill.runtime.text import counted
 
@@ -33,7 +33,7 @@ def require_gpus() -> None:
 
     A pod that was placed on GPUs should fail rather than crawl on its CPU.
     """
-    wanted = promised_gpus()
+    wanted = requested_gpus()
     usable = torch.cuda.device_count()
     if wanted and not (torch.cuda.is_available() and usable >= wanted):
         cause = "its torch has no CUDA support" if torch.version.cuda is None else "the node's driver may be too old"

@@ -82,9 +82,9 @@ def test_blocks_give_the_rows_and_lines_of_the_whole(save, name):
 
 def test_a_task_reads_its_own_format_in_blocks(save):
     path = save("a.tsv", "".join(f'order\t0:4:thing\t"{text}\n' for text, _ in make(PLAIN)))
-    parts = list(files.read_inputs(path, None, ReadOptions()))
+    parts = list(files.read_source_inputs(path, ReadOptions()))
     assert len(parts) > 5
-    assert spooled(path, parts) == files.read(path, None, ReadOptions(), "train").cells
+    assert spooled(path, parts) == files.read_source(path, ReadOptions(), "train").cells
 
 
 def test_one_json_value_is_read_whole(save):

@@ -94,7 +94,7 @@ def test_wait_shows_the_step_and_its_lines_once(server, cluster, on_s3, play):
 def test_a_mistyped_image_ends_the_wait_with_its_cause_and_a_command_that_ends_the_run(
     server, cluster, play, command, monkeypatch
 ):
-    monkeypatch.setattr(follow, "MENDING_SECONDS", 0.02)
+    monkeypatch.setattr(follow, "STUCK_AFTER_SECONDS", 0.02)
     play(("RUNNING", workflow(node("snapshot", "Pending", BAD_IMAGE))), has_started=False)
     done = command("submit", DATA, "--cluster", cluster, "--wait")
     assert done.code == 2
@@ -111,7 +111,7 @@ def test_a_mistyped_image_ends_the_wait_with_its_cause_and_a_command_that_ends_t
 
 
 def test_a_pod_without_a_node_is_named_once_and_waited_for(cluster, play, command, monkeypatch):
-    monkeypatch.setattr(follow, "MENDING_SECONDS", 0)
+    monkeypatch.setattr(follow, "STUCK_AFTER_SECONDS", 0)
     play(*[("RUNNING", workflow(node("train", "Pending", NO_NODE)))] * 3, ("FAILED", workflow(FAILED_DRIVER)))
     said = command("submit", DATA, "--cluster", cluster, "--wait").err
     assert (said.count(NO_NODE), said.count("has scaled up"), CAUSE in said) == (1, 1, True)

@@ -8,7 +8,7 @@ from sklearn import metrics as sk
 
 from textmill.data.spec import Targets
 from textmill.evaluation.metrics import score
-from textmill.tasks.classify.metrics import build_figures, metrics
+from textmill.tasks.classify.metrics import build_figures, build_metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -63,7 +63,7 @@ def test_every_metric_equals_scikit_learns_on_any_resample(case):
         "brier": sk.brier_score_loss(truth, probabilities, labels=range(classes)),
     }
     targets = Targets(labels, None if positive is None else labels[positive])
-    found = {name: metric.compute(statistics, counts) for name, metric in metrics(targets).all.items()}
+    found = {name: metric.compute(statistics, counts) for name, metric in build_metrics(targets).all.items()}
     assert {name: found[name] for name in expected} == pytest.approx(expected, nan_ok=True)
 
     shown = build_figures(repeated, targets)
@@ -78,7 +78,7 @@ def test_calibration_error_weighs_each_bins_gap_by_its_rows():
         "predicted": np.ones(5),
         "confidence": np.array([0.95] * 4 + [0.55]),
     }
-    assert metrics(Targets(["no", "yes"])).all["ece"].compute(statistics, np.ones(5)) == pytest.approx(
+    assert build_metrics(Targets(["no", "yes"])).all["ece"].compute(statistics, np.ones(5)) == pytest.approx(
         (4 * 0.2 + 0.45) / 5
     )
 
@@ -86,7 +86,7 @@ def test_calibration_error_weighs_each_bins_gap_by_its_rows():
 def test_a_model_that_never_says_yes_scores_zero_and_one_that_says_nan_scores_nan():
     statistics = {"truth": np.array([0, 1]), "predicted": np.array([0, 0]), "probabilities": np.full((2, 2), 0.5)}
     statistics["confidence"] = np.full(2, 0.5)
-    binary = metrics(Targets(["no", "yes"], "yes")).all
+    binary = build_metrics(Targets(["no", "yes"], "yes")).all
     found = score(binary, statistics)
     assert (found["precision"], found["recall"], found["f1"], found["mcc"]) == (0, 0, 0, 0)
     statistics["probabilities"][0] = math.nan

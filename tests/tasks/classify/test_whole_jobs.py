@@ -64,7 +64,7 @@ def test_a_pair_model_learns_from_the_second_text_and_refuses_input_without_it(m
     assert_self_contained(mill)
 
     test, predictor = stored_test_rows(mill), Predictor("reviews", None)
-    predictions = list(predictor.of_texts([{key: row[key] for key in ("text", "text_pair")} for row in test]))
+    predictions = list(predictor.predict_texts([{key: row[key] for key in ("text", "text_pair")} for row in test]))
     errors = [(1 - found["probabilities"][row["label"]]) ** 2 for row, found in zip(test, predictions, strict=True)]
     assert sum(errors) / len(errors) == pytest.approx(result.metrics["brier"], rel=1e-3)
     pairs = [(row["text_pair"], row["text"]) for row in test] + [("", "w1")]
@@ -73,7 +73,7 @@ def test_a_pair_model_learns_from_the_second_text_and_refuses_input_without_it(m
     assert scores == pytest.approx([found["score"] for found in predictions]) and alone is None
     for inputs in ([{"text": "w1"}], [{"text": "w1", "text_pair": "good"}, {"text": "w2"}]):
         with pytest.raises(UserError, match="reads pairs of texts"):
-            list(predictor.of_texts(inputs))
+            list(predictor.predict_texts(inputs))
 
 
 def test_predictions_are_shown_on_one_line():

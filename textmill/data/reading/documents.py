@@ -24,7 +24,7 @@ from textmill.data.reading.sources import (
     is_side_file,
     source_files,
     source_root,
-    unreadable,
+    unreadable_error,
 )
 from textmill.runtime.errors import UserError
 
@@ -127,7 +127,7 @@ def _read_chunks(file: Path, name: str, packing: tuple[str, ...], size: int) -> 
             with _as_user_error(name, packing[0]), decompress(stream) as packed:
                 yield from iter(partial(packed.read, size), b"")
     except OSError as error:
-        raise unreadable(error, str(file)) from error
+        raise unreadable_error(error, str(file)) from error
 
 
 @contextmanager
@@ -146,7 +146,7 @@ def _read(file: Path, size: int = -1) -> bytes:
         with file.open("rb") as stream:
             return stream.read(size)
     except OSError as error:
-        raise unreadable(error, str(file)) from error
+        raise unreadable_error(error, str(file)) from error
 
 
 def _find_packing(head: bytes) -> str | None:

@@ -32,7 +32,7 @@ def source_files(source: str) -> list[Path]:
             raise UserError(_not_found_message(path))
         _refuse_delta_tables(path, files)
     except OSError as error:
-        raise unreadable(error, source) from error
+        raise unreadable_error(error, source) from error
     if not files:
         cause = f"The folder {source} holds no data files" if path.is_dir() else f"No data file matches {source}"
         raise UserError(f"{cause}.\nCheck the path. Hidden files, READMEs and markers such as _SUCCESS don't count.")
@@ -52,7 +52,7 @@ def is_side_file(relative: PurePath) -> bool:
     return any(map(_is_side_folder, relative.parts)) or _SIDE_FILE.fullmatch(relative.name) is not None
 
 
-def unreadable(error: OSError, place: str) -> UserError:
+def unreadable_error(error: OSError, place: str) -> UserError:
     """Return the error to raise for a file that can't be read."""
     return UserError(f"{error.filename or place} cannot be read: {error.strerror or error}.\nCheck its permissions.")
 

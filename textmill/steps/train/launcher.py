@@ -11,7 +11,7 @@ from pathlib import Path
 from textmill.config import train_job
 from textmill.jobs.records import Failure
 from textmill.jobs.trials import TrialSpec
-from textmill.runtime.environment import promised_gpus
+from textmill.runtime.environment import requested_gpus
 from textmill.runtime.errors import TextmillError
 from textmill.runtime.signals import GRACE_SECONDS, Terminated, Termination, on_sigterm, out_of_memory_kills
 from textmill.steps.context import StepContext
@@ -50,7 +50,7 @@ def _pid_file_in_pod() -> Iterator[None]:
 
 def _run(context: StepContext, trial: TrialSpec) -> None:
     settings = os.environ.get(train_job.VARIABLE)
-    processes = int(os.environ.get(PROCESSES_VARIABLE) or promised_gpus() or 1)
+    processes = int(os.environ.get(PROCESSES_VARIABLE) or requested_gpus() or 1)
     if not settings and processes == 1:
         from textmill.steps.train.runner import run_trial  # it loads torch
 

@@ -17,7 +17,7 @@ from textmill.runtime.kubernetes_api import Namespace
 from textmill.runtime.progress import say, warn
 from textmill.runtime.signals import Termination, on_sigterm
 from textmill.runtime.text import counted
-from textmill.runtime.workflow import MENDING_SECONDS, Json, Obstacle
+from textmill.runtime.workflow import STUCK_AFTER_SECONDS, Json, Obstacle
 from textmill.steps.train.train_job_manifest import GROUP, PLURAL, VERSION, manifests
 
 _POLL_SECONDS = 5.0
@@ -195,7 +195,7 @@ class _Follower:
         self._job = job
         self._trial = trial
         self._state: str | None = None
-        self._needs_mending: bool | None = None
+        self._needs_user_action: bool | None = None
         """Of what keeps a pod from starting. None if nothing does."""
         self._waiting_since = 0.0
         self._crashes: set[str] = set()
@@ -244,17 +244,17 @@ class _Follower:
         """Record what keeps a pod from starting, and raise if that needs mending and has lasted too long."""
         obstacles = {pod["metadata"]["name"]: obstacle for pod in pods if (obstacle := Obstacle.of_pod(pod))}
         # One that needs mending goes first.
-        name = max(obstacles, key=lambda name: obstacles[name].needs_mending, default=None)
-        needs_mending = obstacles[name].needs_mending if name else None
+        name = max(obstacles, key=lambda name: obstacles[name].needs_user_action, default=None)
+        needs_user_action = obstacles[name].needs_user_action if name else None
         message = f"The TrainJob's pod {name} doesn't start: {obstacles[name]}" if name else None
-        if needs_mending != self._needs_mending:
-            self._needs_mending = needs_mending
+        if needs_user_action != self._needs_user_action:
+            self._needs_user_action = needs_user_action
             self._waiting_since = time.time()
             record = StartedTrainJob(name=self._train_job.name, obstacle=message, obstacle_since=self._waiting_since)
             self._job.save(record, self._trial)
             if message:
                 warn(message)
-        if needs_mending and time.time() - self._waiting_since > MENDING_SECONDS:
+        if needs_user_action and time.time() - self._waiting_since > STUCK_AFTER_SECONDS:
             raise TextmillError(message)  # no UserError, which is never retried: a registry may only have been down
 
     def _report_crash(self, pod: Json) -> None:

@@ -2,7 +2,7 @@
 
 from textmill.config.train_job import VARIABLE, TrainJobSettings
 from textmill.runtime.environment import GPUS_VARIABLE
-from textmill.runtime.pod import literal
+from textmill.runtime.pod import escape_for_kubernetes
 from textmill.runtime.signals import GRACE_SECONDS
 from textmill.runtime.workflow import Json
 
@@ -40,7 +40,7 @@ def _trainer(settings: TrainJobSettings, arguments: list[str]) -> Json:
         "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(GRACE_SECONDS),
     }
     environment: list[Json] = [
-        {"name": key, "value": literal(value)} for key, value in plain.items() if key != VARIABLE
+        {"name": key, "value": escape_for_kubernetes(value)} for key, value in plain.items() if key != VARIABLE
     ]
     for variable in settings.secrets:
         source = {"name": variable.secret, "key": variable.key or variable.name, "optional": variable.optional}
@@ -52,7 +52,7 @@ def _trainer(settings: TrainJobSettings, arguments: list[str]) -> Json:
         "image": settings.image,
         # Trainer tells torchrun the ranks and the first node's address in PET_* variables.
         "command": ["torchrun", "--module", "textmill.worker"],
-        "args": [literal(argument) for argument in arguments],
+        "args": [escape_for_kubernetes(argument) for argument in arguments],
         "env": environment,
         "numNodes": settings.nodes,
         "numProcPerNode": settings.gpus or 1,

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textmill.data.splits import values
+from textmill.data.splits import iter_values
 from textmill.evaluation.metrics import Arrays
 
 FREQUENCIES = "character frequency model"
@@ -53,7 +53,7 @@ def frequency_baseline(train: pa.Table, test: pa.Table) -> Arrays:
 def character_counts(rows: pa.Table) -> Counter[str]:
     """Count how often each character occurs in the rows' text."""
     counts = Counter[str]()
-    for text in values(rows["text"]):
+    for text in iter_values(rows["text"]):
         counts.update(text)
     return counts
 

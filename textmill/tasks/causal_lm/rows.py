@@ -14,7 +14,7 @@ from textmill.data.reading import ReadOptions, Table, read_table
 from textmill.data.reading.encoding import decode
 from textmill.data.reading.table import Origin
 from textmill.data.spec import Parsed, Targets
-from textmill.data.splits import values
+from textmill.data.splits import iter_values
 from textmill.runtime.errors import UserError
 from textmill.runtime.text import counted, listed
 from textmill.tasks.causal_lm.config import CausalConfig
@@ -100,7 +100,7 @@ def _cut_into_pieces(table: Table, column: str, split: str) -> pa.Table:
 
     A piece's `answer` is its position in the text.
     """
-    cells = [cell or "" for cell in values(table.cells[column])]
+    cells = [cell or "" for cell in iter_values(table.cells[column])]
     cells[:-1] = [cell if cell.endswith("\n") else f"{cell}\n" for cell in cells[:-1]]
     text = "".join(cells)
     if not text.strip():

@@ -81,7 +81,7 @@ class Tally:
         return float(agreement / np.sqrt(spread)) if spread > 0 else 0.0
 
 
-def metrics(targets: Targets) -> MetricSet:
+def build_metrics(targets: Targets) -> MetricSet:
     """Return the metrics of rows with one label.
 
     Precision, recall, F1 and the areas refer to the positive class, or else are macro averages.

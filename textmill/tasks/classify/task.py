@@ -57,7 +57,7 @@ class Classify(Task):
         return value_counts(rows["label"])
 
     def metrics(self, targets: Targets) -> MetricSet:
-        return metrics.metrics(targets)
+        return metrics.build_metrics(targets)
 
     def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
         return metrics.row_statistics(outputs, rows, card, targets)

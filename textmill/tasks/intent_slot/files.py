@@ -33,7 +33,7 @@ _TAGGED_FILES = ("seq.in", "seq.out", "label")
 _HELD_OUT = frozenset(SPLIT_NAMES["validation"] + SPLIT_NAMES["test"])
 
 
-def read(source: str, data: object, options: ReadOptions, split: str) -> Table:
+def read_source(source: str, options: ReadOptions, split: str) -> Table:
     """Read one source as text cells: a folder of tagged files, PyText's TSV, or any usual table."""
     if is_dataset(source):
         return read_table(source, options, split)
@@ -43,7 +43,7 @@ def read(source: str, data: object, options: ReadOptions, split: str) -> Table:
     return join_parts(source, [_read_file(document, options) for document in documents])
 
 
-def read_inputs(source: str, data: object, options: ReadOptions) -> Iterator[Part]:
+def read_source_inputs(source: str, options: ReadOptions) -> Iterator[Part]:
     """Read a source to predict, a part at a time. Here seq.in needs no tags beside it."""
     documents = [] if is_dataset(source) else open_documents(source)
     if documents and all(document.path.name == "seq.in" for document in documents):

@@ -16,9 +16,9 @@ from textmill.data.extras import extra_columns
 from textmill.data.labels import check_class_count, label_key, name_classes_of_splits, order_classes
 from textmill.data.reading import ReadOptions, Table, read_table
 from textmill.data.reading.names import name_key
-from textmill.data.sources import opened
+from textmill.data.sources import open_source
 from textmill.data.spec import Parsed, Targets
-from textmill.data.splits import value_counts, values
+from textmill.data.splits import iter_values, value_counts
 from textmill.runtime.errors import UserError
 from textmill.runtime.text import counted, listed
 from textmill.tasks.intent_slot.config import IntentSlotConfig, IntentSlotData
@@ -63,7 +63,7 @@ class _UnusableRowError(Exception):
 
 def slots_of(rows: pa.Table) -> Iterator[list[Slot]]:
     """Yield the slots of each parsed row."""
-    for cell in values(rows["slots"]):
+    for cell in iter_values(rows["slots"]):
         yield [Slot(*slot) for slot in json.loads(cell)]
 
 
@@ -78,7 +78,7 @@ def parse_rows(config: IntentSlotConfig, tables: Mapping[str, Table], known: Tar
     counts = {split: value_counts(found["label"]) for split, found in rows.items()}
     names, notes = name_classes_of_splits(counts, known.labels)
     for split, found in rows.items():
-        labels = pa.array([names[label] for label in values(found["label"])], pa.large_string())
+        labels = pa.array([names[label] for label in iter_values(found["label"])], pa.large_string())
         rows[split] = found.drop_columns("label").append_column("label", labels)
         notes += _partial_word_notes(found, tables[split])
     return Parsed(rows, columns["train"], dropped, notes)
@@ -154,7 +154,7 @@ def _usable_rows(table: Table, columns: Mapping[str, str]) -> tuple[pa.Table, di
     Raise UserError for a cell that can't be read.
     """
     keys = ("text", "label", "slots", *_OPTIONAL)
-    cells_by_column = [values(table.cells[columns[key]]) if key in columns else repeat("") for key in keys]
+    cells_by_column = [iter_values(table.cells[columns[key]]) if key in columns else repeat("") for key in keys]
     rows = []
     dropped: dict[str, list[int]] = {}
     for number, line in enumerate(zip(*cells_by_column, strict=False)):
@@ -204,7 +204,9 @@ def _parse_row(cells: Mapping[str, str]) -> dict[str, Any]:
 def _partial_word_notes(rows: pa.Table, table: Table) -> list[str]:
     """Return a note if some slot starts or ends inside a word."""
     places = []
-    for text, slots, number in zip(values(rows["text"]), slots_of(rows), values(rows["source_row"]), strict=True):
+    for text, slots, number in zip(
+        iter_values(rows["text"]), slots_of(rows), iter_values(rows["source_row"]), strict=True
+    ):
         if not slots:
             continue
         edges = {edge for word in word_spans(text) for edge in word}
@@ -299,7 +301,10 @@ def _format_features(features: Features) -> str:
 
 def _read_gazetteer(source: str) -> _GazetteerEntries:
     """Return the features of each `phrase_key`, whatever the order of the file's rows."""
-    with tempfile.TemporaryDirectory(prefix="textmill-gazetteer-") as scratch, opened(source, Path(scratch)) as local:
+    with (
+        tempfile.TemporaryDirectory(prefix="textmill-gazetteer-") as scratch,
+        open_source(source, Path(scratch)) as local,
+    ):
         table = read_table(local, ReadOptions(header=True, columns=("phrase", "feature")))
     rows = table.cells.rename_columns([name_key(name) for name in table.cells.column_names])
     if not {"phrase", "feature"} <= set(rows.column_names):
@@ -335,7 +340,7 @@ def _learnable_features(splits: Mapping[str, pa.Table], entries: _GazetteerEntri
 def _feature_names(rows: pa.Table, gazetteer: Gazetteer) -> set[str]:
     """Return the names of the features that some row has, by itself or from the gazetteer."""
     names: set[str] = set()
-    for text, cell in zip(values(rows["text"]), values(rows["features"]), strict=True):
+    for text, cell in zip(iter_values(rows["text"]), iter_values(rows["features"]), strict=True):
         for _, _, weights in gazetteer.feature_spans(text, parse_features(cell)):
             names.update(weights)
     return names

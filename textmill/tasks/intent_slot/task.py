@@ -36,10 +36,10 @@ class IntentSlot(Task):
     strata = "label"
 
     def read(self, source: str, data: IntentSlotData, options: ReadOptions, split: str) -> Table:
-        return files.read(source, data, options, split)
+        return files.read_source(source, options, split)
 
     def read_inputs(self, source: str, data: IntentSlotData, options: ReadOptions) -> Iterator[Part]:
-        return files.read_inputs(source, data, options)
+        return files.read_source_inputs(source, options)
 
     def model_inputs(self, cells: dict[str, list[str]]) -> dict[str, list[str]]:
         """Move the earlier turns of each conversation from `text` to `context`."""

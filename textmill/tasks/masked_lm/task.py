@@ -14,7 +14,7 @@ from textmill.data.reading.formats import read_document
 from textmill.data.reading.joining import join_parts
 from textmill.data.reading.table import Part
 from textmill.data.spec import Parsed, Targets
-from textmill.data.splits import values
+from textmill.data.splits import iter_values
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.tasks.card import ModelCard
 from textmill.tasks.corpus import plain_documents, read_text_inputs, text_columns
@@ -71,7 +71,7 @@ class MaskedLM(Task):
     def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
         """Return the sums over each row's windows, and the size of its hidden words."""
         sums = {name: np.bincount(outputs["row"], outputs[name], len(rows)) for name in outputs if name != "row"}
-        hidden = ("".join(text[start:end] for start, end in hidden_words(text)) for text in values(rows["text"]))
+        hidden = ("".join(text[start:end] for start, end in hidden_words(text)) for text in iter_values(rows["text"]))
         return sums | {"bytes": np.array([len(words.encode()) for words in hidden])}
 
     def baselines(

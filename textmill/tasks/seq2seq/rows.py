@@ -23,7 +23,7 @@ from textmill.data.reading.joining import join_parts
 from textmill.data.reading.names import is_id_name, name_key
 from textmill.data.reading.table import Origin, Part
 from textmill.data.spec import Parsed, Targets
-from textmill.data.splits import values
+from textmill.data.splits import iter_values
 from textmill.runtime.errors import UserError
 from textmill.runtime.text import counted, listed
 from textmill.tasks.seq2seq.config import Seq2SeqConfig, Seq2SeqData
@@ -53,7 +53,7 @@ def parse_rows(config: Seq2SeqConfig, tables: Mapping[str, Table]) -> Parsed:
 def choose_targets(config: Seq2SeqConfig, parsed: Parsed) -> Targets:
     """Return the targets, which hold the settings of generation. Raise UserError if no target differs from its text."""
     train = parsed.rows["train"]
-    pairs = zip(values(train["text"]), values(train["references"]), strict=True)
+    pairs = zip(iter_values(train["text"]), iter_values(train["references"]), strict=True)
     if all(set(references) == {text} for text, references in pairs):
         raise UserError(
             f"Every target in {parsed.columns['target']!r} equals its text, so there is nothing to learn.\n"
@@ -69,7 +69,7 @@ def _group_by_text(table: Table, text: str, target_columns: list[str]) -> tuple[
     references: dict[str, list[str]] = defaultdict(list)
     first_rows: dict[str, int] = {}
     dropped: dict[str, list[int]] = defaultdict(list)
-    columns = [values(table.cells[name]) for name in (text, *target_columns)]
+    columns = [iter_values(table.cells[name]) for name in (text, *target_columns)]
     for number, (text_cell, *target_cells) in enumerate(zip(*columns, strict=True)):
         source = (text_cell or "").strip()
         targets = [target for cell in target_cells for target in _parse_targets(cell)]
