@@ -110,7 +110,7 @@ def test_predicting_a_class_that_test_lacks_costs_those_rows_and_no_more():
 
     champion = predicting(np.where(np.arange(999) < 5, 3, truth))
     challenger = predicting(np.where(np.arange(999) < 200, (truth + 1) % 3, truth))
-    macro_f1 = build_metrics(Targets(list("abcd")))["macro_f1"]
+    macro_f1 = build_metrics(Targets(list("abcd"))).all["macro_f1"]
     found = compare("macro_f1", macro_f1, challenger, champion, np.arange(999), against="champion", confidence=0.95)
     assert (decide(found)[0], found.other > 0.99) == ("rejected", True)
 
