@@ -162,7 +162,7 @@ def test_a_failed_step_closes_its_runs_as_failed(mill, monkeypatch):
 
 
 def test_a_retried_job_forgets_its_failure_and_a_failed_report_hides_no_promotion(mill, monkeypatch):
-    for broken in ("textmill.steps.train.runner.TrialRunner.train", "textmill.report.publish.publish"):
+    for broken in ("textmill.steps.train.runner.TrialRunner.train", "textmill.steps.promote.publish"):
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
             patch.setattr(broken, lambda *_: 1 / 0)
             mill.run(job_id="retried")
