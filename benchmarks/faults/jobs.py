@@ -18,8 +18,8 @@ from textmill.config.parameters import config_parameter
 from textmill.evaluation import bootstrap, gate
 from textmill.jobs.job import Job
 from textmill.jobs.liveness import runner_heartbeat
-from textmill.jobs.outcome import outcome
 from textmill.jobs.records import Result
+from textmill.jobs.status import result_or_raise
 from textmill.report import plots
 from textmill.runtime.environment import Environment
 from textmill.steps.train.launcher import PROCESSES_VARIABLE
@@ -54,7 +54,7 @@ class Attempt:
             plots._png = lambda *_, **__: b""
         with runner_heartbeat(self._job()) if self.attended else contextlib.nullcontext():
             self.drive(spy.begins)
-        return outcome(self._job(), "")
+        return result_or_raise(self._job(), "")
 
     def drive(self, begins=lambda step: None) -> None:
         """Call the steps in the DAG's order from `first` on, and `begins` before each."""

@@ -10,7 +10,7 @@ from textmill.runtime.environment import Environment
 from textmill.runtime.errors import TextmillError, UserError
 from textmill.runtime.progress import warn
 from textmill.store.entries import Store
-from textmill.store.s3 import BRIEFLY, S3Access
+from textmill.store.s3 import INTERACTIVE_PATIENCE_SECONDS, S3Access
 
 
 class OnlyInClusterError(UserError):
@@ -22,7 +22,7 @@ def open_store(cluster: Cluster, *, create: bool = True) -> Store:
     endpoint = cluster.client.s3_endpoint or cluster.s3_endpoint
     if endpoint and not cluster.client.s3_endpoint:
         _require_reachable("s3_endpoint", endpoint, cluster)
-    return Store.open(cluster.store, S3Access(endpoint, cluster.region, BRIEFLY), create=create)
+    return Store.open(cluster.store, S3Access(endpoint, cluster.region, INTERACTIVE_PATIENCE_SECONDS), create=create)
 
 
 def store_if_reachable(cluster: Cluster) -> Store | None:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from textmill.config.cluster import Cluster
 from textmill.jobs.job import Job
 from textmill.jobs.logs import LogReader
-from textmill.jobs.outcome import outcome
 from textmill.jobs.records import Failure, Result, Start
+from textmill.jobs.status import result_or_raise
 from textmill.pipelines.cluster.addresses import mlflow_link
 from textmill.pipelines.cluster.kfp_runs import KfpRun
 from textmill.runtime.errors import TextmillError, UnavailableError, UserError
@@ -66,7 +66,7 @@ class Follower:
                 raise TextmillError(CANCELLED)
             cause = run.explain_failure() or f"The run ended before any step wrote to {self._cluster.store}."
             raise TextmillError(f"{cause}\nRun `textmill doctor`. {where_to_look}")
-        return outcome(job, where_to_look).model_copy(update={"tracking_uri": mlflow_link(self._cluster)})
+        return result_or_raise(job, where_to_look).model_copy(update={"tracking_uri": mlflow_link(self._cluster)})
 
     def _read_run(self) -> KfpRun:
         """Read the run from KFP, and keep trying for a while if KFP doesn't answer."""
@@ -111,7 +111,7 @@ class Follower:
 
     def _show_activity(self, run: KfpRun) -> None:
         """Show what a step is doing now, or else what the run waits for."""
-        events = [log.doing for log in self._logs.at_work() if log.doing]
+        events = [log.doing for log in self._logs.running_logs() if log.doing]
         if events:  # the trials of a sweep take turns
             turn = int(time.monotonic() / POLL_SECONDS)
             self._show(events[turn % len(events)])

@@ -10,8 +10,8 @@ from textmill.pipelines.cluster.compile import local_inputs
 from textmill.runtime.progress import Event
 from textmill.runtime.text import counted
 from textmill.steps.base_model import model_files
+from textmill.store.claims import wait_for_gc
 from textmill.store.entries import Store, content_key, file_hash
-from textmill.store.gc_claim import wait_for_gc
 
 
 def with_inputs_uploaded(config: Config, store: Store, show: Callable[[Event], None]) -> Config:

@@ -6,15 +6,15 @@ import os
 from pydantic import BaseModel
 
 from textmill.config.cluster import load_cluster
-from textmill.gc.collector import Garbage, find_garbage, free
+from textmill.gc.collector import Garbage, delete_garbage, find_garbage
 from textmill.pipelines.cluster.addresses import environment_of, open_store
 from textmill.pipelines.local.runner import open_own_store
 from textmill.runtime.environment import Environment
 from textmill.runtime.errors import TextmillError, UserError
 from textmill.runtime.redaction import without_credentials
 from textmill.runtime.text import one_line
+from textmill.store.claims import gc_claimed
 from textmill.store.entries import Store
-from textmill.store.gc_claim import collecting
 from textmill.tracking.health import require_mlflow
 from textmill.tracking.outages import OutageError, mlflow_timeouts
 from textmill.tracking.registry import Registry
@@ -55,12 +55,12 @@ def gc(
         raise UserError(f"The age should be 0 days or more, and is {older_than_days}.")
     environment, opened = _open_store(store, cluster)
     with contextlib.ExitStack() as held:
-        claim = None if dry_run else held.enter_context(collecting(opened))
+        claim = None if dry_run else held.enter_context(gc_claimed(opened))
         garbage = _find_garbage(environment, opened, older_than_days)
         if claim:
-            free(opened, garbage, claim.confirm)
+            delete_garbage(opened, garbage, claim.confirm)
     freed = [
-        *(Freed(key=group.key, kind=group.kind, bytes=group.size) for group in garbage.things),
+        *(Freed(key=group.key, kind=group.kind, bytes=group.size) for group in garbage.unused),
         *(Freed(key=group.key, kind="orphans", bytes=group.size) for group in garbage.orphans),
         *(Freed(key=write.key, kind="unfinished", bytes=write.size) for write in garbage.unfinished),
     ]

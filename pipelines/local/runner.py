@@ -20,8 +20,8 @@ from textmill.config.overrides import Overrides
 from textmill.config.parameters import config_parameter
 from textmill.jobs.job import Job
 from textmill.jobs.liveness import runner_heartbeat
-from textmill.jobs.outcome import outcome
 from textmill.jobs.records import CancelRequest, Result, Start
+from textmill.jobs.status import result_or_raise
 from textmill.pipelines.display import PlainDisplay
 from textmill.runtime.environment import Environment
 from textmill.runtime.errors import UserError
@@ -92,16 +92,16 @@ def run_and_show(
             raise
         if is_cancelled:
             close_job(environment, job, cancelled=True)
-    return outcome(job, f"The full log is {log}.")
+    return result_or_raise(job, f"The full log is {log}.")
 
 
 def open_own_store(environment: Environment, *, create: bool = True) -> Store:
     """Open this machine's store for a person who waits: a wrong address should not cost a minute of retries."""
     access = None
     if environment.store.startswith("s3://"):
-        from textmill.store.s3 import BRIEFLY, S3Access
+        from textmill.store.s3 import INTERACTIVE_PATIENCE_SECONDS, S3Access
 
-        access = S3Access(patience=BRIEFLY)
+        access = S3Access(patience=INTERACTIVE_PATIENCE_SECONDS)
     return Store.open(environment.store, access, create=create)
 
 

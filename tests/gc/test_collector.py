@@ -146,7 +146,7 @@ def test_a_live_run_keeps_what_it_will_use_at_every_step(past, tmp_path):
 
 def test_a_run_that_starts_during_gc_waits_for_its_end(past, monkeypatch):
     _, _, jobs = past
-    old, free, waiting, seen = jobs[0].load(Tokens).entry, gc_command.free, [], []
+    old, free, waiting, seen = jobs[0].load(Tokens).entry, gc_command.delete_garbage, [], []
 
     def step():
         with step_context("snapshot", "newcomer", 1) as step:
@@ -160,7 +160,7 @@ def test_a_run_that_starts_during_gc_waits_for_its_end(past, monkeypatch):
         free(*arguments)
 
     monkeypatch.setattr(claims, "announce", waiting.append)
-    monkeypatch.setattr(gc_command, "free", free_after_it_has_started)
+    monkeypatch.setattr(gc_command, "delete_garbage", free_after_it_has_started)
     pipelines.gc(older_than_days=0)
     newcomer.join()
     assert (waiting, seen) == (["Waiting for `textmill gc` to end"], [None])

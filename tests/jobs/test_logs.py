@@ -11,12 +11,12 @@ def test_a_follower_gets_each_line_once_although_old_ones_are_dropped(tmp_path, 
     reader = LogReader(job)
     with LogWriter(job, "train", 1, is_rank=False).recording():
         assert [line.text for line in reader.new_lines()] == ["Starting train, trial 1"]
-        assert [log.trial for log in reader.at_work()] == [1]
+        assert [log.trial for log in reader.running_logs()] == [1]
         announce("Loading")
         for text in "abc":
             say(text)
     assert [(line.step, line.trial, line.text) for line in reader.new_lines()] == [("train", 1, text) for text in "abc"]
-    assert (reader.new_lines(), reader.at_work()) == ([], [])
+    assert (reader.new_lines(), reader.running_logs()) == ([], [])
 
 
 def test_a_silent_end_names_memory_only_if_the_kernel_has_killed_for_it(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ import os, sys
 from pathlib import Path
 import numpy as np, pyarrow as pa, safetensors.numpy
 from textmill.jobs.job import Job
-from textmill.jobs.outcome import outcome
+from textmill.jobs.status import result_or_raise
 from textmill.steps.context import step_context
 from textmill.store.entries import Store
 
@@ -42,7 +42,7 @@ for number, (variable, work) in enumerate([
             work(step)
     except Exception:
         try:
-            outcome(job, "")
+            result_or_raise(job, "")
         except Exception as error:
             print(str(error).strip())
     assert job.store.find("things/a") is None and not list(job.store.backend.unfinished())

@@ -18,8 +18,8 @@ from support.servers import free_port, serving
 from textmill import pipelines
 from textmill.components import finish, snapshot
 from textmill.evaluation.paired import PairedResults
-from textmill.jobs.outcome import outcome
 from textmill.jobs.records import Evaluation, Failure, Plan
+from textmill.jobs.status import result_or_raise
 from textmill.runtime.errors import TextmillError, UserError
 
 
@@ -167,8 +167,8 @@ def test_a_retried_job_forgets_its_failure_and_a_failed_report_hides_no_promotio
             patch.setattr(broken, lambda *_: 1 / 0)
             mill.run(job_id="retried")
     with pytest.raises(TextmillError, match="Version 1 was promoted, but then the promote step failed"):
-        outcome(mill.job, "")
-    assert mill.run(job_id="retried") == outcome(mill.job, "")
+        result_or_raise(mill.job, "")
+    assert mill.run(job_id="retried") == result_or_raise(mill.job, "")
     assert (mill.runs()[0].info.status, mill.runs()[0].data.tags.get("failure")) == ("FINISHED", None)
 
 

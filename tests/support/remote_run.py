@@ -13,7 +13,7 @@ from support.manifests import K8S
 from support.rows import make_rows, write_csv
 from support.services import BUCKET
 from textmill.jobs.job import Job
-from textmill.jobs.outcome import outcome
+from textmill.jobs.status import result_or_raise
 from textmill.pipelines import compile_pipeline
 from textmill.store.entries import Store
 
@@ -60,7 +60,7 @@ def run_compiled(services, model, folder, patch, start, image="textmill:0.1.0"):
     for name, value in (services.s3_keys | {"AWS_ENDPOINT_URL": services.s3_endpoint}).items():
         patch.setenv(name, value)
     assert started == [(name, 0) for name in STEPS]
-    return outcome(Job(Store.open(store), jobs[0]), "See the steps' output.")
+    return result_or_raise(Job(Store.open(store), jobs[0]), "See the steps' output.")
 
 
 def _compile(services, model, folder, image):

@@ -9,8 +9,8 @@ from support.mill import QUICK
 from support.mlflow_proxy import Proxy, mlflow_server
 from textmill import pipelines
 from textmill.components import select, train
-from textmill.jobs.outcome import outcome
 from textmill.jobs.records import Trial
+from textmill.jobs.status import result_or_raise
 from textmill.runtime.errors import TextmillError
 from textmill.steps.context import step_context
 from textmill.steps.train.runner import TrialRunner
@@ -82,7 +82,7 @@ def test_after_an_outage_that_lasts_the_next_run_completes_the_work(mill, proxy,
         )
         mill.run(named | {"train.max_steps": 20, "train.eval_steps": 10})
     with pytest.raises(TextmillError, match=r"is down: connection refused.\nNothing is lost"):
-        outcome(mill.job, "")
+        result_or_raise(mill.job, "")
 
     proxy.switch("up")
     proxy.lose_answer = {"model-versions/create", "logged-models", "runs/outputs", "runs/log-batch"}

@@ -21,7 +21,7 @@ _MANIFESTS = ("/manifest.json", "/trial.json")
 class Garbage:
     """What gc may free."""
 
-    things: list[ObjectGroup]
+    unused: list[ObjectGroup]
     """The groups that nothing needs."""
     orphans: list[ObjectGroup]
     """Files in the other groups to which no manifest points."""
@@ -65,12 +65,12 @@ def find_garbage(store: Store, registry: Registry, days: float) -> Garbage:
     return Garbage(unused, orphans, unfinished, kept_bytes, references.notes)
 
 
-def free(store: Store, garbage: Garbage, confirm: Callable[[], None]) -> None:
+def delete_garbage(store: Store, garbage: Garbage, confirm: Callable[[], None]) -> None:
     """Delete the garbage. `confirm` is called before each deletion, and raises if gc has lost its claim."""
     for write in garbage.unfinished:
         confirm()
         store.backend.abandon(write)
-    for group in [*garbage.orphans, *garbage.things]:
+    for group in [*garbage.orphans, *garbage.unused]:
         keys = [found.key for found in group.objects]
         beside = [key for key in keys if not key.startswith(f"{group.key}/")]
         manifests = [key for key in keys if key.endswith(_MANIFESTS)]

@@ -131,7 +131,7 @@ class LogReader:
             self._lines_read[key] = log.lines_dropped + len(log.lines)
         return sorted(lines, key=lambda line: line.at)
 
-    def at_work(self) -> list[StepLog]:
+    def running_logs(self) -> list[StepLog]:
         """Return the logs of what runs now, as of the last read: one for a step, or one for each trial."""
         logs = sorted(self._logs.values(), key=lambda log: log.started)
         # Only rank 0 tells what it does. An attempt that was killed never ends, and its retry takes its place.

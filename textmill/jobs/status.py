@@ -1,4 +1,4 @@
-"""Where a job stands, by its records in the store."""
+"""Where a job stands and how it ended, by its records in the store."""
 
 from collections import defaultdict
 from datetime import UTC, datetime
@@ -8,8 +8,10 @@ from pydantic import BaseModel
 
 from textmill.jobs.job import JOB_ID, Job
 from textmill.jobs.liveness import is_live
-from textmill.jobs.logs import LogReader
+from textmill.jobs.logs import LogReader, explain_silent_end
 from textmill.jobs.records import Ending, Failure, Result, Start
+from textmill.runtime.disk import find_full_disk
+from textmill.runtime.errors import TextmillError, UserError
 from textmill.store.entries import Store
 
 
@@ -87,5 +89,26 @@ def _with_activity(status: RunStatus, job: Job) -> RunStatus:
     reader = LogReader(job)
     if logs := reader.read():
         status.step = logs[-1].step
-        status.message = "; ".join(str(log.doing) for log in reader.at_work() if log.doing) or None
+        status.message = "; ".join(str(log.doing) for log in reader.running_logs() if log.doing) or None
     return status
+
+
+def result_or_raise(job: Job, where_to_look: str) -> Result:
+    """Return the job's result, or raise the error that it ended with. `where_to_look` is added to the message."""
+    result = job.find(Result)
+    failure = job.find(Failure)
+    ending = job.find(Ending)
+    if result and failure:
+        what = f"Version {result.model.version} was {result.decision}, but then the {failure.step} step failed."
+        raise TextmillError(f"{what} {failure.message}\n{where_to_look}")
+    if result:
+        return result
+    if ending and ending.state in ("cancelled", "skipped"):
+        raise TextmillError(ending.reason)
+    if failure and failure.users_mistake:
+        raise UserError(failure.message)
+    if failure:
+        raise TextmillError(f"The {failure.step} step failed. {failure.message}\n{where_to_look}")
+    if full := find_full_disk(job.store.backend.uri("")):
+        raise TextmillError(f"A step ended without a word. {full}\n{where_to_look}")
+    raise TextmillError(f"{ending.reason if ending else explain_silent_end(job)}\n{where_to_look}")

@@ -51,7 +51,7 @@ def _pin_in_store(model: Model, store: Store, environment: Environment, scratch:
     if model.name.startswith("models:/"):
         from textmill.tracking.registry import Registry  # it loads MLflow
 
-        folder = Registry(environment).download_uri(model.name, scratch / "registered")
+        folder = Registry(environment).download_by_uri(model.name, scratch / "registered")
     elif model.name.startswith("s3://"):
         with open_source(model.name, scratch / "downloaded") as local:
             folder = Path(local)

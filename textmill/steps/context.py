@@ -23,8 +23,8 @@ from textmill.runtime.errors import HardwareError, TextmillError, UserError
 from textmill.runtime.pod import adopt_private_variables
 from textmill.runtime.progress import say
 from textmill.runtime.redaction import redact_logs, without_credentials
+from textmill.store.claims import wait_for_gc
 from textmill.store.entries import Store
-from textmill.store.gc_claim import wait_for_gc
 from textmill.tracking.outages import OutageError, mlflow_timeouts
 from textmill.training.remote_code import trusting_remote_code
 

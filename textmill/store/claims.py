@@ -21,6 +21,8 @@ from textmill.store import heartbeat
 from textmill.store.entries import Store
 from textmill.store.heartbeat import Process
 
+_GC_CLAIM = "gc"
+
 
 class Board(Protocol):
     """Where the tickets for one name are posted. A read shows every write that ended before it began."""
@@ -166,3 +168,19 @@ def _is_orphan(content: str) -> bool:
 def _read_clocks() -> tuple[float, float]:
     """Return the monotonic and the wall clock. The first misses a machine's sleep, and the second can be set back."""
     return time.monotonic(), time.time()
+
+
+def gc_claimed(store: Store) -> contextlib.AbstractContextManager[Claim]:
+    """Hold gc's claim on the store for the `with` block, which keeps gc and a run that starts meanwhile apart.
+
+    gc takes the claim and then looks at what is in use. A run marks what it uses and then looks at the claim. So either
+    gc sees the mark, or the run waits and looks for its entries after gc has ended.
+    """
+    return claimed(store, _GC_CLAIM, "Waiting for `textmill gc` to end")
+
+
+def wait_for_gc(store: Store) -> None:
+    """Return once no gc is running on the store."""
+    if is_claimed(store, _GC_CLAIM):
+        with gc_claimed(store):
+            pass

@@ -34,7 +34,7 @@ _PART_BYTES = 16 * 2**20
 _MISSING = ("NoSuchKey", "404")
 _BAD_CREDENTIALS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken")
 
-BRIEFLY = 4.0
+INTERACTIVE_PATIENCE_SECONDS = 4.0
 """`S3Access.patience` for a person at a terminal, whose address may well be wrong."""
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from textmill.runtime.errors import TextmillError, UserError
 from textmill.store.backend import Listed
-from textmill.store.s3 import BRIEFLY, S3Access, S3Backend
+from textmill.store.s3 import INTERACTIVE_PATIENCE_SECONDS, S3Access, S3Backend
 
 
 class S3Input:
@@ -16,7 +16,7 @@ class S3Input:
     def __init__(self, uri: str) -> None:
         self._uri = uri
         bucket, _, self._pattern = uri.removeprefix("s3://").partition("/")
-        self._backend = S3Backend(f"s3://{bucket}", S3Access(patience=BRIEFLY))
+        self._backend = S3Backend(f"s3://{bucket}", S3Access(patience=INTERACTIVE_PATIENCE_SECONDS))
 
     def objects(self) -> list[Listed]:
         """Return the object of this very name, or else those in the folder of this name, or else the glob's matches."""

@@ -146,7 +146,7 @@ class Registry:
         with transfer_timeout():
             mlflow.artifacts.download_artifacts(f"models:/{name}/{version}", dst_path=str(folder))
 
-    def download_uri(self, uri: str, scratch: Path) -> Path:
+    def download_by_uri(self, uri: str, scratch: Path) -> Path:
         """Download the Hugging Face folder of the version that a models:/ URI names, and return its local path."""
         name, version = self.resolve(uri)
         if self.identity_of(name, version) is None:

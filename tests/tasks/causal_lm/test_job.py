@@ -35,7 +35,7 @@ def trained(new_mill):
             "train: {max_steps: 120, batch_size: 10, learning_rate: 0.01, precision: fp32}"
         )
         result = mill.run()
-        folder = Registry(mill.environment).download_uri("models:/reviews/1", mill.folder / "downloaded")
+        folder = Registry(mill.environment).download_by_uri("models:/reviews/1", mill.folder / "downloaded")
         yield mill, result, folder, mill.report_file.read_text(encoding="utf-8")
 
 

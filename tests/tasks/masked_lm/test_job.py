@@ -38,7 +38,7 @@ def adapted(new_mill):
             "train: {max_steps: 100, eval_steps: 100, batch_size: 16, learning_rate: 0.005, precision: fp32}"
         )
         result = mill.run()
-        yield mill, result, Registry(mill.environment).download_uri("models:/reviews/1", mill.folder / "downloaded")
+        yield mill, result, Registry(mill.environment).download_by_uri("models:/reviews/1", mill.folder / "downloaded")
 
 
 def test_the_first_version_beats_the_starting_model(adapted):
