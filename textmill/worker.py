@@ -10,7 +10,7 @@ from torch import distributed
 from textmill.jobs.trials import TrialSpec
 from textmill.runtime.signals import when_input_closes
 from textmill.steps.context import READABLE_INTERFACES, step_context
-from textmill.steps.train.launcher import RENDEZVOUS_VARIABLE
+from textmill.steps.train.launch import RENDEZVOUS_VARIABLE
 from textmill.steps.train.runner import run_trial
 from textmill.training.hardware import best_device, require_gpus
 

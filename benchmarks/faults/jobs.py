@@ -22,7 +22,7 @@ from textmill.jobs.records import Result
 from textmill.jobs.status import result_or_raise
 from textmill.report import plots
 from textmill.runtime.environment import Environment
-from textmill.steps.train.launcher import PROCESSES_VARIABLE
+from textmill.steps.train.launch import PROCESSES_VARIABLE
 from textmill.store.entries import Store
 from textmill.tasks.loading import load_config
 

@@ -15,7 +15,7 @@ from textmill.steps.train.train_job import discard_train_jobs
 from textmill.store.entries import Store
 
 _MOST_POLLS = 60
-_POLLS_FOR_ROOM = 12
+_POLLS_FOR_SCHEDULING = 12
 """The exit handler may need the room of the pods that are being stopped."""
 
 
@@ -44,7 +44,7 @@ def _wait_for_end(run: KfpRun) -> KfpRun:
             return run
         for pod in run.waiting_pods:
             assert pod.obstacle
-            wont_start = pod.obstacle.needs_user_action or poll >= _POLLS_FOR_ROOM
+            wont_start = pod.obstacle.needs_user_action or poll >= _POLLS_FOR_SCHEDULING
             if pod.is_exit_handler and wont_start:
                 _end_exit_handler(run)
         time.sleep(follow.POLL_SECONDS)

@@ -25,7 +25,7 @@ from textmill.tasks.loading import example_config, load_config
 
 SMOKE_MODEL = "textmill-doctor"
 """The name of the model that `doctor --run` trains."""
-_ROOM_SECONDS = 900
+_SCHEDULING_SECONDS = 900
 """How long that run's pods may wait for a node, which is enough for a pool to scale up from zero."""
 
 
@@ -157,7 +157,7 @@ def _smoke_run(cluster: Cluster, path: str | os.PathLike[str], show: Callable[[E
     job = Job(store, submission.kfp_run_id)
     show(Event("line", f"KFP run: {submission.kfp_url}"))
     try:
-        Follower(cluster, job, show, lambda verb: command_line(verb, job.id, path), _ROOM_SECONDS).result()
+        Follower(cluster, job, show, lambda verb: command_line(verb, job.id, path), _SCHEDULING_SECONDS).result()
     except (StuckError, KeyboardInterrupt) as error:
         show(Event("line", "Cancelling the run"))
         try:

@@ -28,7 +28,7 @@ class StuckError(UserError):
 class Follower:
     """Polls one KFP run until it ends, and passes what happens to `show`.
 
-    `command(verb)` returns a command line on this run, for messages. A pod may wait `room_seconds` for a node.
+    `command(verb)` returns a command line on this run, for messages. A pod may wait `scheduling_seconds` for a node.
     """
 
     def __init__(
@@ -37,13 +37,13 @@ class Follower:
         job: Job,
         show: Callable[[Event], None],
         command: Callable[[str], str],
-        room_seconds: float = math.inf,
+        scheduling_seconds: float = math.inf,
     ) -> None:
         self._cluster = cluster
         self._job = job
         self._show = show
         self._command = command
-        self._room_seconds = room_seconds
+        self._scheduling_seconds = scheduling_seconds
         self._logs = LogReader(job)
         self._waiting_since: dict[tuple[str, bool], float] = {}
         """When each pod was first seen waiting, by its name and whether its obstacle needs mending."""
@@ -94,7 +94,7 @@ class Follower:
             self._is_store_down = True
             return
         self._is_store_down = False
-        if waiting and time.time() - waiting.obstacle_since >= self._room_seconds:
+        if waiting and time.time() - waiting.obstacle_since >= self._scheduling_seconds:
             raise StuckError(waiting.obstacle)
 
     def _relay_logs(self) -> None:
@@ -130,6 +130,6 @@ class Follower:
             if key not in before:
                 self._show(Event("warning", message))
             self._waiting_since[key] = before.get(key, time.monotonic())
-            limit = STUCK_AFTER_SECONDS if pod.obstacle.needs_user_action else self._room_seconds
+            limit = STUCK_AFTER_SECONDS if pod.obstacle.needs_user_action else self._scheduling_seconds
             if time.monotonic() - self._waiting_since[key] >= limit:
                 raise StuckError(message)

@@ -22,6 +22,8 @@ from textmill.steps.finish import CANCELLED, close_job
 from textmill.steps.train.train_job import waiting_train_job
 from textmill.store.entries import Store
 
+_LARGEST_PAGE = 200  # KFP's own limit
+
 ENDED_STATES = ("SUCCEEDED", "SKIPPED", "FAILED", "CANCELED")
 
 
@@ -155,10 +157,13 @@ def newest_runs(cluster: Cluster, name: str | None, limit: int) -> dict[str, dat
         experiment = client.find_experiment(name) if name else None
         if name and experiment is None:
             return {}
-        page = client.list_runs(page_size=min(limit, 200), sort_by="created_at desc", experiment_id=experiment)
+        # Without an experiment, other pipelines' runs are among them.
+        page_size = min(limit, _LARGEST_PAGE) if name else _LARGEST_PAGE
+        page = client.list_runs(page_size=page_size, sort_by="created_at desc", experiment_id=experiment)
         schedules = {schedule.recurring_run_id for schedule in client.schedules()}
 
     def is_textmills(run: Any) -> bool:
         return bool(name) or run.recurring_run_id in schedules or "textmill.components" in json.dumps(run.pipeline_spec)
 
-    return {run.run_id: run.created_at for run in page.runs or [] if is_textmills(run)}
+    own = [run for run in page.runs or [] if is_textmills(run)]
+    return {run.run_id: run.created_at for run in own[:limit]}

@@ -87,9 +87,8 @@ def pipeline_root(cluster: Cluster) -> str | None:
 
 def _set_variables(task: Any, environment: dict[str, str], secrets: list[SecretVariable]) -> None:
     for name, value in environment.items():
-        task.set_env_variable(
-            name, escape_for_kubernetes(escape_for_kubernetes(value))
-        )  # expanded in the driver's pod, then in the step's
+        # Kubernetes expands the value twice: in the driver's pod, and then in the step's.
+        task.set_env_variable(name, escape_for_kubernetes(escape_for_kubernetes(value)))
     for variable in secrets:
         optional = True if variable.optional else None  # None leaves the field out, which KFP 2.14 doesn't know
         kubernetes.use_secret_as_env(task, variable.secret, {variable.key: variable.name}, optional)

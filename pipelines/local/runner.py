@@ -28,7 +28,7 @@ from textmill.runtime.errors import UserError
 from textmill.runtime.progress import EVENTS_VARIABLE, Event
 from textmill.runtime.signals import GRACE_SECONDS, on_sigterm
 from textmill.steps.finish import close_job
-from textmill.steps.train.launcher import PROCESSES_VARIABLE
+from textmill.steps.train.launch import PROCESSES_VARIABLE
 from textmill.store import heartbeat
 from textmill.store.entries import Store
 from textmill.tasks.loading import load_config

@@ -33,8 +33,8 @@ EARLIER = "textmill-0123456789ab-0-abcde"
 MANIFEST, *_ = manifests(SETTINGS, EARLIER, ["job", "0"], [])
 STEP = """
 import pathlib, signal, sys
-from textmill import train_job
 from textmill.runtime import kubernetes_api
+from textmill.steps.train import train_job
 from textmill.store.entries import Store
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 kubernetes_api.ACCOUNT = pathlib.Path(sys.argv[1])
@@ -170,6 +170,16 @@ def test_a_retry_follows_the_running_one(kubernetes, start, said, job):
     step = start()
     said("Waiting")
     assert said("Following") and name_of(kubernetes) == EARLIER
+    report(kubernetes, "Complete")
+    step.result(60)
+
+
+def test_a_retry_clears_an_obstacle_that_has_gone(kubernetes, start, said, job):
+    create_earlier(kubernetes, job)
+    job.save(StartedTrainJob(name=EARLIER, obstacle="No node had room.", obstacle_since=1), 0)
+    step = start()
+    said("Waiting")
+    assert train_job.waiting_train_job(job) is None
     report(kubernetes, "Complete")
     step.result(60)
 

@@ -72,7 +72,7 @@ def test_the_estimated_number_of_rows_does_settle_it():
 
 
 def test_a_first_model_may_not_merely_equal_its_baseline():
-    assert decide(duel(0, 0), first=True)[0] == "rejected"
+    assert decide(duel(0, 0), is_first_model=True)[0] == "rejected"
 
 
 def test_an_undefined_metric_is_an_error_and_no_verdict():

@@ -12,7 +12,7 @@ from textmill.jobs.records import Trial
 from textmill.jobs.trials import TrialSpec
 from textmill.runtime.errors import TextmillError
 from textmill.steps.context import StepContext
-from textmill.steps.train.launcher import launch
+from textmill.steps.train.launch import launch
 from textmill.steps.train.runner import TrialRunner
 
 

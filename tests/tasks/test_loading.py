@@ -134,6 +134,12 @@ def test_a_password_in_a_query_is_not_shown():
     )
 
 
+def test_an_override_of_null_drops_what_the_file_says(tmp_path):
+    text = "name: own\ndata: {train: a.csv}\ngate: {margin: 0.1}\nsweep: {train.seed: [1, 2]}"
+    config = load_config(config_file(tmp_path, text), ["name=null", "gate=null", "sweep=null"])
+    assert (config.name, config.gate.margin, config.sweep) == ("reviews", 0, {})
+
+
 def test_a_nested_override_keeps_the_sections_other_keys(tmp_path):
     path = config_file(tmp_path, "name:\ndata: {train: ~a.csv}\ngate: {floors: {f1: 0.9}}")
     config = load_config(path, {"gate": {"margin": 0.01}})

@@ -217,7 +217,7 @@ class Pods(Section):
     annotations: Annotated[
         dict[str, Text], AfterValidator(_check_metadata_keys), AfterValidator(_check_no_placeholders)
     ] = {}
-    """For the same."""
+    """Annotations for every step's pod and every TrainJob."""
 
 
 class Client(Section):

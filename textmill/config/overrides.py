@@ -14,7 +14,7 @@ Overrides = Mapping[str, Any] | Sequence[str]
 
 def apply_overrides(values: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
     """Return a copy of a config's values with the overrides applied. Top-level keys that are null are left out."""
-    result = copy.deepcopy({key: value for key, value in values.items() if value is not None})
+    result = copy.deepcopy(dict(values))
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
     for key, value in pairs:
         # What follows `sweep.` or `label_weights.` is one key, whatever dots it holds.
@@ -29,7 +29,7 @@ def apply_overrides(values: Mapping[str, Any], overrides: Overrides) -> dict[str
         if is_whole_section and isinstance(parent.get(key), dict):
             value = parent[key] | value  # {gate: {margin: 0.01}} must not drop the gate's other keys
         parent[leaf] = os.fspath(value) if isinstance(value, os.PathLike) else value
-    return result
+    return {key: value for key, value in result.items() if value is not None}
 
 
 def _parse_override(text: str) -> tuple[str, Any]:

@@ -156,11 +156,11 @@ class Gate(Section):
     """The `gate` section: what a new model has to show to replace the champion."""
 
     enabled: bool = True
-    """`false` always promotes."""
+    """`false` promotes every model, except a version that was rolled back."""
     metric: str | None = None
-    """The test metric that champion and challenger are compared by. Default: `select.metric`."""
+    """The test metric that champion and challenger are compared by. Default: `select.metric` if set, or the task's."""
     confidence: Annotated[Number, Field(gt=0.5, le=0.999)] = 0.95
-    """Of each one-sided bound on the gain."""
+    """The confidence level of each one-sided bound on the gain."""
     margin: NotNegative = 0.0
     """How much worse a fresher model may be."""
     on_inconclusive: Literal["keep", "promote"] = "keep"

@@ -40,7 +40,7 @@ class Comparison(BaseModel):
     units: int
     """The rows or groups that were resampled."""
     rows_needed: int | None
-    """To settle a gain of this size four times in five."""
+    """The test rows that would decide a gain of this size, at 80% power."""
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,9 @@ def judge(
             return Verdict("rejected", f"{' '.join(failures)} It is the champion, and stays until a rollback.", None)
         return Verdict("promoted", "It is the champion already.", None)
 
-    first = CHAMPION not in results.statistics
-    against = metrics.baseline if first else CHAMPION
-    metric = metrics.baseline_metric if first else metrics.gate
+    is_first_model = CHAMPION not in results.statistics
+    against = metrics.baseline if is_first_model else CHAMPION
+    metric = metrics.baseline_metric if is_first_model else metrics.gate
     comparison = compare(
         metric,
         metrics.all[metric],
@@ -88,14 +88,14 @@ def judge(
         groups[results.compared],
         against=against,
         confidence=gate.confidence,
-        margin=0.0 if first else gate.margin,
+        margin=0.0 if is_first_model else gate.margin,
     )
     if rolled_back:
         failures.insert(0, "This version was rolled back, so only `textmill promote` brings it back.")
     if failures:
         return Verdict("rejected", " ".join(failures), comparison)
-    decision, reason = decide(comparison, first=first)
-    was_tested = not first and comparison.units >= FEWEST_UNITS
+    decision, reason = decide(comparison, is_first_model=is_first_model)
+    was_tested = not is_first_model and comparison.units >= FEWEST_UNITS
     if decision == "inconclusive" and was_tested and gate.on_inconclusive == "promote":
         return Verdict("promoted", f"{reason} That is inconclusive, and gate.on_inconclusive is promote.", comparison)
     return Verdict(decision, reason, comparison)
@@ -142,32 +142,33 @@ def compare(
     )
 
 
-def decide(comparison: Comparison, *, first: bool = False) -> tuple[Decision, str]:
+def decide(comparison: Comparison, *, is_first_model: bool = False) -> tuple[Decision, str]:
     """Return the decision that a comparison supports, and its reason in words.
 
-    `first` is for a model that is compared with a baseline, which it may not merely equal.
+    `is_first_model` is for a model that is compared with a baseline, which it may not merely equal.
     """
-    found = comparison
     threshold = -comparison.margin
     facts = (
-        f"{found.metric} is {found.challenger:.4f} against the {found.against}'s {found.other:.4f} on "
-        f"{found.rows:,} test rows, a gain of {found.gain:+.4f}"
+        f"{comparison.metric} is {comparison.challenger:.4f} against the {comparison.against}'s "
+        f"{comparison.other:.4f} on {comparison.rows:,} test rows, a gain of {comparison.gain:+.4f}"
     )
-    sure = f"with {found.confidence * 100:g}% confidence"
-    margin = f"; the margin is {found.margin:g}" if found.margin else ""
-    if first and found.gain <= 0:
+    confidence_text = f"with {comparison.confidence * 100:g}% confidence"
+    margin_text = f"; the margin is {comparison.margin:g}" if comparison.margin else ""
+    certainty = confidence_text + margin_text
+    if is_first_model and comparison.gain <= 0:
         return "rejected", f"{facts}. A first model has to beat that baseline."
-    if found.units < FEWEST_UNITS:
+    if comparison.units < FEWEST_UNITS:
         return "inconclusive", f"{facts}. It takes at least {FEWEST_UNITS} independent rows or groups to judge that."
-    if found.lower > threshold:
-        return "promoted", f"{facts} (at least {found.lower:+.4f} {sure}{margin})."
-    if found.upper < threshold:
-        return "rejected", f"{facts} (at most {found.upper:+.4f} {sure}{margin})."
-    if found.rows_needed is None:
+    if comparison.lower > threshold:
+        return "promoted", f"{facts} (at least {comparison.lower:+.4f} {certainty})."
+    if comparison.upper < threshold:
+        return "rejected", f"{facts} (at most {comparison.upper:+.4f} {certainty})."
+    if comparison.rows_needed is None:
         cure = "No number of test rows would settle a tie; gate.margin lets an equally good model through."
     else:
-        cure = f"About {_rounded_up(max(found.rows_needed, found.rows + 1)):,} test rows would settle it."
-    return "inconclusive", f"{facts} (at least {found.lower:+.4f}, at most {found.upper:+.4f} {sure}{margin}). {cure}"
+        cure = f"About {_rounded_up(max(comparison.rows_needed, comparison.rows + 1)):,} test rows would settle it."
+    bounds = f"at least {comparison.lower:+.4f}, at most {comparison.upper:+.4f}"
+    return "inconclusive", f"{facts} ({bounds} {certainty}). {cure}"
 
 
 def failed_guards(

@@ -50,7 +50,7 @@ class MetricSet:
     baseline: str
     """The baseline that a model has to beat when there is no champion."""
     baseline_metric: str
-    """The metric by which it has to."""
+    """The metric of the comparison with the baseline."""
 
 
 def row_count(statistics: Arrays) -> int:

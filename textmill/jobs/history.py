@@ -12,7 +12,7 @@ from textmill.jobs.records import Changes, Latest, PinnedModel, Plan, Result, Se
 from textmill.jobs.spec import JobSpec
 from textmill.store.entries import Store
 
-# What these keys do shows in the snapshot or in the pinned model, which are compared by content.
+# `drift` changes no model. What the others do shows in the snapshot or the pinned model, which are compared by content.
 _JUDGED_BY_EFFECT = ("data.", "drift.", "model.name", "model.revision")
 
 

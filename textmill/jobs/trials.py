@@ -18,7 +18,7 @@ from textmill.store.entries import content_key, require_known_format
 _LOGIC = 1  # raise it when the same settings train to other weights, so that no stored trial is reused
 _RECORD = "trial.json"
 # The pinned model and its length show in the tokens, and checkpoints have no effect on the weights.
-_NOT_SETTINGS = {"model": {"name", "revision", "max_length"}, "train": {"checkpoint_minutes"}}
+_EXCLUDED_FROM_KEY = {"model": {"name", "revision", "max_length"}, "train": {"checkpoint_minutes"}}
 # The keys that format 1 put into every trial's key, by section. Never add to them: see `keyed_settings`.
 _FORMAT_1_KEYS = {
     "model": {"scratch", "freeze_backbone", "trust_remote_code", "num_beams", "max_new_tokens"},
@@ -44,7 +44,7 @@ def keyed_settings(config: Config) -> dict[str, Any]:
 
 
 def _training_settings(config: Config) -> dict[str, Any]:
-    return config.model_dump(mode="json", include={"train", "model"}, exclude=_NOT_SETTINGS)
+    return config.model_dump(mode="json", include={"train", "model"}, exclude=_EXCLUDED_FROM_KEY)
 
 
 def _drop_later_defaults(path: str, section: Section, settings: dict[str, Any]) -> None:
@@ -90,7 +90,7 @@ class TrialSpec:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The config keys that shape the weights."""
+        """The config keys that shape the weights, for display. `key` hashes their `keyed_settings`."""
         return _training_settings(self.config)
 
     @property
@@ -148,7 +148,7 @@ class TrialSpec:
             return None
 
     def _is_usable(self, trial: Trial, scratch: Path) -> bool:
-        """Return whether a record spares training: its checkpoint is intact, or it diverged and nobody forces it."""
+        """Return whether a record can be reused: its checkpoint is intact, or it failed and the run is not forced."""
         if trial.best_step is None:
             return not self.spec.plan.forced
         return self.job.store.find_intact(Trial.checkpoint_key(trial.key, trial.best_step), scratch) is not None

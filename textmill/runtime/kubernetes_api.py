@@ -80,10 +80,10 @@ class Namespace:
         request = self._core.delete_collection_namespaced_pod
         _request_text(request, self.name, label_selector=selector, field_selector="status.phase=Pending")
 
-    def pods(self, selector: str) -> list[Json]:
+    def pods(self, selector: str) -> list[Json] | None:
         """Return the manifests of the pods that match a label selector."""
         found = _request_json(self._core.list_namespaced_pod, self.name, label_selector=selector)
-        return list(found["items"]) if found else []
+        return list(found["items"]) if found else None
 
     def log(self, pod: str, container: str = "main", *, previous: bool = False) -> str | None:
         """Return the end of a container's log, or with `previous` that of its last attempt."""

@@ -40,9 +40,8 @@ def load_config(target: str | os.PathLike[str], overrides: Overrides = (), *, ke
         folder = Path.cwd()
     keys = path_keys(_schema(apply_overrides(values, overrides)))
     values = _resolve_paths(values, keys, folder)
-    if values.get("name") is None:
-        values["name"] = _default_name(target)
     values = _resolve_paths(apply_overrides(values, overrides), keys, Path.cwd())
+    values.setdefault("name", _default_name(target))
     filled = with_macros_filled(values)  # which also checks them
     place = f"{target} with its overrides" if overrides else target
     return checked_config(values if keep_macros else filled, place)

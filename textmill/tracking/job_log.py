@@ -55,7 +55,7 @@ def log_provenance(run: Run, spec: JobSpec) -> None:
 
 
 def log_scores(run: Run, selection: Selection, evaluation: Evaluation, figures: Figures) -> None:
-    """Log an evaluation: its headline numbers as metrics, and all of it as evaluation.json."""
+    """Log the test, validation, champion's and per-class scores, tag the best trial, and write evaluation.json."""
     uncalibrated = evaluation.uncalibrated
     groups: dict[str, dict[str, float]] = {
         "test": evaluation.metrics,

@@ -71,11 +71,11 @@ class Learner(ABC):
         named = self.model.named_parameters()
         return [weight for name, weight in named if weight in inside and name not in self._new_weights]
 
-    def reads(self, batch: Batch) -> Reads:
+    def tokens_read_by_head(self, batch: Batch) -> Reads:
         """Return the tokens whose last states a BERT-like model's head looks at. The fast path finishes no others."""
         return "all"
 
-    def compared(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
+    def outputs_to_verify(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
         """Return what the fast path has to get right of the outputs: all but those for padding."""
         return [logits_of(outputs)]
 

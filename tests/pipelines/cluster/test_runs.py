@@ -124,7 +124,7 @@ def test_a_train_job_without_nodes_is_stuck_too(profile, on_s3, play):
     play(("RUNNING", workflow(node("train", "Running"))))
     assert [(run.state, run.message) for run in pipelines.runs(cluster=cluster)] == [("stuck", NO_NODE)]
     with pytest.raises(follow.StuckError, match="Unschedulable"):
-        follow.Follower(load_cluster(cluster), job, print, str, room_seconds=900).result()
+        follow.Follower(load_cluster(cluster), job, print, str, scheduling_seconds=900).result()
 
 
 def test_a_name_means_its_newest_run_that_was_not_skipped(server, cluster, on_s3):
@@ -152,6 +152,12 @@ def test_a_cancel_does_the_work_of_an_exit_handler_that_never_ran(server, cluste
     assert pipelines.cancel(run_id, cluster=cluster).state == "cancelled"
     assert ("POST", f"runs/{run_id}:terminate") in server.changes
     assert Job(Store.open(on_s3["store"]), run_id).load(Ending).state == "cancelled"
+
+
+def test_newer_runs_of_other_pipelines_hide_none_of_textmills(server, cluster):
+    own = pipelines.submit(DATA, cluster).kfp_run_id
+    server.runs["other"] = server.runs[own] | {"run_id": "other", "pipeline_spec": {}}
+    assert [run.id for run in pipelines.runs(limit=1, cluster=cluster)] == [own]
 
 
 def test_schedule_list_shows_the_last_outcome_and_a_stuck_run_that_holds_the_next(server, cluster, command):

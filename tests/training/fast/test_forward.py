@@ -29,7 +29,9 @@ def results(forward, rows, precision="fp32"):
     learner.model.zero_grad()
     outputs, batch = forward(learner.model, rows, precision)
     (learner.loss_sums(outputs, batch) / torch.tensor(learner.loss_totals(rows))).sum().backward()
-    return learner.compared(outputs, batch), {name: weight.grad for name, weight in learner.model.named_parameters()}
+    return learner.outputs_to_verify(outputs, batch), {
+        name: weight.grad for name, weight in learner.model.named_parameters()
+    }
 
 
 @pytest.mark.parametrize(("family", "task"), MODELS)
@@ -40,7 +42,7 @@ def test_logits_and_every_gradient_are_the_stock_models(build, family, task, ker
     torch.testing.assert_close(results(packed, rows), stock, atol=1e-5, rtol=1e-4)
     with torch.no_grad():
         torch.testing.assert_close(
-            learner.compared(*packed(learner.model, rows, "fp32")), stock[0], atol=1e-5, rtol=1e-4
+            learner.outputs_to_verify(*packed(learner.model, rows, "fp32")), stock[0], atol=1e-5, rtol=1e-4
         )
 
 

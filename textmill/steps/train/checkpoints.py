@@ -52,7 +52,7 @@ class Checkpoints:
         self._resume_key = f"{trial.resume_key}/{attempt}"
         self._best_steps: set[int] = set()
         self._states: dict[str, int | None] = {}
-        """Oldest first, each with the step of this attempt's best model that it needs."""
+        """The stored states' keys, oldest first, each with its best step. That is None for another attempt's state."""
         # One thread, so that a state never reaches the store before the best model that it names.
         self._uploader = ThreadPoolExecutor(1) if in_background else None
         self._uploads: list[Future[None]] = []
@@ -62,9 +62,7 @@ class Checkpoints:
 
         Its best model is copied to this attempt.
         """
-        keys = self._store.backend.keys(self._trial.resume_key)
-        found = (re.fullmatch(r"(.+/step-(\d+))/manifest\.json", key) for key in keys)
-        candidates = sorted((int(match[2]), match[1]) for match in found if match)
+        candidates = self._stored_states()
         while candidates:
             step, key = candidates.pop()
             try:
@@ -72,6 +70,7 @@ class Checkpoints:
             except DamagedEntryError as error:
                 warn(f"Skipped the checkpoint of step {step:,}: {error}")
                 continue
+            # Adopt the older states, so that pruning deletes them.
             self._states = dict.fromkeys([*(older for _, older in candidates), key])
             return Resumable(step, so_far, state)
         return None
@@ -95,6 +94,12 @@ class Checkpoints:
         while len(self._uploads) > leaving:
             self._uploads[0].result()
             del self._uploads[0]
+
+    def _stored_states(self) -> list[tuple[int, str]]:
+        """Return the step and the key of every attempt's states, by rising step."""
+        files = self._store.backend.keys(self._trial.resume_key)
+        matches = (re.fullmatch(r"(?P<key>.+/step-(?P<step>\d+))/manifest\.json", file) for file in files)
+        return sorted((int(match["step"]), match["key"]) for match in matches if match)
 
     def _take_over(self, key: str, fits: Callable[[State], bool]) -> tuple[Trial, State]:
         """Load the state at `key`, copy its best model to this attempt, and return its record and the state."""
@@ -174,5 +179,5 @@ def _write_folder(folder: Path, write: Callable[[Path], None]) -> None:
             raise
         raise TextmillError(
             f"Can't write a checkpoint to {folder.parent}: {error}\n"
-            "It needs room for three times the model's weights. Free some, or set TMPDIR to a larger disk."
+            "It needs room for up to six times the model's weights. Free some, or set TMPDIR to a larger disk."
         ) from error

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import time
 from pathlib import Path
 
@@ -59,6 +58,7 @@ class TrialRunner(Callbacks):
         """A runner without a `log` writes nothing."""
         self._trial = trial
         self._log = log
+        self._writes = log is not None
         self._termination = termination
         self._scratch = context.scratch
         self._config = trial.config
@@ -90,7 +90,7 @@ class TrialRunner(Callbacks):
             self._checkpoints.wait()
         if failure is None and self._best_step() is None:
             failure = f"its validation {self._metric} was never a number"
-        if self._log:
+        if self._writes:
             self._trial.conclude(self._record_so_far(failure), self._scratch)
         self._ranks.barrier()
 
@@ -115,22 +115,22 @@ class TrialRunner(Callbacks):
     def maybe_checkpoint(self, step: int) -> None:
         """Save before each evaluation, when the last checkpoint is old, and after SIGTERM, which then ends training."""
         is_due = time.monotonic() - self._saved_at >= 60 * self._config.train.checkpoint_minutes
-        stops, is_due = self._ranks.any_of(self._termination.requested, is_due)
-        if not (stops or is_due or self.trainer.evaluates_after(step)):
+        stop_before_save, is_due = self._ranks.any_of(self._termination.requested, is_due)
+        if not (stop_before_save or is_due or self.trainer.evaluates_after(step)):
             return
         state = self.trainer.state()
-        if self._log:
+        if self._writes:
             self._checkpoints.save_state(step, self._record_so_far(), state)
-        if stops:
+        if stop_before_save:
             self._checkpoints.wait()
         # This also holds the others back. If one left now, torchrun would end the rank that saves.
-        (stops,) = self._ranks.any_of(self._termination.requested)
+        (stop_after_save,) = self._ranks.any_of(self._termination.requested)
         self._saved_at = time.monotonic()
-        if stops:
+        if stop_after_save:
             self._checkpoints.wait()
             say(f"  step {step:,} is saved")
-            self._termination.request()
-        # With nothing left to save, a long evaluation need not be waited for.
+            self._termination.request()  # the signal may have come to another rank
+        # This raises Terminated if a stop was requested. A later SIGTERM need not wait for a long evaluation.
         self._termination.allow()
 
     def on_evaluation(self, step: int, scores: dict[str, float], outputs: Arrays) -> bool:
@@ -138,12 +138,12 @@ class TrialRunner(Callbacks):
         self._evaluations.append(Point(step=step, values=scores))
         self._measure(step, "validation", scores)
         best = self._best_step()
-        if best == step and self._log:
+        if best == step and self._writes:
             self._checkpoints.save_best(step, lambda folder: self._write_model(folder, outputs))
         self._ranks.barrier()
         self._termination.postpone()
 
-        shown = [f"{name} {scores.get(name, math.nan):.4f}" for name in dict.fromkeys(["loss", self._metric])]
+        shown = [f"{name} {scores[name]:.4f}" for name in dict.fromkeys(["loss", self._metric]) if name in scores]
         if best == step:
             shown.append("best")
         width = len(str(self.trainer.total_steps))
@@ -178,7 +178,7 @@ class TrialRunner(Callbacks):
 
     def _resume(self) -> State | None:
         """Return the newest checkpoint, and take over its history. Only rank 0 looks, so that all get the same."""
-        found = self._checkpoints.newest(lambda state: state.fits(self.trainer.model)) if self._log else None
+        found = self._checkpoints.newest(lambda state: state.fits(self.trainer.model)) if self._writes else None
         earlier = self._ranks.broadcast((found.step, found.so_far) if found else None)
         if earlier is None:
             return None

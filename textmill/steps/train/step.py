@@ -4,7 +4,7 @@ from textmill.jobs.trials import TrialSpec
 from textmill.runtime.errors import UserError
 from textmill.runtime.progress import announce, say
 from textmill.steps.context import StepContext
-from textmill.steps.train.launcher import launch
+from textmill.steps.train.launch import launch
 from textmill.store.claims import claimed
 from textmill.tracking.trial_log import TrialLog, record_trial
 

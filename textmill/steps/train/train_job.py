@@ -88,7 +88,7 @@ class _TrainJob:
         # Not in the foreground, where Trainer creates the pods' JobSet again for as long as the TrainJob lingers.
         self._call("delete", self.name, accept=404, attempts=attempts, propagation_policy="Background")
 
-    def pods(self) -> list[Json]:
+    def pods(self) -> list[Json] | None:
         return self.namespace.pods(f"jobset.sigs.k8s.io/jobset-name={self.name}")
 
     def _call(self, verb: str, what: object, *, accept: int, attempts: int | None = None, **more: str) -> Json | None:
@@ -145,7 +145,7 @@ def _resume(namespace: Namespace, job: Job, trial: int) -> _TrainJob | None:
     say(f"Replacing the TrainJob {earlier.name} of an earlier attempt")
     earlier.delete()
     for _ in range(_POLLS_FOR_DELETION):  # a pod on a lost node never goes
-        if not earlier.pods():
+        if earlier.pods() == []:
             break
         time.sleep(_POLL_SECONDS)
     return None
@@ -196,8 +196,9 @@ class _Follower:
         self._trial = trial
         self._state: str | None = None
         self._needs_user_action: bool | None = None
-        """Of what keeps a pod from starting. None if nothing does."""
+        """Whether the current obstacle needs the user. None if there is no obstacle."""
         self._waiting_since = 0.0
+        self._saved: StartedTrainJob | None = None
         self._crashes: set[str] = set()
         self._last_crash = ""
 
@@ -214,12 +215,13 @@ class _Follower:
             if (failure := self._job.find(Failure, self._trial)) and failure.lasting:
                 raise failure.as_error()  # Kubernetes would restart the pods, only for them to find it again
             pods = self._train_job.pods()
-            for pod in pods:
+            for pod in pods or []:
                 self._report_crash(pod)
             if failed := _condition(found, "Failed"):
                 reason = f"{failed.get('reason')}: {failed.get('message')}"
                 raise TextmillError(f"The TrainJob {name} failed: {reason}\n{self._last_crash}".rstrip())
-            self._report_obstacles(pods)
+            if pods is not None:
+                self._report_obstacles(pods)
             self._report_state(found)
             time.sleep(_POLL_SECONDS)
 
@@ -242,18 +244,16 @@ class _Follower:
 
     def _report_obstacles(self, pods: list[Json]) -> None:
         """Record what keeps a pod from starting, and raise if that needs mending and has lasted too long."""
-        obstacles = {pod["metadata"]["name"]: obstacle for pod in pods if (obstacle := Obstacle.of_pod(pod))}
-        # One that needs mending goes first.
-        name = max(obstacles, key=lambda name: obstacles[name].needs_user_action, default=None)
-        needs_user_action = obstacles[name].needs_user_action if name else None
-        message = f"The TrainJob's pod {name} doesn't start: {obstacles[name]}" if name else None
+        message, needs_user_action = _worst_obstacle(pods) or (None, None)
         if needs_user_action != self._needs_user_action:
             self._needs_user_action = needs_user_action
             self._waiting_since = time.time()
-            record = StartedTrainJob(name=self._train_job.name, obstacle=message, obstacle_since=self._waiting_since)
-            self._job.save(record, self._trial)
             if message:
                 warn(message)
+        record = StartedTrainJob(name=self._train_job.name, obstacle=message, obstacle_since=self._waiting_since)
+        if record != self._saved:  # also on the first poll, which clears what an earlier attempt recorded
+            self._job.save(record, self._trial)
+            self._saved = record
         if needs_user_action and time.time() - self._waiting_since > STUCK_AFTER_SECONDS:
             raise TextmillError(message)  # no UserError, which is never retried: a registry may only have been down
 
@@ -263,13 +263,27 @@ class _Follower:
         for status in pod["status"].get("containerStatuses", []):
             is_restarted = "terminated" not in status.get("state", {})
             ended = status.get("lastState" if is_restarted else "state", {}).get("terminated")
-            if ended and ended["exitCode"] and (key := f"{name} {ended.get('startedAt')}") not in self._crashes:
-                self._crashes.add(key)
-                self._last_crash = f"Its pod {name} ended with exit code {ended['exitCode']}."
-                if ended.get("reason") == "OOMKilled":
-                    self._last_crash = f"Its pod {name} was killed for lack of memory. Raise resources.train.memory."
-                log = self._train_job.namespace.log(name, status["name"], previous=is_restarted) or ""
-                warn("\n".join([self._last_crash, *log.splitlines()[-_LOG_LINES:]]))
+            if not ended or ended["exitCode"] == 0:
+                continue
+            crash = f"{name} {ended.get('startedAt')}"
+            if crash in self._crashes:
+                continue
+            self._crashes.add(crash)
+            self._last_crash = f"Its pod {name} ended with exit code {ended['exitCode']}."
+            if ended.get("reason") == "OOMKilled":
+                self._last_crash = f"Its pod {name} was killed for lack of memory. Raise resources.train.memory."
+            log = self._train_job.namespace.log(name, status["name"], previous=is_restarted) or ""
+            warn("\n".join([self._last_crash, *log.splitlines()[-_LOG_LINES:]]))
+
+
+def _worst_obstacle(pods: list[Json]) -> tuple[str, bool] | None:
+    """Return why a pod doesn't start and whether that needs the user, or None. One that needs the user goes first."""
+    found = [
+        (f"The TrainJob's pod {pod['metadata']['name']} doesn't start: {obstacle}", obstacle.needs_user_action)
+        for pod in pods
+        if (obstacle := Obstacle.of_pod(pod))
+    ]
+    return max(found, key=lambda entry: entry[1], default=None)
 
 
 def _condition(found: Json, kind: str) -> Json | None:

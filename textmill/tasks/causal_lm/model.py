@@ -88,7 +88,7 @@ class CausalLanguageModel(TaskModel):
     def forward(self, model: torch.nn.Module, batch: Batch) -> Any:
         return model(input_ids=batch["input_ids"], use_cache=False)
 
-    def compared(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
+    def outputs_to_verify(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
         return [outputs["logits"][batch["labels"] != _FILLERS["labels"]]]
 
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from textmill.data.spec import Targets
 from textmill.evaluation.metrics import Arrays
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.config import ClassifyConfig, Requirement
-from textmill.tasks.classify.metrics import probabilities_of, ranking, row_statistics
+from textmill.tasks.classify.metrics import cumulative_counts, probabilities_of, row_statistics
 from textmill.tasks.classify.multi_label_metrics import DEFAULT_THRESHOLD, sigmoid, truth_matrix
 
 _TEMPERATURE_RANGE = (0.1, 10)
@@ -76,12 +76,12 @@ def fit_temperature(logits: NDArray[Any], truth: NDArray[Any]) -> float:
     from scipy.special import log_softmax  # slow to import
 
     rows, classes = logits.shape
-    doubt = 1 / (rows + 2)
-    wanted = np.full(logits.shape, doubt / (classes - 1))
-    wanted[np.arange(rows), truth] = 1 - doubt
+    smoothing = 1 / (rows + 2)
+    soft_targets = np.full(logits.shape, smoothing / (classes - 1))
+    soft_targets[np.arange(rows), truth] = 1 - smoothing
 
     def loss(temperature: float) -> float:
-        return float(-(wanted * log_softmax(logits.astype(np.float64) / temperature, axis=1)).sum())
+        return float(-(soft_targets * log_softmax(logits.astype(np.float64) / temperature, axis=1)).sum())
 
     return _best_temperature(loss)
 
@@ -91,12 +91,12 @@ def fit_multi_label_temperature(logits: NDArray[Any], truth: NDArray[Any]) -> fl
 
     It takes Platt's targets, so that validation rows that are all right don't drive the model to claim certainty.
     """
-    true = truth.sum()
-    wanted = np.where(truth, 1 - 1 / (true + 2), 1 / (truth.size - true + 2))
+    positives = truth.sum()
+    soft_targets = np.where(truth, 1 - 1 / (positives + 2), 1 / (truth.size - positives + 2))
 
     def loss(temperature: float) -> float:
         scaled = logits.astype(np.float64) / temperature
-        return float((np.logaddexp(0, scaled) - wanted * scaled).sum())
+        return float((np.logaddexp(0, scaled) - soft_targets * scaled).sum())
 
     return _best_temperature(loss)
 
@@ -108,23 +108,23 @@ def fit_threshold(
 
     It lies half way between the lowest score that is called positive and the next, so that no row sits on it.
     """
-    levels, true, false = ranking(scores, is_positive, np.ones(len(scores)))
-    precision = true / (true + false)
-    recall = true / true[-1]
+    levels, true_positives, false_positives = cumulative_counts(scores, is_positive, np.ones(len(scores)))
+    precision = true_positives / (true_positives + false_positives)
+    recall = true_positives / true_positives[-1]
     warnings = []
     if isinstance(wanted, str):
-        merit = 2 * true / (true + false + true[-1])
+        objective = 2 * true_positives / (true_positives + false_positives + true_positives[-1])
     elif wanted.recall is not None:
-        merit = np.where(recall >= wanted.recall, precision + _TIE_BREAK * recall, -1)
+        objective = np.where(recall >= wanted.recall, precision + _TIE_BREAK * recall, -1)
     elif wanted.precision is not None and precision.max() >= wanted.precision:
-        merit = np.where(precision >= wanted.precision, recall, -1)
+        objective = np.where(precision >= wanted.precision, recall, -1)
     else:
-        merit = precision + _TIE_BREAK * recall
+        objective = precision + _TIE_BREAK * recall
         warnings.append(
             f"No threshold reaches a precision of {wanted.precision} on validation. The best, {precision.max():.3f}, "
             "is used. To refuse such a model, set a precision in gate.floors."
         )
-    best = int(merit.argmax())
+    best = int(objective.argmax())
     return float((levels[best] + np.append(levels, 0)[best + 1]) / 2), warnings
 
 

@@ -50,7 +50,7 @@ class Tally:
         return cls(
             np.bincount(truth, counts, size),
             np.bincount(predicted, counts, size),
-            np.bincount(truth, counts * (truth == predicted), size),
+            np.bincount(truth, np.where(truth == predicted, counts, 0), size),
         )
 
     def precision(self) -> Vector:
@@ -125,19 +125,19 @@ def reliability(statistics: Arrays, counts: Vector) -> tuple[Vector, Vector, Vec
     bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
     rows = np.bincount(bins, counts)
     claimed = np.bincount(bins, counts * confidence)
-    right = np.bincount(bins, counts * correct)
+    right = np.bincount(bins, np.where(correct, counts, 0))
     used = rows > 0
     return rows[used], claimed[used] / rows[used], right[used] / rows[used]
 
 
-def ranking(scores: Vector, is_positive: Vector, counts: Vector) -> tuple[Vector, Vector, Vector]:
+def cumulative_counts(scores: Vector, is_positive: Vector, counts: Vector) -> tuple[Vector, Vector, Vector]:
     """Return each distinct score, falling, with the true and the false positives at or above it."""
     order = np.argsort(-scores)
     order = order[counts[order] > 0]
     last_of_score = np.append(np.diff(scores[order]) != 0, True)
-    true = np.cumsum((counts * is_positive)[order])[last_of_score]
-    false = np.cumsum((counts * ~is_positive)[order])[last_of_score]
-    return scores[order][last_of_score], true, false
+    true_positives = np.cumsum(np.where(is_positive, counts, 0)[order])[last_of_score]
+    false_positives = np.cumsum(np.where(is_positive, 0, counts)[order])[last_of_score]
+    return scores[order][last_of_score], true_positives, false_positives
 
 
 def _ratio(part: Vector, whole: Vector) -> Vector:
@@ -169,17 +169,20 @@ def _area(area: Callable[[Vector, Vector], float], positive: int | None, statist
     classes = present if positive is None else [positive]
     areas = []
     for number in classes:
-        _, true, false = ranking(probabilities[:, number], truth == number, counts)
-        areas.append(area(true, false))
+        _, true_positives, false_positives = cumulative_counts(probabilities[:, number], truth == number, counts)
+        areas.append(area(true_positives, false_positives))
     return float(np.mean(areas))
 
 
-def _roc_area(true: Vector, false: Vector) -> float:
-    return float(np.trapezoid(np.append(0, true / true[-1]), np.append(0, false / false[-1])))
+def _roc_area(true_positives: Vector, false_positives: Vector) -> float:
+    recall = np.append(0, true_positives / true_positives[-1])
+    false_rate = np.append(0, false_positives / false_positives[-1])
+    return float(np.trapezoid(recall, false_rate))
 
 
-def _average_precision(true: Vector, false: Vector) -> float:
-    return float(np.diff(true, prepend=0) @ (true / (true + false)) / true[-1])
+def _average_precision(true_positives: Vector, false_positives: Vector) -> float:
+    precision = true_positives / (true_positives + false_positives)
+    return float(np.diff(true_positives, prepend=0) @ precision / true_positives[-1])
 
 
 def _calibration_error(statistics: Arrays, counts: Vector) -> float:
@@ -213,7 +216,7 @@ def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Ta
     preference = model_probabilities.copy()
     if card.threshold is not None and card.positive is not None:
         positive = card.labels.index(card.positive)
-        preference[:, positive] = np.where(model_probabilities[:, positive] >= card.threshold, 2, -1)
+        preference[:, positive] = np.where(model_probabilities[:, positive] >= card.threshold, np.inf, -np.inf)
 
     numbers = {label_key(label): number for number, label in enumerate(targets.labels + targets.unseen)}
     data_numbers = np.array([numbers.get(label_key(label), len(numbers)) for label in card.labels])
@@ -266,14 +269,15 @@ def points_to_draw(count: int) -> Vector:
 def _threshold_curves(statistics: Arrays, positive: int) -> dict[str, Curve]:
     """Return the ROC and the precision-recall curve of the positive class, or none if the rows are all on one side."""
     truth = statistics["truth"]
-    scores, true, false = ranking(statistics["probabilities"][:, positive], truth == positive, np.ones(len(truth)))
-    if not true[-1] or not false[-1]:
+    probabilities = statistics["probabilities"][:, positive]
+    scores, true_positives, false_positives = cumulative_counts(probabilities, truth == positive, np.ones(len(truth)))
+    if not true_positives[-1] or not false_positives[-1]:
         return {}
     shown = points_to_draw(len(scores))
     thresholds = scores[shown].tolist()
-    recall = (true / true[-1])[shown].tolist()
-    precision = (true / (true + false))[shown].tolist()
-    false_rate = (false / false[-1])[shown].tolist()
+    recall = (true_positives / true_positives[-1])[shown].tolist()
+    precision = (true_positives / (true_positives + false_positives))[shown].tolist()
+    false_rate = (false_positives / false_positives[-1])[shown].tolist()
     return {
         "roc": Curve(
             "ROC",

@@ -55,7 +55,7 @@ class Classifier(TaskModel):
             pad_token_id=tokenizer.pad_token_id,
         )
         classifier = cls(model, tokenizer, new_weights)
-        classifier.prepare(train.rows, card.labels, train.config.train.label_weights)
+        classifier.set_label_weights(train.rows, card.labels, train.config.train.label_weights)
         return classifier
 
     @staticmethod
@@ -63,7 +63,7 @@ class Classifier(TaskModel):
         """Return the `labels` column for these answers. `numbers` has each label's number; any other gets -1."""
         return pa.array([numbers.get(answer, -1) for answer in answers], pa.int64())
 
-    def prepare(self, rows: pa.Table, labels: list[str], wanted: str | Mapping[str, float] | None) -> None:
+    def set_label_weights(self, rows: pa.Table, labels: list[str], wanted: str | Mapping[str, float] | None) -> None:
         """Set the label weights for training on these encoded rows. `wanted` is train.label_weights."""
         self._weights = label_weights(wanted, labels, np.bincount(rows["labels"].to_numpy(), minlength=len(labels)))
 
@@ -76,7 +76,7 @@ class Classifier(TaskModel):
             "row_weights": torch.tensor(weights, dtype=torch.float32),
         }
 
-    def reads(self, batch: Batch) -> Reads:
+    def tokens_read_by_head(self, batch: Batch) -> Reads:
         return "first"
 
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
@@ -100,7 +100,7 @@ class MultiLabelClassifier(Classifier):
         known = [[numbers[key] for key in json.loads(answer) if key in numbers] for answer in answers]
         return pa.array(known, pa.large_list(pa.int64()))
 
-    def prepare(self, rows: pa.Table, labels: list[str], wanted: str | Mapping[str, float] | None) -> None:
+    def set_label_weights(self, rows: pa.Table, labels: list[str], wanted: str | Mapping[str, float] | None) -> None:
         counts = np.bincount(pc.list_flatten(rows["labels"]).to_numpy(), minlength=len(labels))
         if isinstance(wanted, str):
             self._weights = np.maximum(len(rows) - counts, 1) / np.where(counts > 0, counts, len(rows))

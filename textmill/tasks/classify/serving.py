@@ -20,7 +20,7 @@ class TextClassifier(ServedSequenceModel):
         if self.card["threshold"] is not None:
             # The threshold puts the positive class above or below every probability.
             positive = labels.index(self.card["positive"])
-            preference[:, positive] = np.where(probabilities[:, positive] >= self.card["threshold"], 2, -1)
+            preference[:, positive] = np.where(probabilities[:, positive] >= self.card["threshold"], np.inf, -np.inf)
         chosen = preference.argmax(axis=1)
         return pd.DataFrame(
             {

@@ -130,7 +130,7 @@ class IntentSlotModel(TaskModel):
             "intent": torch.tensor([row["intent"] for row in found]),
         }
 
-    def compared(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
+    def outputs_to_verify(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
         return [outputs["intent_logits"], outputs["slot_logits"]]
 
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:

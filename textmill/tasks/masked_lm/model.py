@@ -90,7 +90,7 @@ class MaskedLanguageModel(TaskModel):
         with projecting_only(self.model, batch["positions"]):
             return super().forward(model, batch)
 
-    def reads(self, batch: Batch) -> Reads:
+    def tokens_read_by_head(self, batch: Batch) -> Reads:
         return batch["positions"]
 
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:

@@ -47,7 +47,7 @@ class PackedForward(Forward):
         device = self.learner.model.device
         packing = Packing.of(rows["length"].to_numpy(), device, few_shapes=(device.type, precision) == ("cpu", "bf16"))
         with contextlib.ExitStack() as stack:
-            stand_in = functools.partial(self._stand_in, packing, self.learner.reads(batch))
+            stand_in = functools.partial(self._stand_in, packing, self.learner.tokens_read_by_head(batch))
             stack.enter_context(_replacing_forward(self._base, stand_in))
             if module := self._first_dropout:
                 stack.enter_context(_replacing_forward(module, functools.partial(dropout, rate=rate_of(module))))

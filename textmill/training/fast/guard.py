@@ -91,7 +91,7 @@ def _compute_results(
     model.train(dropout)
     try:
         with torch.set_grad_enabled(trains):
-            outputs = [part.float() for part in learner.compared(*forward(model, rows, precision))]
+            outputs = [part.float() for part in learner.outputs_to_verify(*forward(model, rows, precision))]
         results = {"outputs": [part.detach() for part in outputs]}
         if trains:
             # Not the loss's gradient: for a model that is sure of its answers, that is mostly rounding.

@@ -111,6 +111,9 @@ def _torchrun(context: StepContext, processes: int, arguments: list[str]) -> Non
             status = torchrun.wait()
     termination.allow()
     if status and out_of_memory_kills() > kills_at_start:
-        raise TextmillError("A rank ended without a word, while the kernel killed a process for lack of memory.")
+        raise TextmillError(
+            "A training process died while the kernel killed a process for lack of memory.\n"
+            "Lower train.micro_batch_size, or give the step more memory."
+        )
     if status:
-        raise TextmillError(f"A rank ended without a word, and torchrun with status {status}.")
+        raise TextmillError(f"A training process died without an error message; torchrun exited with status {status}.")
