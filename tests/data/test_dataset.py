@@ -53,7 +53,7 @@ def test_json_numbers_and_strings_are_one_class(tmp_path):
 def test_cells_are_text_as_written(prepare):
     data, _ = prepare([*relabelled(["null", "NA"]), ("NA", "null"), ("007", "NA"), ("null", "NA")])
     assert set(data.targets.labels) == {"null", "NA"}
-    assert {"NA", "007", "null"} <= {text for rows in data.splits.iter_values() for text in rows["text"].to_pylist()}
+    assert {"NA", "007", "null"} <= {text for rows in data.splits.values() for text in rows["text"].to_pylist()}
 
 
 def test_row_order_changes_neither_class_ids_nor_splits(prepare):
@@ -67,7 +67,7 @@ def test_sorted_files_are_sampled_from_both_classes(prepare):
     by_label = [sorted(make_rows(1000, seed=seed), key=lambda row: row[1]) for seed in (0, 1)]
     data, _ = prepare(by_label[0], test=by_label[1], max_train_rows=40, max_eval_rows=20)
     assert data.sizes == {"train": 40, "validation": 20, "test": 20}
-    for rows in data.splits.iter_values():
+    for rows in data.splits.values():
         assert rows["label"].to_pylist().count("positive") == pytest.approx(len(rows) / 2, abs=2)
 
 

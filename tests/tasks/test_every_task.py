@@ -66,4 +66,4 @@ def test_the_fingerprint_of_a_running_text_covers_its_held_out_end(tmp_path):
 
     one, other = checked("Storm."), checked("Fog.")
     assert one.fingerprint != other.fingerprint
-    assert one.rows == sum(one.splits.iter_values())
+    assert one.rows == sum(one.splits.values())

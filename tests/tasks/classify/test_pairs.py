@@ -26,14 +26,14 @@ def test_rows_that_share_one_text_are_neither_duplicates_nor_conflicts(tmp_path)
     rows = [*ROWS, ROWS[0], ("the premise number 0", "", "no")]
     found = check(write_csv(tmp_path / "rows.csv", rows, HEADER), PAIR)
     assert found.columns == {"text": "premise", "text_pair": "hypothesis", "label": "label"}
-    assert (found.rows, sum(found.splits.iter_values()), found.dropped) == (201, 200, {"no_text_pair": 1})
+    assert (found.rows, sum(found.splits.values()), found.dropped) == (201, 200, {"no_text_pair": 1})
     assert found.warnings == ["Dropped 1 row with no text pair: rows.csv:203."]
 
 
 def test_a_test_file_takes_only_its_own_pairs_out_of_train(tmp_path):
     test = write_csv(tmp_path / "test.csv", [row[::-1] for row in ROWS[:30]], HEADER[::-1])
     found = check(write_csv(tmp_path / "rows.csv", ROWS, HEADER), {**PAIR, "data.test": test})
-    assert (found.splits["test"], sum(found.splits.iter_values())) == (30, 200)
+    assert (found.splits["test"], sum(found.splits.values())) == (30, 200)
 
 
 def test_a_wrong_pair_column_is_refused(tmp_path):

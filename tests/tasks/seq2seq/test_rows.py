@@ -48,7 +48,7 @@ def test_the_references_of_a_text_share_a_split_and_are_no_conflict(read):
     config, reading = read({"rows.csv": "\n".join(["source,target", *lines])})
     data = dataset.prepare(config, reading, Targets())
     assert sum(data.sizes.values()) == 60
-    assert {len(found) for rows in data.splits.iter_values() for found in rows["references"].to_pylist()} == {2}
+    assert {len(found) for rows in data.splits.values() for found in rows["references"].to_pylist()} == {2}
     assert not [finding for finding in data.findings(reading) if "conflict" in finding]
 
 
@@ -115,5 +115,5 @@ def test_texts_that_differ_only_in_case_stay_apart_within_one_split(read):
     config, reading = read({"rows.csv": "\n".join(["source,target", *lines])})
     data = dataset.prepare(config, reading, Targets())
     assert (sum(data.sizes.values()), data.duplicates) == (180, 0)
-    assert sum(len({text.lower() for text in rows["text"].to_pylist()}) for rows in data.splits.iter_values()) == 60
+    assert sum(len({text.lower() for text in rows["text"].to_pylist()}) for rows in data.splits.values()) == 60
     assert not [finding for finding in data.findings(reading) if "conflict" in finding]

@@ -119,7 +119,11 @@ def _detect(data: bytes) -> str | None:
     data = data.replace(b"\r", b"\n")
     # By default chardet stops at 200 kB, and would call a file ASCII whose only accent comes later.
     guess = chardet.detect(data, max_bytes=len(data), include_encodings=_CANDIDATES.split(), compat_names=False)
-    return guess["encoding"]
+    codec = guess["encoding"]
+    # Almost any bytes are valid UTF-16, but those of a binary file are still full of NULs when read so.
+    if codec and _is_wide(codec) and _may_be_wide_or_binary(data[:_HEAD_BYTES].decode(codec, "replace").encode()):
+        return None
+    return codec
 
 
 def _decode_legacy(data: bytes, codec: str, file: str, first_line: int) -> Text:
