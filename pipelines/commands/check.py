@@ -54,7 +54,7 @@ def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
     try:
         data = dataset.prepare(config, reading, Targets())
         metrics = get_task(config.task, data.targets.options).metrics(data.targets)
-        warnings = data.warnings + check_settings(config, metrics, data.splits["test"]) + data.findings(reading)
+        warnings = data.warnings + check_settings(config, metrics, data.splits) + data.findings(reading)
     except UserError as error:
         data = None
         warnings = [*reading.spoiled_cell_warnings(), f"This can't be trained on. {error}"]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from textmill.jobs import records
 from textmill.jobs.job import read_record
 from textmill.runtime.errors import UserError
 from textmill.store.entries import file_hashes
+from textmill.tasks.card import ModelCard
 
 
 @pytest.fixture
@@ -81,3 +83,65 @@ def test_what_a_newer_release_stored_is_refused_and_left_alone(old, files):
         with pytest.raises(UserError, match=r"has format 2, and this textmill reads up to format 1\. Upgrade textmill"):
             act()
     assert before.items() <= file_hashes(Path(old.environment.store)).items()
+
+
+@pytest.mark.parametrize(
+    ("record", "today", "later", "named"),
+    [
+        ("plan", '"train": {', '"train": {"optimizer": "muon",', "train.optimizer"),
+        ("plan", '"task": "classify"', '"task": "rank"', "task rank"),
+        ("result", '"status": "trained"', '"status": "distilled"', "status"),
+    ],
+)
+def test_a_newer_releases_key_or_choice_asks_for_an_upgrade_too(old, record, today, later, named):
+    for path in Path(old.environment.store).glob(f"jobs/*/{record}.json"):
+        path.write_text(path.read_text().replace(today, later))
+    before = file_hashes(Path(old.environment.store))
+    for act in (lambda: pipelines.gc(older_than_days=0), old.snapshot):
+        with pytest.raises(UserError, match=rf"{named}.* Upgrade textmill"):
+            act()
+    assert before.items() <= file_hashes(Path(old.environment.store)).items()
+
+
+def test_so_does_a_model_card_with_a_newer_key(tmp_path):
+    (tmp_path / "textmill.json").write_text('{"task": "classify", "max_length": 8, "abstain": 0.9}')
+    with pytest.raises(UserError, match=r"has 'abstain'.* Upgrade textmill"):
+        ModelCard.load(tmp_path)
+
+
+def test_an_interrupted_trial_resumes_with_another_micro_batch(old):
+    assert old.run(format_1.INTERRUPTED | {"train.micro_batch_size": 4}).resumed_from_step == format_1.STOPPED_AT
+
+
+def open_home(monkeypatch, home):
+    monkeypatch.setenv("TEXTMILL_HOME", str(home))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+
+
+def test_a_moved_home_works_as_before(old, monkeypatch):
+    before = pipelines.predict("reviews", format_1.TEXTS)
+    moved = (old.folder / "home").rename(old.folder / "new 100% home")
+    open_home(monkeypatch, moved)
+    assert pipelines.predict("reviews", format_1.TEXTS) == before
+    assert Path(old.run().best.uri).is_relative_to(moved)
+    assert old.run(format_1.INTERRUPTED).champion.version == 2
+    assert not (old.folder / "home").exists()
+
+
+def test_a_copied_home_leaves_the_original_alone_and_does_without_it(old, monkeypatch):
+    original = old.folder / "home"
+    before = file_hashes(original)
+    open_home(monkeypatch, shutil.copytree(original, old.folder / "copy"))
+    old.run(format_1.INTERRUPTED)
+    assert file_hashes(original) == before
+    shutil.rmtree(original)
+    for version in (2, 3):
+        assert len(pipelines.predict(f"reviews/{version}", format_1.TEXTS)) == len(format_1.TEXTS)
+
+
+def test_two_homes_in_one_process_share_nothing(old, monkeypatch):
+    open_home(monkeypatch, old.folder / "home")
+    assert pipelines.status("reviews").versions
+    monkeypatch.setenv("TEXTMILL_HOME", str(old.folder / "empty"))
+    with pytest.raises(UserError, match="There are no models"):
+        pipelines.status("reviews")

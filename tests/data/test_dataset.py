@@ -23,7 +23,7 @@ def prepare(tmp_path):
         reading = dataset.read(config, task, known, tmp_path)
         data = dataset.prepare(config, reading, known)
         metrics = get_task("classify", data.targets.options).metrics(data.targets)
-        of_settings = check_settings(config, metrics, data.splits["test"])
+        of_settings = check_settings(config, metrics, data.splits)
         return data, " ".join(reading.warnings + data.warnings + of_settings + data.findings(reading))
 
     return prepare

@@ -134,3 +134,11 @@ def test_a_new_section_is_keyed_only_by_what_is_off_its_default():
 @pytest.mark.parametrize("keys", [{"train": {"checkpoint_minutes": 1}}, {"gate": {"margin": 0.1}}, {"name": "other"}])
 def test_a_key_that_does_not_shape_the_weights_is_left_out(key_of, keys):
     assert key_of(keys) == key_of({})
+
+
+def test_the_micro_batch_is_left_out_unless_format_1_stored_the_trial(key_of, tmp_path):
+    keys = {"train": {"micro_batch_size": 4}}
+    assert key_of(keys) == key_of({})
+    format_1_key = "trials/155087479abc54f686109864a9b3bb34"  # as commit 26ef846 gave it
+    Store.open(str(tmp_path)).backend.write(f"{format_1_key}/trial.json", b"{}")
+    assert key_of(keys) == format_1_key

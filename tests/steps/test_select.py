@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -10,6 +11,7 @@ from support.mill import QUICK
 from support.rows import make_rows
 from textmill.jobs.records import Plan, Selection, Trial
 from textmill.runtime.errors import UserError
+from textmill.steps import snapshot
 
 
 def select(mill, overrides):
@@ -71,6 +73,40 @@ def test_a_diverged_run_has_no_model_and_says_what_to_change(mill):
             mill.select({"train.learning_rate": 1e30, "train.max_steps": 5}, force=True)
         attempts.add(mill.job.load(Trial, 0).key)
     assert len(attempts) == 2
+
+
+def test_a_trial_that_diverges_at_an_evaluation_fails_and_the_sweep_goes_on(mill):
+    keys = {"train.max_steps": 3, "train.eval_steps": 1, "train.warmup": 0, "sweep.train.learning_rate": [1e30, 0.01]}
+    mill.select(keys)
+    diverged = mill.job.load(Trial, 0)
+    assert diverged.failure and math.isnan(diverged.evaluations[0].values["loss"])
+    assert mill.job.load(Selection).trial == 1
+
+
+@pytest.fixture
+def without_positives(mill):
+    """Overrides whose validation rows lack the positive class."""
+    mill.write(make_rows(300, ["negative", "neutral", "positive"]))
+    validation = mill.write(make_rows(40, ["negative", "neutral"], seed=1), "validation.csv")
+    return QUICK | {"data.validation": validation, "data.positive": "positive"}
+
+
+@pytest.mark.parametrize("metric", ["roc_auc", "pr_auc"])
+def test_a_selecting_metric_that_validation_cannot_give_is_refused_before_training(mill, without_positives, metric):
+    with pytest.raises(UserError, match=rf"{metric} is undefined on the \d+ validation rows.\n.*select.metric"):
+        mill.snapshot(without_positives | {"select.metric": metric})
+
+
+def test_one_that_its_task_did_not_foresee_ends_the_first_evaluation(mill, without_positives, monkeypatch):
+    monkeypatch.setattr(snapshot, "check_settings", lambda *_: [])
+    with pytest.raises(UserError, match="roc_auc is undefined"):
+        mill.select(without_positives | {"select.metric": "roc_auc"})
+
+
+def test_another_undefined_metric_does_no_harm(mill, without_positives):
+    mill.run(without_positives | {"select.metric": "loss"})
+    validation = mill.job.load(Selection).validation
+    assert "loss" in validation and "roc_auc" not in validation
 
 
 def test_an_unknown_metric_is_refused_before_training(mill):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
@@ -27,6 +28,8 @@ class Metric:
     """If so, the metric's best value is 1."""
     can_judge: Callable[[Arrays], bool] = lambda statistics: True
     """False for rows on which every model scores the same, such as F1 without a positive row."""
+    is_defined_on: Callable[[pa.Table], bool] = lambda rows: True
+    """False for raw rows on which every model scores NaN, such as the ROC area of a single class."""
     on_validation: bool = True
     """False if it needs more than the trainer's forward pass gives, such as generated text."""
 

@@ -1,4 +1,4 @@
-"""Checks a config's metrics and gate against the task and its test rows, before anything is trained."""
+"""Checks a config's metrics and gate against the task and its rows, before anything is trained."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,11 +23,14 @@ def configured_metrics(config: Config, metrics: MetricSet) -> MetricSet:
     )
 
 
-def check_settings(config: Config, metrics: MetricSet, test: pa.Table) -> list[str]:
+def check_settings(config: Config, metrics: MetricSet, splits: Mapping[str, pa.Table]) -> list[str]:
     """Raise UserError for a metric or a limit that can't apply to this data, and return warnings."""
     gate = config.gate
     check_metric_names(config, metrics.all)
-    compared = configured_metrics(config, metrics).gate
+    configured = configured_metrics(config, metrics)
+    if not metrics.all[configured.select].is_defined_on(splits["validation"]):
+        raise undefined_metric_error(configured.select, len(splits["validation"]))
+    compared = configured.gate
     limits = [
         ("gate.margin", compared, gate.margin >= 1),
         ("gate.max_slice_drop", compared, (gate.max_slice_drop or 0) >= 1),
@@ -37,12 +40,20 @@ def check_settings(config: Config, metrics: MetricSet, test: pa.Table) -> list[s
         if too_large and metrics.all[name].higher_is_better:
             raise UserError(f"{key} is too large for {name}, which runs up to 1. Write one point as 0.01.")
 
-    if gate.enabled and (units := len(np.unique(groups_of(test)))) < FEWEST_UNITS:
+    if gate.enabled and (units := len(np.unique(groups_of(splits["test"])))) < FEWEST_UNITS:
         return [
             f"The test split has {counted(units, 'row' if config.data.group is None else 'group')}, and the gate needs "
             f"{FEWEST_UNITS} to promote a model. Add data, or set gate.enabled=false."
         ]
     return []
+
+
+def undefined_metric_error(name: str, rows: int) -> UserError:
+    """Return the error for a selecting metric that no model can have on the validation rows."""
+    return UserError(
+        f"No checkpoint can be selected: {name} is undefined on the {counted(rows, 'validation row')}.\n"
+        "Add validation rows of each class, or choose another select.metric."
+    )
 
 
 def check_metric_names(config: Config, metrics: Mapping[str, Metric]) -> None:

@@ -14,6 +14,7 @@ from textmill.store.entries import Store
 
 # `drift` changes no model. What the others do shows in the snapshot or the pinned model, which are compared by content.
 _JUDGED_BY_EFFECT = ("data.", "drift.", "model.name", "model.revision")
+_WITHOUT_EFFECT = ("train.checkpoint_minutes", "train.micro_batch_size")
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,7 @@ class Completed:
     job_id: str
     plan: Plan
     result: Result
-    identity: str
-    """Of the model version that it selected."""
+    selection: Selection
 
 
 def last_job_id(store: Store, name: str) -> str | None:
@@ -41,7 +41,7 @@ def last_completed(store: Store, name: str) -> Completed | None:
     plan = job.find(Plan)
     selection = job.find(Selection)
     result = job.find(Result)
-    return Completed(job.id, plan, result, selection.identity) if plan and selection and result else None
+    return Completed(job.id, plan, result, selection) if plan and selection and result else None
 
 
 def mark_completed(job: Job, name: str) -> None:
@@ -65,7 +65,7 @@ def changes_since(last: Plan, rows_then: Ids | None, config: Config, base: Pinne
     return Changes(
         rows_added=None if rows_then is None else len(np.setdiff1d(rows_now, rows_then, assume_unique=True)),
         rows_removed=None if rows_then is None else len(np.setdiff1d(rows_then, rows_now, assume_unique=True)),
-        config=[key for key in now if now[key] != then.get(key) and key != "train.checkpoint_minutes"],
+        config=[key for key in now if now[key] != then.get(key) and key not in _WITHOUT_EFFECT],
         revision=None if base.revision == last.base.revision else (last.base.revision, base.revision),
     )
 

@@ -5,9 +5,11 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from textmill import __version__
 from textmill.jobs.records import Record
 from textmill.runtime.errors import TextmillError, UserError
 from textmill.runtime.progress import warn
+from textmill.runtime.text import listed
 from textmill.store.entries import Store, require_known_format
 
 R = TypeVar("R", bound=Record)
@@ -22,12 +24,28 @@ def read_record(store: Store, key: str, kind: type[R]) -> R | None:
     document = store.backend.read(key)
     if document is None:
         return None
-    require_known_format(document, store.backend.uri(key))
+    record = parse_record(document, kind, store.backend.uri(key))
+    if record is None:
+        warn(f"{store.backend.uri(key)} is damaged, and is ignored.")
+    return record
+
+
+def parse_record(document: bytes, kind: type[R], location: str) -> R | None:
+    """Return the record in a document, or None if it is damaged. Raise UserError if a newer textmill wrote it."""
+    require_known_format(document, location)
     try:
         return kind.model_validate_json(document)
-    except ValidationError:
-        warn(f"{store.backend.uri(key)} is damaged, and is ignored.")
+    except ValidationError as error:
+        # Damage breaks the JSON or loses a field. Only a newer release writes a choice that this one doesn't know.
+        if all(problem["type"] == "literal_error" for problem in error.errors()):
+            raise newer_release_error(location, error) from None
         return None
+
+
+def newer_release_error(what: str, error: ValidationError) -> UserError:
+    """Return the request to upgrade, for something stored that has keys or values unknown to this release."""
+    keys = listed(dict.fromkeys(".".join(map(str, problem["loc"])) for problem in error.errors()))
+    return UserError(f"{what} was written by a newer textmill: {__version__} can't read its {keys}. Upgrade textmill.")
 
 
 def write_record(store: Store, key: str, record: Record) -> None:

@@ -3,9 +3,10 @@
 They are part of the stored format: give a new field a default, and rename none.
 """
 
-from typing import Any, ClassVar, Literal
+import math
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from textmill.data.drift import Drift
 from textmill.data.spec import Targets
@@ -116,7 +117,8 @@ class Point(BaseModel):
     """Named values at one optimizer step."""
 
     step: int
-    values: dict[str, float]
+    values: dict[str, Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]]
+    """One that is not finite is stored as null, and read as NaN."""
     at: int | None = None
     """When a point of a curve was measured, in milliseconds since 1970."""
 

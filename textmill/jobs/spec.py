@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 from typing import Self
 
+from pydantic import ValidationError
+
 from textmill.config.schema import Config
 from textmill.config.sweep import trial_overrides
 from textmill.data.spec import Targets
 from textmill.evaluation.metrics import MetricSet
 from textmill.evaluation.settings import configured_metrics
+from textmill.jobs.job import newer_release_error
 from textmill.jobs.records import Plan
-from textmill.tasks import get_task
+from textmill.runtime.errors import UserError
+from textmill.tasks import TASKS, get_task
 from textmill.tasks.card import ModelCard
 from textmill.tasks.task import Task
 
@@ -29,10 +33,16 @@ class JobSpec:
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
-        """Return the spec of a stored plan."""
+        """Return the spec of a stored plan. Raise UserError if its config is that of a newer textmill."""
         targets = plan.snapshot.targets
+        what = f"The stored config of {plan.settings['name']}"
+        if plan.settings["task"] not in TASKS:
+            raise UserError(f"{what} has the task {plan.settings['task']}, which is newer. Upgrade textmill.")
         task = get_task(plan.settings["task"], targets.options)
-        config = task.config.model_validate(plan.settings)
+        try:
+            config = task.config.model_validate(plan.settings)
+        except ValidationError as error:
+            raise newer_release_error(what, error) from None
         card = ModelCard(
             config.task,
             plan.base.max_length,

@@ -3,17 +3,16 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ValidationError
-
 from textmill.config.schema import Config, Section
 from textmill.config.sweep import trial_config, trial_overrides
-from textmill.jobs.job import Job
+from textmill.jobs.job import Job, parse_record
 from textmill.jobs.records import Plan, Tokens, Trial
 from textmill.jobs.spec import JobSpec
-from textmill.store.entries import content_key, require_known_format
+from textmill.store.entries import content_key
 
 _LOGIC = 1  # raise it when the same settings train to other weights, so that no stored trial is reused
 _RECORD = "trial.json"
@@ -93,13 +92,20 @@ class TrialSpec:
         """The config keys that shape the weights, for display. `key` hashes their `keyed_settings`."""
         return _training_settings(self.config)
 
-    @property
+    @cached_property
     def key(self) -> str:
-        """The trial's place in the store: a hash of all that determines its result."""
-        plan = self.spec.plan
+        """The trial's place in the store: a hash of all that determines its result.
+
+        The micro batch leaves the gradient as it is, so a trial resumes with another. Format 1 hashed it too, and a
+        trial that was stored so keeps its place.
+        """
         settings = keyed_settings(self.config)
-        positive = self.spec.targets.positive
-        return content_key("trials", _LOGIC, self.tokens.entry, settings, plan.metric, positive, plan.nonce)
+        if self.config.train.micro_batch_size is not None:
+            format_1_key = self._key_of(settings)
+            if any(self.job.store.backend.keys(format_1_key)):
+                return format_1_key
+            settings["train"]["micro_batch_size"] = None
+        return self._key_of(settings)
 
     @property
     def resume_key(self) -> str:
@@ -128,11 +134,12 @@ class TrialSpec:
         create a file whose name is derived from it instead.
         """
         backend = self.job.store.backend
+        own_document = own.model_dump_json(indent=1).encode()
         name = _RECORD
         while True:
-            backend.create(f"{self.key}/{name}", own.model_dump_json(indent=1).encode())
+            backend.create(f"{self.key}/{name}", own_document)
             document = backend.read(f"{self.key}/{name}") or b""
-            first = self._parse_record(document)
+            first = own if document == own_document else self._parse_record(document)
             if first and (first.key == own.key or self._is_usable(first, scratch)):
                 break
             name = f"successor-{hashlib.sha256(name.encode() + document).hexdigest()[:12]}.json"
@@ -140,12 +147,13 @@ class TrialSpec:
             backend.write(f"{self.key}/{_RECORD}", document)
         self._delete_other_checkpoints(first)
 
+    def _key_of(self, settings: dict[str, Any]) -> str:
+        plan = self.spec.plan
+        positive = self.spec.targets.positive
+        return content_key("trials", _LOGIC, self.tokens.entry, settings, plan.metric, positive, plan.nonce)
+
     def _parse_record(self, document: bytes | None) -> Trial | None:
-        require_known_format(document or b"", self.job.store.backend.uri(f"{self.key}/{_RECORD}"))
-        try:
-            return Trial.model_validate_json(document or b"")
-        except ValidationError:
-            return None
+        return parse_record(document or b"", Trial, self.job.store.backend.uri(f"{self.key}/{_RECORD}"))
 
     def _is_usable(self, trial: Trial, scratch: Path) -> bool:
         """Return whether a record can be reused: its checkpoint is intact, or it failed and the run is not forced."""

@@ -47,10 +47,16 @@ class Environment:
         return self.tracking_uri.startswith(("http://", "https://", "databricks"))
 
     @property
+    def mlflow_database(self) -> Path | None:
+        """MLflow's SQLite file, or None if MLflow is anything else."""
+        if not self.tracking_uri.startswith("sqlite:///"):
+            return None
+        return Path(unquote(self.tracking_uri.removeprefix("sqlite:///"))).absolute()
+
+    @property
     def mlflow_exists(self) -> bool:
         """Whether MLflow exists. It doesn't if it is a local database that no run has created yet."""
-        database = self.tracking_uri.removeprefix("sqlite:///")
-        return database == self.tracking_uri or Path(unquote(database)).exists()
+        return self.mlflow_database is None or self.mlflow_database.exists()
 
     @property
     def shown_tracking_uri(self) -> str:

@@ -24,7 +24,7 @@ from textmill.runtime.progress import announce, say, warn
 from textmill.runtime.text import counted
 from textmill.steps import base_model
 from textmill.steps.context import StepContext
-from textmill.store.entries import DamagedEntryError, content_key
+from textmill.store.entries import DamagedEntryError, Store, content_key
 from textmill.tasks import get_task
 from textmill.tasks.loading import checked_config, with_macros_filled
 from textmill.tracking.aliases import AliasManager
@@ -95,7 +95,7 @@ def _plan_job(context: StepContext, config: Config, start: Start, force: bool) -
         same_snapshot = prepared.key == last.plan.snapshot.entry
         if not force and (reason := history.reason_to_skip(changes, same_snapshot, config.data.min_new_rows)):
             say(f"{reason}. --force trains anyway.")
-            context.job.save(_unchanged_result(last, changes, registry))
+            context.job.save(_unchanged_result(last, changes, registry, context.store))
             return False
         say(f"Changed since the last run: {changes}")
 
@@ -135,7 +135,7 @@ def prepare_data(context: StepContext, config: Config, base: PinnedModel, regist
     reading = dataset.read(config, get_task(config.task), known, context.scratch)
     data = dataset.prepare(config, reading, known)
     metrics = get_task(config.task, data.targets.options).metrics(data.targets)
-    warnings = check_settings(config, metrics, data.splits["test"])
+    warnings = check_settings(config, metrics, data.splits)
 
     merged = f", {counted(data.duplicates, 'duplicate')} merged" if data.duplicates else ""
     sizes = ", ".join(f"{size:,} {split}" for split, size in data.sizes.items())
@@ -199,7 +199,7 @@ def _measure_drift(config: Config, prepared: PreparedData, profile: Profile) -> 
 def _last_run(context: StepContext, name: str, registry: Registry) -> Completed | None:
     """Return the last completed run, unless this MLflow lacks its version: it is new, or someone deleted that."""
     last = history.last_completed(context.store, name)
-    if last and registry.identity_of(name, last.result.model.version) == last.identity:
+    if last and registry.identity_of(name, last.result.model.version) == last.selection.identity:
         return last
     return None
 
@@ -220,10 +220,12 @@ def _stored_lineage(context: StepContext, key: str | None) -> Lineage | None:
     return Lineage.load(context.fetch_file(entry.key, LINEAGE_FILE))
 
 
-def _unchanged_result(last: Completed, changes: Changes, registry: Registry) -> Result:
+def _unchanged_result(last: Completed, changes: Changes, registry: Registry, store: Store) -> Result:
     """Return the last run's result, with the verdict that its version has now: someone may have overruled the gate."""
     update = {"status": "unchanged", "changes": changes, "tracking_uri": registry.environment.shown_tracking_uri}
     result = last.result.model_copy(update=update)
+    if checkpoint := store.find(last.selection.checkpoint):  # the store may have been moved
+        result.best = result.best.model_copy(update={"uri": store.uri(checkpoint)})
     is_champion = registry.aliases(result.model.name).get(CHAMPION) == result.model.version
     if result.decision == "promoted" and not is_champion:
         result.reason = "It was promoted, but has since been rolled back or replaced."

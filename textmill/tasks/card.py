@@ -1,9 +1,12 @@
 """The model card: what a trained model carries beside its weights and tokenizer."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
+
+from textmill.runtime.errors import UserError
+from textmill.runtime.text import listed
 
 
 @dataclass(frozen=True)
@@ -31,5 +34,8 @@ class ModelCard:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Read the card of a model's folder."""
-        return cls(**json.loads((folder / "textmill.json").read_text(encoding="utf-8")))
+        """Read the card of a model's folder. Raise UserError if it has keys that only a newer textmill knows."""
+        values = json.loads((folder / "textmill.json").read_text(encoding="utf-8"))
+        if unknown := sorted(values.keys() - {known.name for known in fields(cls)}):
+            raise UserError(f"Its textmill.json has {listed(unknown)}, from a newer textmill. Upgrade textmill.")
+        return cls(**values)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import tempfile
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import mlflow
 from mlflow import MlflowClient
@@ -14,6 +14,7 @@ from textmill.runtime.environment import Environment
 from textmill.runtime.errors import TextmillError, UserError
 from textmill.runtime.redaction import without_credentials
 from textmill.tracking.outages import OutageError, is_outage, short_cause
+from textmill.tracking.relocation import relocate_artifacts
 
 
 def connect(environment: Environment) -> MlflowClient:
@@ -24,33 +25,47 @@ def connect(environment: Environment) -> MlflowClient:
     os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # its link to a run keeps the URI's password
     if not environment.mlflow_is_server:
         environment.home.mkdir(parents=True, exist_ok=True)
-    if not environment.mlflow_exists and "?" not in environment.tracking_uri:
-        _create_database(environment)
-    # Loading and logging models go by the process's URI, whatever the client's is.
-    mlflow.set_tracking_uri(environment.tracking_uri)
-    mlflow.set_registry_uri(environment.tracking_uri)
+    database = environment.mlflow_database
+    if database and not database.exists() and "?" not in environment.tracking_uri:
+        _create_database(database, environment.home / "artifacts")
+    _point_process_at(environment.tracking_uri)
     try:
-        return MlflowClient(environment.tracking_uri, environment.tracking_uri)
+        client = MlflowClient(environment.tracking_uri, environment.tracking_uri)
     except MlflowException as error:
         raise UserError(
             f"MLflow can't use {environment.shown_tracking_uri}: {without_credentials(error.message).splitlines()[0]}\n"
             "Set MLFLOW_TRACKING_URI to a server or a database, or unset it."
         ) from error
+    if database and database.resolve() == (environment.home / "mlflow.db").resolve():
+        relocate_artifacts(database, environment.home / "artifacts")
+    return client
 
 
-def _create_database(environment: Environment) -> None:
+def _point_process_at(uri: str) -> None:
+    """Set MLflow's global URIs, by which it loads and logs models whatever the client's are."""
+    # MLflow writes them to the environment too, where textmill's next call would take them for the user's.
+    before = {name: os.environ.get(name) for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")}
+    mlflow.set_tracking_uri(uri)
+    mlflow.set_registry_uri(uri)
+    for name, value in before.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _create_database(path: Path, artifacts: Path) -> None:
     """Create MLflow's SQLite database aside, and then move it into place.
 
     MLflow's migrations survive neither a kill nor a second process.
     """
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore  # it loads SQLAlchemy
 
-    path = Path(unquote(environment.tracking_uri.removeprefix("sqlite:///"))).absolute()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f"{path.name}-draft-", dir=path.parent) as folder:
             draft = Path(folder, "draft.db")
-            database = SqlAlchemyStore(f"sqlite:///{quote(str(draft))}", (environment.home / "artifacts").as_uri())
+            database = SqlAlchemyStore(f"sqlite:///{quote(str(draft))}", artifacts.as_uri())
             database.engine.dispose()
             with contextlib.suppress(FileExistsError):
                 os.link(draft, path)

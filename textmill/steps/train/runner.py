@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import time
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import torch
 from transformers import set_seed
 
 from textmill.config.schema import Config
-from textmill.evaluation.metrics import Arrays, best_of, defined, save_arrays, score
+from textmill.evaluation.metrics import Arrays, best_of, defined, is_finite, save_arrays, score
+from textmill.evaluation.settings import undefined_metric_error
 from textmill.jobs.records import Point, Trial
 from textmill.jobs.trials import TrialSpec
 from textmill.runtime.progress import Meter, announce, say
@@ -171,7 +173,11 @@ class TrialRunner(Callbacks):
         metrics = {name: metric for name, metric in spec.metrics.all.items() if metric.on_validation}
 
         def scorer(outputs: Arrays) -> dict[str, float]:
-            return score(metrics, spec.task.statistics(outputs, validation, spec.card, spec.targets))
+            statistics = spec.task.statistics(outputs, validation, spec.card, spec.targets)
+            scores = score(metrics, statistics)
+            if is_finite(statistics) and math.isnan(scores[self._metric]):  # the rows' fault, not the model's
+                raise undefined_metric_error(self._metric, len(validation))
+            return scores
 
         validation_rows = load_rows(encoded / "validation.arrow")
         return Trainer(learner, recipe_of(self._config), train_rows, validation_rows, scorer, callbacks=self)

@@ -92,14 +92,18 @@ def build_metrics(targets: Targets) -> MetricSet:
     def has_positive(statistics: Arrays) -> bool:
         return positive is None or positive in statistics["truth"]
 
+    def has_both_sides(rows: pa.Table) -> bool:
+        answers = rows["answer"].unique().to_pylist()
+        return len(answers) > 1 and (targets.positive is None or label_key(targets.positive) in answers)
+
     by_name = {
         "accuracy": Metric(partial(_overall, Tally.accuracy)),
         **{
             name: Metric(partial(_of_class, figure, positive), can_judge=has_positive)
             for name, figure in by_class.items()
         },
-        "roc_auc": Metric(partial(_area, _roc_area, positive)),
-        "pr_auc": Metric(partial(_area, _average_precision, positive)),
+        "roc_auc": Metric(partial(_area, _roc_area, positive), is_defined_on=has_both_sides),
+        "pr_auc": Metric(partial(_area, _average_precision, positive), is_defined_on=has_both_sides),
         "mcc": Metric(partial(_overall, Tally.mcc), can_judge=lambda statistics: np.ptp(statistics["truth"]) > 0),
         "balanced_accuracy": Metric(partial(_overall, Tally.balanced_accuracy)),
         **{f"macro_{name}": Metric(partial(_of_class, figure, None)) for name, figure in by_class.items()},
