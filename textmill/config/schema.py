@@ -86,6 +86,10 @@ class Data(Section):
     sheet: Column | None = None
     """The sheet of a workbook, by name or number from 0."""
 
+    def splits_labels(self) -> bool:
+        """Return whether labels that a labelling tool has joined in one cell are to be taken apart."""
+        return False
+
 
 class Model(Section):
     """The `model` section: the model that training starts from."""

@@ -58,6 +58,7 @@ def choose_columns(
 
 
 def _guess_text(table: Table, columns: Sequence[_Column]) -> str:
+    columns = _among_candidates(table, columns, "text")
     if exact := _named(columns, {"text"}):
         return _only_candidate(table, exact, "text")
     labels = _named(columns, LABEL_NAMES)
@@ -72,6 +73,9 @@ def _guess_text(table: Table, columns: Sequence[_Column]) -> str:
 
 
 def _guess_label(table: Table, columns: Sequence[_Column]) -> str:
+    columns = _among_candidates(table, columns, "label")
+    if len(columns) == 1 and "label" in table.candidates:
+        return columns[0].name
     if exact := _named(columns, {"label", "labels"}):
         return _only_candidate(table, exact, "label")
     if declared := [column for column in columns if column.name in table.class_names]:
@@ -84,6 +88,13 @@ def _guess_label(table: Table, columns: Sequence[_Column]) -> str:
     if not likely:
         likely = [column for column in usable if not column.is_prose]
     return _only_candidate(table, likely, "label")
+
+
+def _among_candidates(table: Table, columns: Sequence[_Column], key: str) -> Sequence[_Column]:
+    """Return those of the columns that a labelling tool's export allows for a key."""
+    if key not in table.candidates:
+        return columns
+    return [column for column in columns if column.name in table.candidates[key]]
 
 
 def _named(columns: Sequence[_Column], names: Collection[str]) -> list[_Column]:

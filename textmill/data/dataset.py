@@ -17,6 +17,7 @@ from textmill.data.findings import (
     warn_of_spoiled_cells,
 )
 from textmill.data.reading import Table
+from textmill.data.reading.exports.adapter import describe_skipped
 from textmill.data.sources import read_sources
 from textmill.data.spec import DataSpec, Parsed, Targets
 from textmill.runtime.errors import UserError
@@ -110,13 +111,15 @@ def read(config: Config, spec: DataSpec, known: Targets, scratch: Path) -> Readi
     `known` holds the champion's labels. Remote sources are copied to `scratch`.
     """
     tables = read_sources(spec, config.data, scratch)
-    spec = spec.variant_for_tables(config, tables)
+    spec = spec.variant_for_tables(config, tables, known)
     parsed = spec.parse(config, tables, known)
     warnings = warn_of_mixed_splits(tables["train"]) + parsed.notes
     refusal = None
     for split, table in tables.items():
         notes = [_dropped_note(table, reason, rows) for reason, rows in parsed.dropped[split].items()]
         warnings += notes
+        if table.skipped:
+            warnings.append(f"Left out of data.{split}, as its export marks them: {describe_skipped(table.skipped)}.")
         dropped = sum(map(len, parsed.dropped[split].values()))
         if not len(parsed.rows[split]):
             raise UserError("\n".join([f"data.{split} has no usable rows. Check the file and its columns.", *notes]))

@@ -3,7 +3,6 @@
 Nothing is dropped for them, since each could be meant. They name files and lines, never text, since they go to MLflow.
 """
 
-import re
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from textmill.data.reading import Table
 from textmill.data.reading.arrays import Flags, Numbers, matches
-from textmill.data.reading.hub import SPLIT_NAMES
+from textmill.data.reading.names import split_named
 from textmill.data.splits import whole_texts
 from textmill.runtime.text import counted
 
@@ -51,10 +50,8 @@ def warn_of_mixed_splits(source: Table) -> list[str]:
     """Return a warning if the files of data.train are named for different splits."""
     files: dict[str, str] = {}
     for origin in source.origins:
-        words = set(re.split(r"[^a-z]+", origin.file.lower()))
-        named = [split for split, names in SPLIT_NAMES.items() if words.intersection(names)]
-        if len(named) == 1:
-            files.setdefault(named[0], origin.file)
+        if split := split_named(origin.file):
+            files.setdefault(split, origin.file)
     if len(files) < 2:
         return []
     return [

@@ -8,6 +8,8 @@ from pathlib import Path
 from textmill.config.schema import Data
 from textmill.data.changing_sources import file_states, require_unchanged, retry_if_changed
 from textmill.data.reading import ReadOptions, Table, offered_splits, source_files
+from textmill.data.reading.exports import with_plain_labels
+from textmill.data.reading.hub import missing_split_error
 from textmill.data.spec import DataSpec
 from textmill.runtime.environment import is_remote
 from textmill.runtime.errors import UserError
@@ -21,12 +23,10 @@ def read_sources(spec: DataSpec, data: Data, scratch: Path) -> dict[str, Table]:
     def read(folder: Path) -> dict[str, Table]:
         with ExitStack() as held:  # to the end, so that the splits are of one moment
             local = held.enter_context(open_source(data.train, folder / "train"))
-            own = ["train", *sorted(offered_splits(local) - set(given))]
-            tables = {split: _read(spec, data.train, local, data, split) for split in own}
+            tables = _read_splits(spec, data.train, local, data, "train", set(held_out) - set(given))
             for split, source in given.items():
-                tables[split] = _read(
-                    spec, source, held.enter_context(open_source(source, folder / split)), data, split
-                )
+                local = held.enter_context(open_source(source, folder / split))
+                tables |= _read_splits(spec, source, local, data, split, set())
         return tables
 
     return retry_if_changed(read, scratch / "sources")
@@ -55,8 +55,21 @@ def open_source(source: str, scratch: Path) -> Iterator[str]:
             yield source
 
 
-def _read(spec: DataSpec, source: str, local: str, data: Data, split: str) -> Table:
-    return dataclasses.replace(spec.read(local, data, read_options(data), split), source=source)
+def _read_splits(
+    spec: DataSpec, source: str, local: str, data: Data, split: str, optional: set[str]
+) -> dict[str, Table]:
+    """Return the table of `split`, and of those `optional` splits that the source brings itself."""
+    options = read_options(data)
+    whole = spec.read(local, data, options, split)
+    if own := whole.by_split():
+        if split not in own:
+            raise missing_split_error(source, split, list(own))
+        tables = {name: own[name] for name in [split, *sorted(optional & set(own))]}
+    else:
+        offered = sorted(optional & offered_splits(local)) if optional else []
+        tables = {split: whole} | {name: spec.read(local, data, options, name) for name in offered}
+    tables = {name: dataclasses.replace(table, source=source) for name, table in tables.items()}
+    return {name: with_plain_labels(table, options) if spec.is_labelled else table for name, table in tables.items()}
 
 
 def read_options(data: Data) -> ReadOptions:
@@ -70,4 +83,5 @@ def read_options(data: Data) -> ReadOptions:
         skip_rows=data.skip_rows,
         sheet=data.sheet,
         columns=tuple(column for key in data.column_keys if (column := getattr(data, key)) is not None),
+        splits_labels=data.splits_labels(),
     )

@@ -53,6 +53,8 @@ class DataSpec(ABC):
 
     strata: str | None = None
     """The column whose shares a sample keeps."""
+    is_labelled: bool = True
+    """Whether people have given the rows their answers. Of a labelling tool's export, only those rows then count."""
     is_running_text: bool = False
     """Whether rows are the pieces of one text. They keep their order, and `parse` splits them itself."""
     gathers_answers: bool = False
@@ -72,7 +74,7 @@ class DataSpec(ABC):
         """Read one source, local or hf://, as text cells. `data` is that section of the config."""
         return read_table(source, options, split)
 
-    def variant_for_tables(self, config: TaskConfig, tables: Mapping[str, Table]) -> "DataSpec":
+    def variant_for_tables(self, config: TaskConfig, tables: Mapping[str, Table], known: Targets) -> "DataSpec":
         """Return the variant of the task that this data calls for, such as multi-label classification."""
         return self
 

@@ -14,6 +14,7 @@ from textmill.config.schema import UNFIT_FOR_NAME, Config
 from textmill.config.sweep import check_sweep
 from textmill.config.validation import validate
 from textmill.config.yaml_text import read_yaml
+from textmill.data.reading.sources import YAML_SUFFIXES, is_rasa_yaml
 from textmill.evaluation.settings import check_metric_names
 from textmill.runtime.environment import is_remote
 from textmill.runtime.errors import UserError
@@ -31,7 +32,7 @@ def load_config(target: str | os.PathLike[str], overrides: Overrides = (), *, ke
     Time macros in them are filled in, unless they are to be kept for runs that start later.
     """
     target = os.fspath(target)
-    if target.lower().endswith((".yaml", ".yml")) and not is_remote(target):
+    if _is_config_file(target):
         path = _expand_home(target)
         values = read_yaml(path)
         folder = path.absolute().parent
@@ -67,6 +68,13 @@ def path_keys(schema: type[Config]) -> list[str]:
     """Return the dotted keys whose values may be paths."""
     data: Any = schema.model_fields["data"].annotation
     return [*(f"data.{key}" for key in data.path_keys), "model.name"]
+
+
+def _is_config_file(target: str) -> bool:
+    if not target.lower().endswith(YAML_SUFFIXES) or is_remote(target):
+        return False
+    path = _expand_home(target)
+    return not (path.is_file() and os.access(path, os.R_OK) and is_rasa_yaml(path.read_bytes()))
 
 
 def _schema(values: Mapping[str, Any]) -> type[Config]:

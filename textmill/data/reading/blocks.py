@@ -14,9 +14,10 @@ from textmill.data.reading.columnar import parquet_blocks
 from textmill.data.reading.dialect import DELIMITER_NAMES
 from textmill.data.reading.documents import Document, open_documents
 from textmill.data.reading.encoding import chunks_to_utf8, decode, refuse_mixed_encodings, wide_codec
+from textmill.data.reading.exports.parallel import read_texts_and_labels
 from textmill.data.reading.formats import (
     is_class_tree,
-    is_one_json_value,
+    needs_whole_file,
     read_class_tree,
     read_document,
     stated_format,
@@ -40,6 +41,9 @@ def read_blocks(source: str, options: ReadOptions, read: Reader = read_document)
         yield read_dataset(source, "train")
         return
     documents = open_documents(source)
+    if parts := read_texts_and_labels(documents, options):
+        yield from parts
+        return
     if is_class_tree(documents, options):
         yield read_class_tree(documents, options)
         return
@@ -57,7 +61,7 @@ def _document_blocks(document: Document, options: ReadOptions, read: Reader) -> 
         )
     elif len(head) < BLOCK_BYTES:
         yield read(_with_content(document, head), options)
-    elif kind in ("parquet", "arrow", "xlsx"):
+    elif kind in ("parquet", "arrow", "xlsx", "spacy"):
         yield read(document, options)
     else:
         yield from _text_blocks(document, head, chunks, options, read)
@@ -75,7 +79,7 @@ def _text_blocks(
     blocks = _cut_at_rows(chunks, options.delimiter, document.name)
     first = next(blocks)
     text = decode(first, document.name, encoding)
-    if is_one_json_value(text, document.suffix, options):
+    if needs_whole_file(text, document.suffix, options):
         yield read(document, options)
         return
     part = read(_with_content(document, first), replace(options, encoding=encoding))

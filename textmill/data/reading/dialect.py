@@ -27,6 +27,8 @@ _SAMPLE_LINES = 500
 _TITLE_LINES = 20
 
 _QUOTE, _LF, _CR = b'"\n\r'
+_APOSTROPHE = ord("'")
+_SWAP_QUOTES = bytes.maketrans(b"'\"", b"\"'")
 _SCAN_BYTES = 2**18
 
 
@@ -178,10 +180,12 @@ def _is_punctuation(lines: list[str], char: str) -> bool:
 
 
 def classify_quotes(data: bytes, delimiter: str, quoting: bool | None) -> tuple[bytes, Quotes]:
-    """Return the data, with backslash escapes rewritten as CSV's, and what its quotes mean.
+    """Return the data, with single quotes or backslash escapes rewritten as CSV's, and what its quotes mean.
 
     `quoting` is data.quoting.
     """
+    if quoting is not False and (rewritten := _rewrite_single_quotes(data, delimiter)):
+        return rewritten, Quotes.CSV
     if quoting is False or b'"' not in data:
         return data, Quotes.LITERAL
     if _is_strict_csv(data, delimiter):
@@ -194,15 +198,33 @@ def classify_quotes(data: bytes, delimiter: str, quoting: bool | None) -> tuple[
     return data, Quotes.BROKEN
 
 
-def _is_strict_csv(data: bytes, delimiter: str) -> bool:
+def _is_strict_csv(data: bytes, delimiter: str, quote: int = _QUOTE) -> bool:
     """Return whether every quote opens a cell, closes one, or is doubled inside one."""
-    quotes = byte_positions(data, _QUOTE)
+    quotes = byte_positions(data, quote)
     if len(quotes) % 2:
         return False
     view = np.frombuffer(data, np.uint8)
     # Clipping makes a quote at either end of the file its own neighbour, which passes.
     neighbours = view.take(np.concatenate((quotes[::2] - 1, quotes[1::2] + 1)), mode="clip")
-    return bool(np.isin(neighbours, (ord(delimiter), _QUOTE, _LF, _CR)).all())
+    return bool(np.isin(neighbours, (ord(delimiter), quote, _LF, _CR)).all())
+
+
+def _rewrite_single_quotes(data: bytes, delimiter: str) -> bytes | None:
+    """Return the data as strict CSV if `'` encloses its cells just as `"` would, or else None."""
+    if b"'" not in data or not _is_strict_csv(data, delimiter, _APOSTROPHE):
+        return None
+    if b'"' in data and _is_strict_csv(data, delimiter) and _relies_on_quoting(data, delimiter):
+        return None
+    quotes_every_cell = data.startswith(b"'") and f"'{delimiter}'".encode() in data
+    if not (quotes_every_cell or _relies_on_quoting(data.translate(_SWAP_QUOTES), delimiter)):
+        return None
+
+    def rewrite(cell: re.Match[bytes]) -> bytes:
+        content = cell[0] if cell[1] is None else cell[1].replace(b"''", b"'")
+        return b'"%s"' % content.replace(b'"', b'""')
+
+    edge = re.escape(delimiter.encode()) + rb"\r\n"
+    return re.sub(rb"'((?:[^']++|'')*+)'|[^%s]+" % edge, rewrite, data)
 
 
 def _rewrite_backslash_escapes(data: bytes, delimiter: str) -> bytes | None:

@@ -17,8 +17,10 @@ from textmill.data.reading.delimited import read_delimited
 from textmill.data.reading.dialect import find_delimiter
 from textmill.data.reading.documents import Document
 from textmill.data.reading.encoding import Text, decode
-from textmill.data.reading.json_records import is_line_by_line, read_json
+from textmill.data.reading.exports import rasa, spacy
+from textmill.data.reading.json_records import is_line_by_line, read_json, read_records
 from textmill.data.reading.lines import is_fasttext, is_label_text, read_fasttext, read_label_text, read_lines
+from textmill.data.reading.sources import YAML_SUFFIXES, is_rasa_yaml
 from textmill.data.reading.spreadsheet import read_workbook
 from textmill.data.reading.table import Origin, Part, ReadOptions
 from textmill.runtime.errors import UserError
@@ -31,10 +33,11 @@ _BINARY_MAGIC = {
     b"\xd0\xcf\x11\xe0": "xlsx",
 }
 _LINE_READERS = {"fasttext": read_fasttext, "label-text": read_label_text, "lines": read_lines}
+_RASA_READERS = {"YAML": rasa.read_yaml, "Markdown": rasa.read_markdown}
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv")
 
-_DATA_SUFFIXES = frozenset({".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx"})
+_DATA_SUFFIXES = frozenset({".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx", ".spacy"})
 _FILES_TO_PROBE = 9
 
 
@@ -48,6 +51,8 @@ def read_document(document: Document, options: ReadOptions) -> Part:
         part = read_arrow(data, document.name)
     elif kind == "xlsx":
         part = read_workbook(data, document.name, options)
+    elif kind == "spacy":
+        part = read_records(spacy.read_doc_bin(data, document.name), document.name, f"{spacy.TOOL}, DocBin")
     else:
         text = decode(data, document.name, options.encoding, document.first_line)
         del data
@@ -68,16 +73,16 @@ def with_path_details(part: Part, document: Document) -> Part:
 
 
 def stated_format(head: bytes, suffix: str, options: ReadOptions) -> str | None:
-    """Return the format if data.format, the first bytes or `.parquet` give it, and None if only the text can."""
+    """Return the format if data.format, the first bytes or the name give it, and None if only the text can."""
     if kind := options.format or binary_format(head):
         return kind
-    return "parquet" if head and suffix == ".parquet" else None
+    return suffix[1:] if head and suffix in (".parquet", ".spacy") else None
 
 
-def is_one_json_value(text: Text, suffix: str, options: ReadOptions) -> bool:
-    """Return whether the text is JSON that can only be read whole, unlike JSON Lines."""
+def needs_whole_file(text: Text, suffix: str, options: ReadOptions) -> bool:
+    """Return whether the text is in a format that can't be read a block at a time, such as one JSON list."""
     kind = options.format or text_format(text, suffix, options)
-    return kind == "json" and not is_line_by_line(text.data)
+    return kind in _RASA_READERS or (kind == "json" and not is_line_by_line(text.data))
 
 
 def binary_format(data: bytes) -> str | None:
@@ -86,11 +91,15 @@ def binary_format(data: bytes) -> str | None:
 
 
 def text_format(text: Text, suffix: str, options: ReadOptions) -> str:
-    """Return which format the text has: "json", "fasttext", "label-text", "csv" or "lines"."""
+    """Return which format the text has: "json", "fasttext", "label-text", "csv", "lines", or one of Rasa's."""
     if options.delimiter is not None and suffix not in _JSON_SUFFIXES:
         return "csv"
     if _is_json(text.data, suffix):
         return "json"
+    if suffix in YAML_SUFFIXES and is_rasa_yaml(text.data):
+        return "YAML"
+    if suffix == ".md" and rasa.is_markdown(text.data):
+        return "Markdown"
     if is_fasttext(text.data):
         return "fasttext"
     delimiter = find_delimiter(text.data, suffix, options)
@@ -107,6 +116,9 @@ def _read_text(text: Text, suffix: str, options: ReadOptions) -> Part:
     kind = options.format or text_format(text, suffix, options)
     if kind in ("json", "jsonl"):
         return read_json(text, options)
+    if kind in _RASA_READERS:
+        records = _RASA_READERS[kind](text.data.decode(), text.file)
+        return read_records(records, text.file, f"{rasa.TOOL}, {kind}, {text.encoding}")
     if kind not in _LINE_READERS:
         return read_delimited(text, suffix, options)
     part = _LINE_READERS[kind](text, options)

@@ -8,16 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from textmill.data.reading.columnar import class_labels, from_arrow
+from textmill.data.reading.names import SPLIT_NAMES
 from textmill.data.reading.table import Part
 from textmill.runtime.errors import TextmillError, UserError
 
 _SCHEME = "hf://"
 _HUB_SOURCE = re.compile(r"hf://(?:datasets/)?(?P<path>[\w.-]+/[\w.-]+)(?:/(?P<name>[^/@]+))?/?(?:@(?P<revision>.+))?")
-SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "validation": ("validation", "valid", "val", "dev"),
-    "test": ("test", "testing"),
-}
 
 
 def is_dataset(source: str) -> bool:
@@ -103,7 +99,12 @@ def _require_split(split: str, names: list[str], source: str) -> str:
         return name
     if len(names) == 1 and split == "train":
         return names[0]
-    raise UserError(
+    raise missing_split_error(source, split, names)
+
+
+def missing_split_error(source: str, split: str, names: list[str]) -> UserError:
+    """Return the error to raise for a source that has splits, but not this one."""
+    return UserError(
         f"{source} has no {split} split. Its splits are: {', '.join(names)}.\n"
         f"Set data.{split} to another source, such as the folder or file of one split."
     )

@@ -13,10 +13,14 @@ import pyarrow as pa
 from textmill.data.reading import limits
 from textmill.data.reading.arrays import TEXT, text_column
 from textmill.data.reading.encoding import Text
+from textmill.data.reading.exports import unnest
+from textmill.data.reading.exports.split_keys import splits_by_key
 from textmill.data.reading.header import HEAD_ROWS, build_part, find_layout, to_columns
+from textmill.data.reading.joining import join_parts
 from textmill.data.reading.names import is_known_name, name_key, named_hints, unique_names
 from textmill.data.reading.table import Origin, Part, ReadOptions
 from textmill.runtime.errors import UserError
+from textmill.runtime.text import listed
 
 _SHAPE_CURE = 'Save a list of objects, such as [{"text": "…", "label": "…"}], or one such object a line.'
 
@@ -63,6 +67,32 @@ class _Decoder(json.JSONDecoder):
         return found
 
 
+class _Unnester:
+    """Brings the rows that a labelling tool has nested to the top, and remembers the tool."""
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self._tool: str | None = None
+
+    def rows_of(self, value: Any) -> list[Any]:
+        """Return the rows inside a value, or else the value as the only row."""
+        found = unnest(value, self.file)
+        if found is None:
+            return [value]
+        self._tool, rows = found
+        return rows
+
+    def rows_of_file(self, value: Any, options: ReadOptions) -> list[Any]:
+        """Return the rows of a value that is a whole table, in a tool's layout or in a common one."""
+        if unnest(value, self.file):
+            return self.rows_of(value)
+        return [row for record in _find_records(value, self.file, options) for row in self.rows_of(record)]
+
+    def describe(self, format: str) -> str:
+        """Return the description of a format, with the tool in front if there was one."""
+        return f"{self._tool}, {format}" if self._tool else format
+
+
 def read_json(text: Text, options: ReadOptions) -> Part:
     """Return the rows of a JSON or JSON Lines file. Nested values become JSON text."""
     try:
@@ -70,13 +100,34 @@ def read_json(text: Text, options: ReadOptions) -> Part:
             return _read_lines(text, options)
         decoder = _Decoder()
         values = _parse_all(text, decoder)
-        records = _find_records(values[0], text.file, options) if len(values) == 1 else values
-        part = _tabulate(records, None, text.file, options)
+        unnester = _Unnester(text.file)
+        value = values[0] if len(values) == 1 else values
+        if splits := splits_by_key(value):
+            part = _read_splits(value, splits, unnester, options)
+        else:
+            part = _tabulate(unnester.rows_of_file(value, options), None, text.file, options)
     except RecursionError as error:
         raise _too_deep_error(text.file) from error
     part.notes += decoder.notes(text.file)
-    part.format = f"JSON, {text.encoding}"
+    part.format = unnester.describe(f"JSON{' with the splits as keys' if splits else ''}, {text.encoding}")
     return part
+
+
+def read_records(records: list[dict[str, Any]], file: str, format: str) -> Part:
+    """Return a part with a row for each record. Nested values become JSON text."""
+    return replace(_tabulate(records, None, file, ReadOptions()), format=format)
+
+
+def _read_splits(value: dict[str, Any], splits: dict[str, str], unnester: _Unnester, options: ReadOptions) -> Part:
+    """Return the rows under the keys of `splits` as one part, whose origins say which split each belongs to."""
+    file = unnester.file
+    parts = [_tabulate(unnester.rows_of_file(value[key], options), None, f"{file} ({key})", options) for key in splits]
+    table = join_parts(file, parts)
+    origins = [replace(part.origins[0], split=split) for part, split in zip(parts, splits.values(), strict=True)]
+    notes = table.notes
+    if unread := [key for key in value if key not in splits and isinstance(value[key], list) and value[key]]:
+        notes.append(f"{file}: not read, since they are named for no split: {listed(unread)}.")
+    return Part(table.cells, origins, "", table.has_header, notes)
 
 
 def is_line_by_line(data: bytes) -> bool:
@@ -93,20 +144,23 @@ def _read_lines(text: Text, options: ReadOptions) -> Part:
     causes: list[str] = []
     repeating: list[int] = []
     decoder = _Decoder()
+    unnester = _Unnester(text.file)
 
     def records() -> Iterator[Any]:
         for number, raw in enumerate(text.data.splitlines(), text.first_line):
             line = raw.decode().removeprefix("\ufeff")
             if not line.strip() or number - text.first_line < (options.skip_rows or 0):
                 continue
-            numbers.append(number)
             repeats = len(decoder.repeated)
             try:
-                yield decoder.decode(line.rstrip().removesuffix(","))
+                value = decoder.decode(line.rstrip().removesuffix(","))
             except ValueError as error:
                 broken.append(number)
                 causes.append(getattr(error, "msg", "a number is too long"))
-                yield None
+                value = None
+            for row in unnester.rows_of(value):
+                numbers.append(number)
+                yield row
             if len(decoder.repeated) > repeats:
                 repeating.append(number)
 
@@ -116,7 +170,7 @@ def _read_lines(text: Text, options: ReadOptions) -> Part:
         cure = "Each line must be one whole JSON object."
         part.notes += limits.report_broken(text.file, broken, len(numbers), cause, cure)
     part.notes += decoder.notes(limits.name_lines(text.file, repeating))
-    part.format = f"JSON Lines, {text.encoding}"
+    part.format = unnester.describe(f"JSON Lines, {text.encoding}")
     part.dialect = replace(options, format="jsonl")
     return part
 

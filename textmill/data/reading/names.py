@@ -17,6 +17,11 @@ LABEL_NAMES = _words(
     "label labels class category target sentiment intent rating stars polarity topic tag emotion answer "
     "label_text label_name label_id class_id class_index category_id intent_id score"
 )
+SPLIT_NAMES = {
+    "train": ("train", "training"),
+    "validation": ("validation", "valid", "val", "dev"),
+    "test": ("test", "testing"),
+}
 
 _ID_NAME = re.compile(r"(.*_)?(id|idx|index|uuid|guid|key)|id_.*|#|no|nr|row|unnamed.*|index_level_\d+")
 _NUMBER = re.compile(r"[+\-\u2212]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
@@ -44,6 +49,13 @@ def is_known_name(name: str) -> bool:
     """Return whether the name is a usual one for a text, label or id column."""
     key = name_key(name)
     return key in TEXT_NAMES or key in LABEL_NAMES or key in ("id", "idx", "index")
+
+
+def split_named(name: str) -> str | None:
+    """Return the one split that a word of the name stands for, as `val` in `oos_val` does, or None."""
+    words = set(re.split(r"[^a-z]+", name.lower()))
+    splits = [split for split, names in SPLIT_NAMES.items() if words.intersection(names)]
+    return splits[0] if len(splits) == 1 else None
 
 
 def is_number(cell: str) -> bool:

@@ -4,12 +4,13 @@ import difflib
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 
 from textmill.runtime.errors import UserError
 
 DELTA_LOG = "_delta_log"
+YAML_SUFFIXES = (".yaml", ".yml")
 _SIDE_FOLDERS = frozenset({"__MACOSX", "__pycache__", "_temporary", "_spark_metadata"})
 _SIDE_FILE = re.compile(
     r"_[^.]*|~\$.*|.*~|thumbs\.db|desktop\.ini|.*_\$folder\$|.*\.(crc|tmp|csv\.metadata|ya?ml|py|ipynb)"
@@ -23,11 +24,11 @@ def source_files(source: str) -> list[Path]:
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path.expanduser raises on Excel's "~$book.xlsx"
     try:
         if path.is_dir():
-            files = list(_walk(path, frozenset()))
+            files = _data_files(_walk(path, frozenset()))
         elif path.exists():
             return [path]
         elif glob.has_magic(source):
-            files = list(_expand_glob(path))
+            files = _data_files(_expand_glob(path))
         else:
             raise UserError(_not_found_message(path))
         _refuse_delta_tables(path, files)
@@ -50,6 +51,11 @@ def source_root(source: str) -> Path:
 def is_side_file(relative: PurePath) -> bool:
     """Return whether a path inside a folder or archive is a marker, a lock or documentation rather than data."""
     return any(map(_is_side_folder, relative.parts)) or _SIDE_FILE.fullmatch(relative.name) is not None
+
+
+def is_rasa_yaml(data: bytes) -> bool:
+    """Return whether YAML holds Rasa's training examples, and so is data. Any other is a config."""
+    return re.search(rb"(?m)^(\xef\xbb\xbf)?nlu:", data) is not None
 
 
 def unreadable_error(error: OSError, place: str) -> UserError:
@@ -76,12 +82,21 @@ def _refuse_delta_tables(source: Path, files: list[Path]) -> None:
             raise delta_table_error(folder)
 
 
+def _data_files(files: Iterable[Path]) -> list[Path]:
+    """Return the files that are no side files, or if there is none, those of Rasa."""
+    files = list(files)
+    if found := [file for file in files if not is_side_file(PurePath(file.name))]:
+        return found
+    yaml_files = [file for file in files if file.suffix in YAML_SUFFIXES and not file.name.startswith(".")]
+    return [file for file in yaml_files if is_rasa_yaml(file.read_bytes())]
+
+
 def _is_side_folder(name: str) -> bool:
     return name in _SIDE_FOLDERS or (name.startswith(".") and name != "..")
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    """Yield the data files below a folder. `above` holds the folders on the way to it, to stop a loop of links."""
+    """Yield the files below a folder. `above` holds the folders on the way to it, to stop a loop of links."""
     # Not rglob, which skips linked and unreadable folders without a word.
     real = folder.resolve()
     if real in above:
@@ -90,7 +105,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         if path.is_dir():
             if not _is_side_folder(path.name):
                 yield from _walk(path, above | {real})
-        elif not is_side_file(PurePath(path.name)):
+        else:
             yield path
 
 
@@ -98,11 +113,8 @@ def _expand_glob(pattern: Path) -> Iterator[Path]:
     root = source_root(str(pattern))
     for match in map(Path, glob.iglob(str(pattern), recursive=True)):  # noqa: PTH207 - patterns may be absolute
         relative = match.relative_to(root)
-        if not match.is_dir():
-            if not is_side_file(relative):
-                yield match
-        elif not any(map(_is_side_folder, relative.parts)):
-            yield from _walk(match, frozenset())
+        if not any(map(_is_side_folder, relative.parts)):
+            yield from _walk(match, frozenset()) if match.is_dir() else [match]
 
 
 def _not_found_message(path: Path) -> str:

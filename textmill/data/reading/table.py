@@ -3,7 +3,7 @@
 import difflib
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
@@ -34,7 +34,7 @@ _LISTED_COLUMNS = 30
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Overrides of the readers' guesses. Each field but `columns` is the key `data.<field>`; None means "guess"."""
+    """Overrides of the readers' guesses. Each field but the last two is the key `data.<field>`; None means "guess"."""
 
     format: str | None = None
     encoding: str | None = None
@@ -47,6 +47,8 @@ class ReadOptions:
     sheet: str | int | None = None
     columns: tuple[str | int, ...] = ()
     """The columns that the user named: a hint for finding the header."""
+    splits_labels: bool = False
+    """Whether a cell in which a labelling tool has joined several labels is to be split."""
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:
@@ -71,6 +73,8 @@ class Origin:
     rows: int
     lines: Numbers | None = None
     """The line on which each row starts, for formats that have lines."""
+    split: str | None = None
+    """The split that the source puts them in, if it has splits of its own."""
 
     def place(self, row: int) -> str:
         """Return where a row of these, counted from 0, is: "reviews.csv:17" or "reviews.parquet, row 16"."""
@@ -117,6 +121,25 @@ class Table:
     class_names: dict[str, list[str]]
     """The names of Hugging Face ClassLabel columns, in id order. The cells hold names, not ids."""
     origins: Sequence[Origin] = field(repr=False)
+    source_rows: Numbers | None = field(default=None, repr=False)
+    """For a labelling tool's export: which of the origins' rows each row was made from."""
+    candidates: dict[str, list[str]] = field(default_factory=dict)
+    """For such an export: the columns that may hold the `text`, `label`, `slots` or `target`, where it tells."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """For such an export: how many rows were left out because it marks them as rejected, unlabelled and so on."""
+
+    def by_split(self) -> dict[str, "Table"]:
+        """Return a table for each split that the source brings itself, or nothing if it does not have several."""
+        pieces: dict[str, list[tuple[Origin, pa.Table]]] = {}
+        for origin, start in zip(self.origins, self._starts, strict=False):
+            pieces.setdefault(origin.split or "train", []).append((origin, self.cells.slice(start, origin.rows)))
+        if len(pieces) < 2:
+            return {}
+        tables = {}
+        for split, found in pieces.items():
+            origins, cells = zip(*found, strict=True)
+            tables[split] = replace(self, cells=pa.concat_tables(cells), origins=origins)
+        return tables
 
     def column(self, ref: str | int, key: str) -> str:
         """Return the name of the column with this name or number from 0.
@@ -153,6 +176,8 @@ class Table:
 
     def where(self, row: int) -> str:
         """Return the file and line of a row that is counted from 0: "reviews.csv:17"."""
+        if self.source_rows is not None:
+            row = int(self.source_rows[row])
         index = bisect_right(self._starts, row) - 1
         return self.origins[index].place(row - self._starts[index])
 

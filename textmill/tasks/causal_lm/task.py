@@ -25,6 +25,7 @@ class CausalLM(Task):
 
     config = CausalConfig
     model = "textmill.tasks.causal_lm.model:CausalLanguageModel"
+    is_labelled = False
     is_running_text = True
 
     def read(self, source: str, data: Data, options: ReadOptions, split: str) -> Table:

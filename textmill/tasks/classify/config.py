@@ -17,6 +17,9 @@ class ClassifyData(LabelledData):
     positive: Text | None = None
     """The class that precision, recall and F1 refer to. Guessed when there are two classes."""
 
+    def splits_labels(self) -> bool:
+        return self.label_separator is None
+
 
 class ClassifyTrain(Train):
     """The `train` keys of classify."""

@@ -3,18 +3,15 @@
 With multi-label data, a row's `label` lists their names, and its `answer` is the JSON list of their sorted keys.
 """
 
-import ast
 import json
-import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from typing import Literal
+from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textmill.data.label_cells import are_flags, check_not_nested, find_joined_labels, parse_labels
 from textmill.data.labels import check_class_count, guess_positive, label_key, name_classes_of_splits, order_classes
-from textmill.data.reading.names import is_number
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import value_counts
 from textmill.runtime.errors import UserError
@@ -27,13 +24,10 @@ from textmill.tasks.weights import named_weights, unknown_weight_warnings
 _FEW_ROWS = 20
 _MOST_LABELS_PER_ROW = 0.9
 _MOST_STRAY_SHARE = 0.01
-
-_STARTS_LIKE_A_LIST = re.compile(r"""\[\s*(["'\[{]|\d+\s*,|null\b|true\b|false\b)""")
-_BRACKETED = re.compile(r"[\[({]([^][(){}]*)[])}]")
-# How numpy prints an array, and so how `datasets` writes a list into a CSV file.
-_ARRAY_ITEM = r"""'[^'\\]*'|"[^"\\]*"|-?\d+"""
-_ARRAY = re.compile(rf"\[ *(?:{_ARRAY_ITEM})(?:\s+(?:{_ARRAY_ITEM}))+\]")
-_FLAGS = frozenset({"0", "1", "true", "false"})
+_NESTED_CURE = (
+    "Save a name or a list of names in each cell, or name another column in data.label. "
+    "To make a class of each cell all the same, set data.label_separator=false."
+)
 
 
 # One label for each row
@@ -44,11 +38,17 @@ def parse_single_label(config: ClassifyConfig, sources: Mapping[str, Source], kn
     usable = {}
     dropped = {}
     for split, source in sources.items():
+        if config.data.label_separator is not False:
+            check_not_nested(source.cells("label"), source.columns["label"], source.table.where, _NESTED_CURE)
         usable[split], dropped[split] = source.usable()
     counts = {split: value_counts(rows["label"]) for split, rows in usable.items()}
     names, notes = name_classes_of_splits(counts, known.labels)
-    if config.data.label_separator is None:
-        notes += _separator_hint(counts["train"])
+    if config.data.label_separator is None and (found := find_joined_labels(counts["train"])):
+        separator, joined = found
+        notes.append(
+            f"Labels such as {listed(joined[:2])} join other labels, and each counts as a class of its own. "
+            f"If a row can have several labels, add --set 'data.label_separator=\"{separator}\"'."
+        )
     rows = {split: _with_classes(table, names) for split, table in usable.items()}
     return Parsed(rows, sources["train"].columns, dropped, notes)
 
@@ -87,21 +87,6 @@ def _check_labels(
         if at_zero >= set(map(label_key, labels)):
             raise UserError("train.label_weights is 0 for every label, so nothing would be learnt. Raise one.")
     return unseen, warnings
-
-
-def _separator_hint(counts: Mapping[str, int]) -> list[str]:
-    """Return a note if the labels look like several that are joined by a separator."""
-    for separator in ",;|":
-        parts_of = {label: [part for part in _split_joined(label, separator) if part] for label in sorted(counts)}
-        alone = {parts[0] for parts in parts_of.values() if len(parts) == 1}
-        compound = [label for label, parts in parts_of.items() if len(parts) > 1]
-        joined = [label for label in compound if alone.intersection(parts_of[label])]
-        if 2 * len(joined) > len(compound):
-            return [
-                f"Labels such as {listed(joined[:2])} join other labels, and each counts as a class of its own. "
-                f"If a row can have several labels, add --set 'data.label_separator=\"{separator}\"'."
-            ]
-    return []
 
 
 def _with_classes(rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
@@ -196,6 +181,7 @@ def parse_multi_label(config: ClassifyConfig, sources: Mapping[str, Source], kno
         usable[split], dropped[split] = source.usable(needs_label=separator is None)
         cells = value_counts(usable[split]["label"])
         lists[split] = _labels_by_cell(source, usable[split], separator)
+        check_not_nested(source.cells("label"), source.columns["label"], source.table.where, _NESTED_CURE)
         counts[split] = Counter[str]()
         for cell, labels in lists[split].items():
             counts[split].update(dict.fromkeys(labels, cells[cell]))
@@ -257,10 +243,10 @@ def _labels_by_cell(source: Source, rows: pa.Table, separator: str | None) -> di
 
     by_cell = {}
     for cell in pc.unique(rows["label"]).to_pylist():
-        if (labels := _parse_labels(cell, separator)) is None:
+        if (labels := parse_labels(cell, separator)) is None:
             raise refusal(cell, "is not a list of names or numbers")
         by_cell[cell] = labels
-    if _are_flags(by_cell.values()):
+    if are_flags(by_cell.values()):
         raise refusal(next(cell for cell in by_cell if by_cell[cell]), "looks like a flag for each label")
     return by_cell
 
@@ -289,67 +275,3 @@ def _with_label_lists(
     for name, values in columns.items():
         rows = rows.append_column(name, pc.take(values, cell_numbers))
     return rows
-
-
-# Cells that hold several labels
-
-
-def is_multi_label(cells: pa.ChunkedArray, separator: str | Literal[False] | None) -> bool:
-    """Return whether a label column holds several labels a row.
-
-    `separator` is data.label_separator. `[1, 5]` may name a range, so a list of numbers counts only if no cell of the
-    column is a word.
-    """
-    if separator is not None:
-        return separator is not False
-    distinct = [cell.strip() for cell in pc.unique(cells).drop_null().to_pylist()]
-    lists = {cell for cell in distinct if _parse_list(cell) is not None}
-    if any('"' in cell or "'" in cell for cell in lists):
-        return True
-    return bool(lists) and all(cell in lists or not cell or is_number(cell) for cell in distinct)
-
-
-def _parse_labels(cell: str, separator: str | None) -> list[str] | None:
-    """Return the labels in a cell, or None if it starts like a list and is not a list of labels."""
-    labels = _parse_list(cell.strip())
-    if labels is None:
-        if _STARTS_LIKE_A_LIST.match(cell.strip()):
-            return None
-        labels = _split_joined(cell, separator) if separator else [cell]
-    return [label.strip() for label in labels if label_key(label)]
-
-
-def _split_joined(cell: str, separator: str) -> list[str]:
-    """Split a cell into labels at a separator.
-
-    Brackets around all labels, as in PostgreSQL's `{a,b}` or Python's `('a', 'b')`, are no part of them.
-    """
-    if inside := _BRACKETED.fullmatch(cell.strip()):
-        return [re.sub(r"""^(["'])(.*)\1$""", r"\2", label.strip()) for label in inside[1].split(separator)]
-    return [label.strip() for label in cell.split(separator)]
-
-
-def _are_flags(rows: Collection[list[str]]) -> bool:
-    """Return whether these are vectors such as `[0, 1, 0]`, which would otherwise be read as the labels 0 and 1."""
-    widths = {len(labels) for labels in rows if labels}
-    return len(widths) == 1 and widths != {1} and all(label_key(label) in _FLAGS for row in rows for label in row)
-
-
-def _parse_list(cell: str) -> list[str] | None:
-    """Return the items of a list of labels as JSON, Python or numpy spell it, or None if the cell is no such list."""
-    if not (cell.startswith("[") and cell.endswith("]")):
-        return None
-    if _ARRAY.fullmatch(cell):
-        return [item[1:-1] if item[0] in "'\"" else item for item in re.findall(_ARRAY_ITEM, cell)]
-    try:
-        # pandas writes a list into a CSV file as Python spells it.
-        is_python = cell.startswith("['") or (cell.startswith('["') and cell.endswith("']"))
-        items = ast.literal_eval(cell) if is_python else json.loads(cell, parse_float=str)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return None
-    if not isinstance(items, list) or not all(isinstance(item, str | int) for item in items):
-        return None
-    # Python would read ['a' 'b', 'c'], which lacks a comma, as the labels "ab" and "c".
-    if is_python and re.search(r"'\s+'", cell) and repr(items) != cell:
-        return None
-    return [str(item) for item in items]

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from textmill.data.label_cells import is_multi_label
 from textmill.data.labels import label_key
 from textmill.data.reading import Table
 from textmill.data.spec import Parsed, Targets
@@ -20,7 +21,6 @@ from textmill.tasks.classify.calibration import calibrate_multi_label, calibrate
 from textmill.tasks.classify.config import ClassifyConfig
 from textmill.tasks.classify.rows import (
     count_labels,
-    is_multi_label,
     multi_label_targets,
     parse_multi_label,
     parse_single_label,
@@ -37,7 +37,10 @@ class Classify(Task):
     model = "textmill.tasks.classify.model:Classifier"
     strata = "stratum"
 
-    def variant_for_tables(self, config: ClassifyConfig, tables: Mapping[str, Table]) -> Task:
+    def variant_for_tables(self, config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Task:
+        # In an export, a week in which every row has one label looks like data with one label per row.
+        if tables["train"].candidates and known.options.get("multi_label") and config.data.label_separator is None:
+            return MultiLabelClassify()
         cells = find_sources(config.data, tables)["train"].cells("label")
         return MultiLabelClassify() if is_multi_label(cells, config.data.label_separator) else Classify()
 

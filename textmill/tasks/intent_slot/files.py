@@ -15,14 +15,15 @@ from textmill.data.reading.arrays import text_column
 from textmill.data.reading.blocks import read_blocks
 from textmill.data.reading.documents import Document, open_documents
 from textmill.data.reading.encoding import Text, decode
-from textmill.data.reading.formats import binary_format, read_document
-from textmill.data.reading.hub import SPLIT_NAMES, is_dataset
+from textmill.data.reading.formats import read_document, stated_format
+from textmill.data.reading.hub import is_dataset
 from textmill.data.reading.joining import join_parts
-from textmill.data.reading.names import is_number, name_key
+from textmill.data.reading.names import SPLIT_NAMES, is_number, name_key
 from textmill.data.reading.table import Origin, Part
 from textmill.runtime.errors import UserError
 from textmill.runtime.text import counted
-from textmill.tasks.intent_slot.rows import SLOT_COLUMNS, Slot
+from textmill.tasks.intent_slot.rows import SLOT_COLUMNS
+from textmill.tasks.intent_slot.slots import Slot
 from textmill.tasks.intent_slot.words import token_spans
 
 _PYTEXT_COLUMNS = ("label", "slots", "text", "features", "doc_weight", "word_weight")
@@ -78,7 +79,7 @@ def _read_file(document: Document, options: ReadOptions, labelled: bool = True) 
     """
     data = document.load()
     may_be_pytext = options.format in (None, "tsv") and options.delimiter in (None, "\t") and not options.header
-    if may_be_pytext and not options.quoting and not binary_format(data):
+    if may_be_pytext and not options.quoting and not stated_format(data, document.suffix, ReadOptions()):
         text = decode(data, document.name, options.encoding, document.first_line)
         numbered = list(enumerate(_lines(text), text.first_line))[options.skip_rows :]
         rows = {number: line.split("\t") for number, line in numbered if line.strip()}
@@ -92,7 +93,11 @@ def _is_pytext(first: list[str], options: ReadOptions) -> bool:
 
     It is not if the row is a header or JSON, or if the config numbers the columns in an order of its own.
     """
-    names = {*SLOT_COLUMNS, *(name_key(column) for column in options.columns if isinstance(column, str))}
+    names = {
+        *SLOT_COLUMNS,
+        "annotation_id",
+        *(name_key(column) for column in options.columns if isinstance(column, str)),
+    }
     is_header = options.header is None and bool(names & set(map(name_key, first)))
     is_numbered = any(isinstance(column, int) for column in options.columns)
     return len(first) > 1 and not (is_header or is_numbered or first[0].startswith(("{", "[")))

@@ -2,17 +2,17 @@
 
 import json
 import math
-import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from textmill.data.columns import choose_text
 from textmill.data.extras import extra_columns
+from textmill.data.label_cells import check_not_nested, find_joined_labels, parse_list
 from textmill.data.labels import check_class_count, label_key, name_classes_of_splits, order_classes
 from textmill.data.reading import ReadOptions, Table, read_table
 from textmill.data.reading.names import name_key
@@ -22,6 +22,14 @@ from textmill.data.splits import iter_values, value_counts
 from textmill.runtime.errors import UserError
 from textmill.runtime.text import counted, listed
 from textmill.tasks.intent_slot.config import IntentSlotConfig, IntentSlotData
+from textmill.tasks.intent_slot.slots import (
+    Slot,
+    WrittenSlots,
+    counts_utf16,
+    in_characters,
+    misses_stated_text,
+    parse_slots,
+)
 from textmill.tasks.intent_slot.words import (
     Features,
     Gazetteer,
@@ -34,8 +42,6 @@ from textmill.tasks.intent_slot.words import (
 from textmill.tasks.weights import unknown_weight_warnings
 
 SLOT_COLUMNS = ("slots", "spans", "entities")
-_NAME_KEYS = ("label", "slot", "name", "entity", "type")
-_PYTEXT_SLOT = re.compile(r"\s*([0-9]+):([0-9]+):(.+)")
 _WEIGHTS = ("doc_weight", "word_weight")
 _OPTIONAL = ("context", "features", *_WEIGHTS)
 _SCHEMA = pa.schema(
@@ -47,14 +53,6 @@ _SCHEMA = pa.schema(
 )
 
 _GazetteerEntries = dict[str, dict[str, float]]
-
-
-class Slot(NamedTuple):
-    """A named span of a text. `start` and `end` count characters, and the end is excluded."""
-
-    start: int
-    end: int
-    name: str
 
 
 class _UnusableRowError(Exception):
@@ -72,11 +70,19 @@ def parse_rows(config: IntentSlotConfig, tables: Mapping[str, Table], known: Tar
     columns = {split: _choose_columns(table, config.data) for split, table in tables.items()}
     rows = {}
     dropped = {}
+    offset_notes = []
     for split, table in tables.items():
-        rows[split], dropped[split] = _usable_rows(table, columns[split])
+        label = columns[split]["label"]
+        check_not_nested(table.cells[label], label, table.where, "Name the column of intents in data.label.")
+        slots, found_notes = _read_slots(table, columns[split])
+        offset_notes += found_notes
+        rows[split], dropped[split] = _usable_rows(table, columns[split], slots)
 
     counts = {split: value_counts(found["label"]) for split, found in rows.items()}
     names, notes = name_classes_of_splits(counts, known.labels)
+    notes += offset_notes
+    if joined := find_joined_labels(counts["train"]):
+        notes.append(f"Intents such as {listed(joined[1][:2])} join others, and each counts as an intent of its own.")
     for split, found in rows.items():
         labels = pa.array([names[label] for label in iter_values(found["label"])], pa.large_string())
         rows[split] = found.drop_columns("label").append_column("label", labels)
@@ -126,10 +132,15 @@ def _choose_columns(table: Table, data: IntentSlotData) -> dict[str, str]:
     """Return the column of `text`, `label`, `slots` and each optional one that the table has."""
     by_key: dict[str, str] = {name_key(name): name for name in table.cells.column_names}
 
+    taken = {by_key["text"]} if "text" in by_key and data.text is None else set()
+
     def required(key: str, given: str | int | None, usual: Sequence[str]) -> str:
         if given is not None:
             return table.column(given, f"data.{key}")
-        if found := [by_key[name] for name in usual if name in by_key]:
+        offered = [name for name in table.candidates.get(key, []) if name not in taken]
+        if len(offered) == 1:
+            return offered[0]
+        if found := [by_key[name] for name in usual if name in by_key and by_key[name] not in taken]:
             return found[0]
         raise UserError(
             f"{table.source} has no column called {' or '.join(usual)}.\n{table.describe_columns()}\n"
@@ -148,19 +159,47 @@ def _choose_columns(table: Table, data: IntentSlotData) -> dict[str, str]:
     return {"text": text, **columns}
 
 
-def _usable_rows(table: Table, columns: Mapping[str, str]) -> tuple[pa.Table, dict[str, list[int]]]:
+def _read_slots(table: Table, columns: Mapping[str, str]) -> tuple[list[WrittenSlots], list[str]]:
+    """Return each row's slots, with offsets that count characters, and notes. Raise UserError for a bad cell."""
+    texts = [_parse_turns(cell or "")[-1] for cell in iter_values(table.cells[columns["text"]])]
+    written = []
+    for number, cell in enumerate(iter_values(table.cells[columns["slots"]])):
+        try:
+            written.append(parse_slots(cell or ""))
+        except ValueError as error:
+            raise UserError(f"{table.where(number)}: {error}") from None
+    is_utf16 = counts_utf16(zip(texts, written, strict=True))
+    slots = [in_characters(text, found, is_utf16) for text, found in zip(texts, written, strict=True)]
+
+    notes = []
+    if moved := [number for number in range(len(slots)) if slots[number] != written[number]]:
+        notes.append(
+            f"Offsets count UTF-16 units, in which an emoji is two, and were converted in {counted(len(moved), 'row')}, "
+            f"such as {table.where(moved[0])}."
+        )
+    if missed := [number for number, text in enumerate(texts) if misses_stated_text(text, slots[number])]:
+        notes.append(
+            f"A slot's offsets don't cover the text that it states in {counted(len(missed), 'row')}, such as "
+            f"{table.where(missed[0])}. The offsets were used: they should count characters, and exclude the end."
+        )
+    return slots, notes
+
+
+def _usable_rows(
+    table: Table, columns: Mapping[str, str], slots: Sequence[WrittenSlots]
+) -> tuple[pa.Table, dict[str, list[int]]]:
     """Return the rows that can be trained on, and the numbers of the others by reason.
 
     Raise UserError for a cell that can't be read.
     """
-    keys = ("text", "label", "slots", *_OPTIONAL)
+    keys = ("text", "label", *_OPTIONAL)
     cells_by_column = [iter_values(table.cells[columns[key]]) if key in columns else repeat("") for key in keys]
     rows = []
     dropped: dict[str, list[int]] = {}
     for number, line in enumerate(zip(*cells_by_column, strict=False)):
         cells = {key: cell or "" for key, cell in zip(keys, line, strict=True)}
         try:
-            rows.append(_parse_row(cells) | {"source_row": number})
+            rows.append(_parse_row(cells, list(slots[number])) | {"source_row": number})
         except _UnusableRowError as reason:
             dropped.setdefault(str(reason), []).append(number)
         except ValueError as error:
@@ -168,11 +207,12 @@ def _usable_rows(table: Table, columns: Mapping[str, str]) -> tuple[pa.Table, di
     return pa.Table.from_pylist(rows, _SCHEMA), dropped
 
 
-def _parse_row(cells: Mapping[str, str]) -> dict[str, Any]:
+def _parse_row(cells: Mapping[str, str], untrimmed: list[Slot]) -> dict[str, Any]:
     """Return the values of one row. Raise _UnusableRowError if it can't be trained on."""
     text, context = split_last_turn(cells["text"], cells["context"])
-    label = cells["label"]
-    untrimmed = parse_slots(cells["slots"])
+    listed_intents = parse_list(cells["label"].strip())
+    intents = [cells["label"]] if listed_intents is None else listed_intents
+    label = intents[0] if intents else ""
     features = parse_features(cells["features"])
     weights = {name: _parse_weight(cells[name], name) for name in _WEIGHTS}
     slots = sorted({_trim_slot(slot, text) for slot in untrimmed})
@@ -181,6 +221,7 @@ def _parse_row(cells: Mapping[str, str]) -> dict[str, Any]:
     faults = {
         "no_text": not text.strip(),
         "no_label": not label.strip(),
+        "several_intents": len(intents) > 1,
         "a_slot_outside_the_text": any(slot.end > len(text) for slot in untrimmed),
         "an_empty_slot": any(slot.start == slot.end for slot in slots),
         "overlapping_slots": any(left.end > right.start for left, right in pairwise(slots)),
@@ -221,36 +262,6 @@ def _partial_word_notes(rows: pa.Table, table: Table) -> list[str]:
 
 
 # Cells. One that can't be read raises a ValueError that says why, and what to write.
-
-
-def parse_slots(cell: str) -> list[Slot]:
-    """Return the distinct slots in a cell of JSON or of PyText's form, in order."""
-    cell = cell.strip()
-    try:
-        items = json.loads(cell) if cell.startswith("[") else [part for part in cell.split(",") if part.strip()]
-        return sorted(set(map(_parse_slot, items)))
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise ValueError(
-            "the slots can't be read.\n"
-            'Write them as 0:5:city,9:14:date or [{"start": 0, "end": 5, "label": "city"}], with each end after its '
-            "start."
-        ) from None
-
-
-def _parse_slot(item: Any) -> Slot:
-    if isinstance(item, dict):
-        start = item["start"]
-        end = item["end"]
-        name = next((item[key] for key in _NAME_KEYS if key in item), None)
-    elif isinstance(item, str) and (parts := _PYTEXT_SLOT.fullmatch(item)):
-        start = int(parts[1])
-        end = int(parts[2])
-        name = parts[3]
-    else:
-        start, end, name = item
-    if not (type(start) is type(end) is int and 0 <= start < end and isinstance(name, str) and name.strip()):
-        raise ValueError
-    return Slot(start, end, name.strip())
 
 
 def _trim_slot(slot: Slot, text: str) -> Slot:

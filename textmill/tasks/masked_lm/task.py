@@ -29,6 +29,7 @@ class MaskedLM(Task):
 
     config = MaskedConfig
     model = "textmill.tasks.masked_lm.model:MaskedLanguageModel"
+    is_labelled = False
 
     def read(self, source: str, data: Data, options: ReadOptions, split: str) -> Table:
         documents = plain_documents(source, data)

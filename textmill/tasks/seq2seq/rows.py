@@ -8,24 +8,22 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-import numpy as np
 import pyarrow as pa
 
 from textmill.data.columns import choose_text
 from textmill.data.extras import extra_columns
 from textmill.data.reading import ReadOptions, Table, read_table
-from textmill.data.reading.arrays import text_column
 from textmill.data.reading.blocks import read_blocks
 from textmill.data.reading.documents import Document, open_documents
-from textmill.data.reading.encoding import decode
+from textmill.data.reading.exports.parallel import read_columns
 from textmill.data.reading.hub import is_dataset
 from textmill.data.reading.joining import join_parts
 from textmill.data.reading.names import is_id_name, name_key
-from textmill.data.reading.table import Origin, Part
+from textmill.data.reading.table import Part
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import iter_values
 from textmill.runtime.errors import UserError
-from textmill.runtime.text import counted, listed
+from textmill.runtime.text import listed
 from textmill.tasks.seq2seq.config import Seq2SeqConfig, Seq2SeqData
 
 _TEXT_NAMES = ("src", "source", "source_text", "input", "input_text", "original", "incorrect")
@@ -127,7 +125,9 @@ def _choose_columns(table: Table, data: Seq2SeqData) -> tuple[str, list[str]]:
     free = [name for name in table.cells.column_names if name not in taken]
     text = None if data.text is None else table.column(data.text, "data.text")
     if data.target is None:
-        targets = _target_names((name for name in free if name != text), None)
+        free_targets = [name for name in table.candidates.get("target", free) if name in free and name != text]
+        is_only_candidate = "target" in table.candidates and len(free_targets) == 1
+        targets = free_targets if is_only_candidate else _target_names(free_targets, None)
         if len({_without_number(name) for name in targets}) > 1:
             raise _no_clear_target(table)
     else:
@@ -147,7 +147,7 @@ def _choose_columns(table: Table, data: Seq2SeqData) -> tuple[str, list[str]]:
     if text in targets:
         raise UserError(f"data.text and data.target are both the column {text!r}. Change one of them.")
     if not targets:
-        targets = [name for name in rest if name != text]
+        targets = [name for name in rest if name != text and name in table.candidates.get("target", rest)]
         if len(targets) != 1:
             raise _no_clear_target(table)
     return text, targets
@@ -199,7 +199,7 @@ def read_source_inputs(source: str, data: Seq2SeqData, options: ReadOptions) -> 
     if parts := _parallel_parts(documents, data, options):
         return iter(parts)
     if documents and all(document.suffix == ".src" for document in documents):
-        return (_read_parallel({"src": document}, options) for document in documents)
+        return (read_columns({"src": document}, options) for document in documents)
     return read_blocks(source, options)
 
 
@@ -220,7 +220,7 @@ def _parallel_parts(documents: list[Document], data: Seq2SeqData, options: ReadO
     chosen = [wanted for files in stems.values() if (wanted := _wanted_files(files, data))]
     if not chosen:
         return []
-    parts = [_read_parallel(files, options) for files in chosen]
+    parts = [read_columns(files, options) for files in chosen]
     used = {document.name for files in chosen for document in files.values()}
     if unused := [document.name for document in documents if document.name not in used]:
         parts[0].notes.append(f"Not read, since they are no part of a pair of text and target files: {listed(unused)}.")
@@ -235,26 +235,3 @@ def _wanted_files(files: Mapping[str, Document], data: Seq2SeqData) -> dict[str,
         return {}
     extras = [column for column in files if column in (data.group, *data.slices)]
     return {column: files[column] for column in (*texts, *targets, *extras)}
-
-
-def _read_parallel(files: Mapping[str, Document], options: ReadOptions) -> Part:
-    """Read each file as one column. Raise UserError if one has too few lines."""
-    texts = {column: decode(file.load(), file.name, options.encoding) for column, file in files.items()}
-    skipped = options.skip_rows or 0
-    # Blank lines at the end of every file are no rows. Other blank lines stay, since they keep the files in step.
-    line_counts = {column: len(text.data.rstrip().splitlines()[skipped:]) for column, text in texts.items()}
-    longest = max(line_counts, key=line_counts.__getitem__)
-    count = line_counts[longest]
-    cells = {}
-    for column, text in texts.items():
-        lines = text.data.splitlines()[skipped:]
-        if len(lines) < count:
-            raise UserError(
-                f"{text.file} has {counted(len(lines), 'line')}, but {texts[longest].file} has {count:,}.\n"
-                "Parallel files need the same number of lines. Leave a line empty where a target is missing."
-            )
-        cells[column] = text_column([line.decode() for line in lines[:count]])
-    first = next(iter(texts.values()))
-    origin = Origin(first.file, count, np.arange(count) + skipped + 1)
-    notes = [note for text in texts.values() for note in text.notes]
-    return Part(pa.table(cells), [origin], f"parallel files, {first.encoding}", notes=notes)

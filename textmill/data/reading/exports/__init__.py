@@ -1,0 +1,80 @@
+"""Reads what labelling tools export, and the layouts in which public data sets come. Each has a file here.
+
+An export is read in two stages:
+
+1. Where a tool keeps its texts deep in a structure, `unnest` brings them to the top, as the rows of a table.
+2. For a task with labels, `with_plain_labels` has the tool's `Adapter` turn its annotations into plain cells, and
+   leave out what nobody has labelled. Prediction and the language models take every text, so they skip this.
+"""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from textmill.data.reading.arrays import text_column
+from textmill.data.reading.exports import doccano, label_studio, prodigy, rasa, spacy
+from textmill.data.reading.exports.adapter import MALFORMED, Adapter, Labels, Row, Skipped, malformed_error
+from textmill.data.reading.table import ReadOptions, Table
+
+_UNNESTERS = {label_studio.TOOL: label_studio.unnest, rasa.TOOL: rasa.unnest, spacy.TOOL: spacy.unnest}
+_ADAPTERS: tuple[type[Adapter], ...] = (label_studio.LabelStudio, prodigy.Prodigy, doccano.Doccano, spacy.Spacy)
+
+
+def unnest(value: Any, file: str) -> tuple[str, list[Row]] | None:
+    """Return the tool that wrote a JSON value and the rows inside it, or None if it is no tool's."""
+    for tool, rows_of in _UNNESTERS.items():
+        try:
+            if (rows := rows_of(value)) is not None:
+                return tool, rows
+        except MALFORMED as error:
+            raise malformed_error(file, tool) from error
+    return None
+
+
+def with_plain_labels(table: Table, options: ReadOptions) -> Table:
+    """Return the labelled rows of a tool's export, with plain cells. Any other table is returned as it is."""
+    kind = next((kind for kind in _ADAPTERS if kind.recognises(table)), None)
+    if kind is None:
+        return table
+    adapter = kind(table, options)
+    rows: list[Row] = []
+    source_rows = []
+    skipped = Counter[str]()
+    records = (record for batch in table.cells.to_batches(1024) for record in batch.to_pylist())
+    for number, record in enumerate(records):
+        try:
+            found = adapter.plain_rows(record)
+        except MALFORMED as error:
+            raise malformed_error(table.where(number), adapter.tool) from error
+        if isinstance(found, Skipped):
+            skipped[found] += 1
+        else:
+            rows += found
+            source_rows += [number] * len(found)
+    if not rows:
+        raise adapter.nothing_labelled_error(table.source, skipped)
+
+    names = dict.fromkeys(name for row in rows for name in row)
+    return replace(
+        table,
+        cells=pa.table({name: _plain_column([row.get(name) for row in rows]) for name in names}),
+        formats=[text if text.startswith(adapter.tool) else f"{adapter.tool}, {text}" for text in table.formats],
+        source_rows=np.array(source_rows, np.int64),
+        candidates=adapter.candidates,
+        skipped={str(reason): count for reason, count in skipped.items()},
+    )
+
+
+def _plain_column(values: list[Any]) -> pa.ChunkedArray:
+    """Return the values as text. Labels are bare names if every row has one, and otherwise JSON lists."""
+    if all(len(value) == 1 for value in values if isinstance(value, Labels)):
+        values = [value[0] if isinstance(value, Labels) else value for value in values]
+    return text_column([_as_text(value) for value in values])
+
+
+def _as_text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
