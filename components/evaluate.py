@@ -24,6 +24,7 @@ def evaluate(
         job: The output of select.
         dataset: The snapshot, as train.parquet, validation.parquet and test.parquet.
         copy_files: False leaves the dataset with only its metadata, whose `uri` names the files in the store.
+            So does `report.examples: false`.
     """
     from textmill.components.evaluate import run
 
@@ -71,5 +72,5 @@ def _fill_dataset(dataset: Dataset, context: StepContext, copy_files: bool) -> N
         "uri": context.store.uri(context.store.require(snapshot.entry)),
         **{f"{split}_rows": rows for split, rows in snapshot.rows.items()},
     }
-    if copy_files:
+    if copy_files and config.report.examples:
         shutil.copytree(context.fetch(snapshot.entry), dataset.path, dirs_exist_ok=True)

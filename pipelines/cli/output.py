@@ -79,7 +79,8 @@ def print_predictions(task: Task, pairs: Iterable[tuple[str, dict[str, Any]]], a
     """Print each pair of a text and its prediction as the task shows it, or all predictions as one JSON list."""
     if not as_json:
         for text, prediction in pairs:
-            print(printable(task.show(text, prediction)))
+            is_empty = all(value is None for value in prediction.values())
+            print("(no text)" if is_empty else printable(task.show(text, prediction)))
         return
     # Held back on disk, so that a failure leaves no half of a JSON value on standard output.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as held:
@@ -98,7 +99,9 @@ def print_check(found: "Check") -> None:
     """Print what `check` has found, as titled fields followed by the warnings."""
     rows = f"{found.rows:,}"
     if found.dropped:
-        reasons = [f"{count:,} with {reason.replace('_', ' ')}" for reason, count in found.dropped.items()]
+        # An export's marks, such as `rejected`, are single words.
+        words = {reason: f"with {reason.replace('_', ' ')}" if "_" in reason else reason for reason in found.dropped}
+        reasons = [f"{count:,} {words[reason]}" for reason, count in found.dropped.items()]
         rows += f" (dropped: {', '.join(reasons)})"
     fields = {
         "Format": found.formats,

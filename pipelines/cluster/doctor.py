@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from textmill.config.cluster import Cluster, load_cluster
 from textmill.jobs.job import Job
 from textmill.jobs.records import Trial
-from textmill.pipelines.cluster.addresses import OnlyInClusterError, mlflow_address, open_store
+from textmill.pipelines.cluster.addresses import OnlyInClusterError, environment_of, mlflow_address, open_store
 from textmill.pipelines.cluster.cancel import cancel_run
 from textmill.pipelines.cluster.connection import connected
 from textmill.pipelines.cluster.finding import Finding
@@ -22,6 +22,7 @@ from textmill.runtime.errors import TextmillError, UserError
 from textmill.runtime.progress import Event
 from textmill.runtime.text import counted
 from textmill.tasks.loading import example_config, load_config
+from textmill.tracking.outages import mlflow_timeouts
 
 SMOKE_MODEL = "textmill-doctor"
 """The name of the model that `doctor --run` trains."""
@@ -129,7 +130,7 @@ def _check_mlflow(cluster: Cluster) -> str:
             f"{address} doesn't answer. Check the address, that the server is up, and your `kubectl port-forward`."
         ) from None
     if response.ok and "json" in response.headers.get("Content-Type", ""):
-        return f"{address} answers."
+        return f"{address} answers. {_check_mlflow_rights(cluster)}"
     if "Invalid Host header" in response.text:
         cure = f"Add {host.hostname} and {host.hostname}:* to the server's --allowed-hosts."
     elif response.status_code in (401, 403):
@@ -140,6 +141,19 @@ def _check_mlflow(cluster: Cluster) -> str:
     else:
         cure = "Check that this is the address of an MLflow server, with no login page in front."
     raise UserError(f"{address} doesn't answer as MLflow should (status {response.status_code}). {cure}")
+
+
+def _check_mlflow_rights(cluster: Cluster) -> str:
+    """Check that MLflow is new enough, and that the user may upload artifacts and set aliases."""
+    from textmill.tracking import requirements  # it loads MLflow
+
+    environment = environment_of(cluster)
+    with mlflow_timeouts(environment):
+        requirements.require_recent_server(environment)
+        requirements.require_right_to_set_aliases(environment, SMOKE_MODEL)
+        if requirements.try_upload(environment, SMOKE_MODEL):
+            return "You can upload artifacts and set aliases."
+    return "You can set aliases. Its artifacts go straight to their store, which only --run tries."
 
 
 def _smoke_run(cluster: Cluster, path: str | os.PathLike[str], show: Callable[[Event], None]) -> str:

@@ -1,6 +1,5 @@
 """Says how the data is understood, without training or touching the store."""
 
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from pydantic import BaseModel
 
 from textmill.config.overrides import Overrides
 from textmill.data import dataset
+from textmill.data.frames import Target, frames_as_files
 from textmill.data.labels import order_classes
 from textmill.data.spec import Targets
 from textmill.evaluation.settings import check_settings
@@ -42,14 +42,17 @@ class Check(BaseModel):
     examples: list[dict[str, str]]
 
 
-def check(target: str | os.PathLike[str], overrides: Overrides = ()) -> Check:
+def check(target: Target, overrides: Overrides = ()) -> Check:
     """Read the data as `run` would, and return its columns, classes, splits and warnings.
 
     Data that can be read but not trained on only gets a warning.
     """
-    config = load_config(target, overrides)
-    task = get_task(config.task)
-    with tempfile.TemporaryDirectory(prefix="textmill-check-") as scratch:
+    with (
+        frames_as_files(target, overrides) as (file, overrides),
+        tempfile.TemporaryDirectory(prefix="textmill-check-") as scratch,
+    ):
+        config = load_config(file, overrides)
+        task = get_task(config.task)
         reading = dataset.read(config, task, Targets(), Path(scratch))
     try:
         data = dataset.prepare(config, reading, Targets())

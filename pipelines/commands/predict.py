@@ -16,6 +16,7 @@ from mlflow.types.schema import Array, DataType, Map, Object
 
 from textmill.config.overrides import Overrides, apply_overrides
 from textmill.config.schema import Data
+from textmill.data.frames import Frame, frames_as_files, is_frame
 from textmill.data.reading import Table, source_files
 from textmill.data.reading.arrays import text_column
 from textmill.data.reading.names import name_key, unique_names
@@ -35,24 +36,36 @@ from textmill.tracking.registry import Registry
 
 Prediction = dict[str, Any]
 Params = Mapping[str, float] | None
+Row = str | Mapping[str, str | None] | None
+"""A text, or the inputs of a model that takes several."""
 
 _ROWS_AT_ONCE = 2048
 
 
 def predict(
     model: str,
-    texts: str | Sequence[str | Mapping[str, str]],
+    texts: "str | Sequence[Row] | Frame",
     params: Params = None,
     *,
     cluster: str | os.PathLike[str] | None = None,
 ) -> list[Prediction]:
     """Return one prediction per text. `model` is `name` (its champion), `name@alias` or `name/3`.
 
-    A model with more inputs than `text` takes a mapping for each row. `params` are such as `temperature`.
+    A model with more inputs than `text` takes a mapping for each row. A pandas frame or a `datasets.Dataset` is read
+    as a file would be. Where a text is missing, each field of the prediction is None.
+
+    `params` are such as `temperature`.
     `cluster` is the path of a profile, whose MLflow then has the model. It still predicts on this machine.
     """
-    rows = [texts] if isinstance(texts, str) else texts
-    return list(Predictor(model, params, cluster).predict_texts(rows))
+    if isinstance(texts, Mapping):
+        raise UserError("Pass a list with a mapping for each row, a frame, or one split of a DatasetDict.")
+    predictor = Predictor(model, params, cluster)
+    if not is_frame(texts):
+        return list(predictor.predict_texts([texts] if isinstance(texts, str) else texts))
+    if not len(texts):
+        return []
+    with frames_as_files(texts) as (file, _):
+        return [prediction for _, prediction in predictor.predict_source(file, ())]
 
 
 def predict_file(
@@ -105,17 +118,20 @@ class Predictor:
             takes = f"only {listed(known)}" if known else "no parameters"
             raise UserError(f"A {self._task_name} model takes {takes}. Leave out {listed(unknown)}.")
 
-    def predict_texts(self, rows: Sequence[str | Mapping[str, str]]) -> Iterator[Prediction]:
-        """Yield a prediction for each row, which is a text or a mapping of the model's inputs."""
-        frame = pd.DataFrame([{"text": row} if isinstance(row, str) else row for row in rows])
+    def predict_texts(self, rows: Sequence[Row]) -> Iterator[Prediction]:
+        """Yield a prediction for each row. That of a null text is empty."""
+        frame = pd.DataFrame([row if isinstance(row, Mapping) else {"text": row} for row in rows])
+        if len(frame) and "text" not in frame:
+            raise UserError(f"There is no text: the rows have the keys {listed(frame.columns)}. Call one `text`.")
         for start in range(0, len(frame), _ROWS_AT_ONCE):
-            yield from self._predict(frame[start : start + _ROWS_AT_ONCE])
+            block = frame[start : start + _ROWS_AT_ONCE]
+            yield from self._predict_where(block, block["text"].notna())
 
     def predict_source(self, source: str, overrides: Overrides) -> Iterator[tuple[str, Prediction]]:
-        """Yield each row's text and prediction, in order. An empty cell is an empty string."""
+        """Yield each row's text and prediction, in order. That of a row without text is empty."""
         with self._inputs(source, overrides) as inputs:
-            for _, frame in _blocks_with_inputs(self.task, inputs):
-                yield from zip(frame["text"], self._predict(frame), strict=True)
+            for _, texts, predictions in self._predicted_blocks(inputs):
+                yield from zip(texts, predictions, strict=True)
 
     def write(self, source: str, overrides: Overrides, output: Path) -> None:
         """Write the rows of `source` to `output`, with their predictions as further columns."""
@@ -125,7 +141,7 @@ class Predictor:
         say(f"Wrote {counted(inputs.spool.rows, 'row')} to {output}, predicted from {columns}.")
 
     def _inputs(self, source: str, overrides: Overrides) -> AbstractContextManager[Inputs]:
-        names = [name for name in self._model.metadata.get_input_schema().input_names() if name != 0]
+        names = [name for name in self._model.metadata.get_input_schema().input_names() if isinstance(name, str)]
         return file_inputs(source, self._task_name, overrides, self._trained_columns(names))
 
     def _trained_columns(self, names: list[str]) -> dict[str, str | None]:
@@ -146,23 +162,32 @@ class Predictor:
         existing = inputs.spool.schema.names
         added = [f"predicted_{field}" for field in fields]
         names = unique_names([*existing, *added])[len(existing) :]
+        for block, _, rows in self._predicted_blocks(inputs):
+            cells = block.cells
+            typed = block.typed
+            for name, (field, kind) in zip(names, fields.items(), strict=True):
+                values = [row[field] for row in rows]
+                cells = cells.append_column(name, text_column([_as_cell(value) for value in values]))
+                typed = typed.append_column(name, pa.array(values, kind))
+            yield Block(cells, typed)
+
+    def _predicted_blocks(self, inputs: Inputs) -> Iterator[tuple[Block, list[str], list[Prediction]]]:
+        """Yield each block of rows with its texts and predictions, and at the end warn of rows without text."""
         without_text = 0
         for block, frame in _blocks_with_inputs(self.task, inputs):
             has_text = frame["text"].str.strip() != ""
             if "text_pair" in frame:  # training drops such rows too
                 has_text &= frame["text_pair"].str.strip() != ""
             without_text += int((~has_text).sum())
-            predictions = iter(self._predict(frame[has_text]) if has_text.any() else ())
-            rows = [next(predictions) if is_predicted else {} for is_predicted in has_text]
-            cells = block.cells
-            typed = block.typed
-            for name, (field, kind) in zip(names, fields.items(), strict=True):
-                values = [row.get(field) for row in rows]
-                cells = cells.append_column(name, text_column([_as_cell(value) for value in values]))
-                typed = typed.append_column(name, pa.array(values, kind))
-            yield Block(cells, typed)
+            yield block, frame["text"].tolist(), self._predict_where(frame, has_text)
         if without_text:
             warn(f"No text, and so no prediction, in {counted(without_text, 'row')}.")
+
+    def _predict_where(self, frame: pd.DataFrame, has_text: pd.Series) -> list[Prediction]:
+        """Return a prediction for each row. Its fields are None where the row has no text."""
+        fields = self._model.metadata.get_output_schema().input_names()
+        predictions = iter(self._predict(frame[has_text]) if has_text.any() else ())
+        return [next(predictions) if is_predicted else dict.fromkeys(fields) for is_predicted in has_text]
 
     def _predict(self, frame: pd.DataFrame) -> list[Prediction]:
         try:

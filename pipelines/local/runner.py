@@ -18,6 +18,7 @@ import psutil
 
 from textmill.config.overrides import Overrides
 from textmill.config.parameters import config_parameter
+from textmill.data.frames import Target, frames_as_files
 from textmill.jobs.job import Job
 from textmill.jobs.liveness import runner_heartbeat
 from textmill.jobs.records import CancelRequest, Result, Start
@@ -35,7 +36,7 @@ from textmill.tasks.loading import load_config
 
 
 def run(
-    target: str | os.PathLike[str],
+    target: Target,
     overrides: Overrides = (),
     *,
     store: str | None = None,
@@ -44,10 +45,11 @@ def run(
 ) -> Result:
     """Run the whole DAG here, as `textmill run` does, and return its result.
 
-    `target` is a config file or a data file. Raises UserError for a mistake in either, and
-    TextmillError if a step fails otherwise.
+    `target` is a config file, a data file, a pandas frame or a `datasets.Dataset`. Overrides such as `data.test` take
+    frames too. Raises UserError for a mistake in the config or the data, and TextmillError if a step fails otherwise.
     """
-    return run_and_show(target, overrides, store, force, processes, PlainDisplay().show)
+    with frames_as_files(target, overrides) as (file, overrides):
+        return run_and_show(file, overrides, store, force, processes, PlainDisplay().show)
 
 
 def run_and_show(

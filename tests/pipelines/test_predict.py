@@ -1,6 +1,9 @@
 import csv
 import json
 
+import datasets
+import mlflow
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
@@ -23,7 +26,10 @@ def test_a_file_keeps_its_rows_and_columns_beside_the_predictions(mill, monkeypa
     expected = pipelines.predict("reviews/1", bodies)
 
     printed = CliRunner().invoke(app, ["predict", "reviews/1", "--file", source, "--json"], catch_exceptions=False)
-    assert json.loads(printed.stdout) == expected
+    empty = {"label": None, "score": None, "probabilities": None}
+    assert json.loads(printed.stdout) == [
+        found if body else empty for body, found in zip(bodies, expected, strict=True)
+    ]
 
     capsys.readouterr()
     for name in ("out.jsonl", "out.parquet", "out.csv"):
@@ -50,3 +56,30 @@ def test_a_file_keeps_its_rows_and_columns_beside_the_predictions(mill, monkeypa
 
     with pytest.raises(UserError, match="overwrite their own input"):
         pipelines.predict_file("reviews/1", source, source)
+
+
+def test_frames_are_read_by_column_and_a_null_text_gets_no_answer(mill, command):
+    mill.run(QUICK)
+    texts = ["w1 good", "w2 bad w3"]
+    first, second = pipelines.predict("reviews/1", texts)
+    empty = dict.fromkeys(first)
+    columns = {"id": ["T-1", "T-2", "T-3"], "text": [texts[0], None, texts[1]]}
+    frame = pd.DataFrame(columns, index=[7, 7, 2])
+    for rows in (frame, frame["text"], columns["text"], datasets.Dataset.from_dict(columns)):
+        assert pipelines.predict("reviews/1", rows) == [first, empty, second]
+    assert pipelines.predict("reviews/1", frame[:0]) == []
+    with pytest.raises(UserError, match="could be the text"):
+        pipelines.predict(
+            "reviews/1", pd.DataFrame({"a": ["it came late", "it broke"], "b": ["so sad", "very bad day"]})
+        )
+    frame.to_json(mill.folder / "new.jsonl", orient="records", lines=True)
+    assert command("predict", "reviews/1", "--file", mill.folder / "new.jsonl").out.splitlines()[1] == "(no text)"
+
+    model = mlflow.pyfunc.load_model("models:/reviews/1")
+    for rows in (texts, pd.DataFrame(texts), {"text": texts}, frame.dropna()):
+        assert model.predict(rows).to_dict("records") == [first, second]
+    unnamed = [["T-1", texts[0]], ["T-2", texts[1]]]
+    for rows, words in ((frame, "row 2 is missing"), (pd.DataFrame(unnamed), "several columns")):
+        with pytest.raises(mlflow.MlflowException, match=words) as raised:
+            model.predict(rows)
+        assert raised.value.error_code == "INVALID_PARAMETER_VALUE"

@@ -1,14 +1,22 @@
+import io
 import json
 import shutil
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import huggingface_hub
 import pytest
 
+from support.mill import QUICK
+from support.rows import make_rows
+from textmill import pipelines
 from textmill.config.schema import Model
 from textmill.runtime.errors import UserError
 from textmill.steps import base_model
 from textmill.store.entries import file_hashes
+from textmill.tracking.registry import Registry
 
 
 def pin(mill, tmp_path, **keys):
@@ -60,10 +68,57 @@ def test_an_unknown_model_is_the_users_mistake(mill, tmp_path, name):
         pin(mill, tmp_path, name=name)
 
 
-def test_pickled_weights_are_refused(mill, tmp_path, folder):
-    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    with pytest.raises(UserError, match=r"no model\.safetensors"):
+def test_bin_weights_are_taken_only_if_there_are_no_others(mill, tmp_path, folder):
+    def weights(**options):
+        scratch = Path(tempfile.mkdtemp(dir=tmp_path))
+        fetched = base_model.fetch(pin(mill, tmp_path, name=str(folder)), mill.store, scratch, **options)
+        return [path.name for path in fetched.iterdir() if path.suffix in (".bin", ".safetensors")]
+
+    (folder / "pytorch_model.bin").touch()
+    (folder / "training_args.bin").touch()
+    assert weights(weights=True) == ["model.safetensors"]
+    (folder / "model.safetensors").unlink()
+    assert (weights(weights=False), weights(weights=True)) == ([], ["pytorch_model.bin"])
+    (folder / "pytorch_model.bin").unlink()
+    with pytest.raises(UserError, match=r"neither model\.safetensors nor pytorch_model\.bin"):
         pin(mill, tmp_path, name=str(folder))
+
+
+def test_a_gated_model_says_how_to_get_access(mill, tmp_path, monkeypatch):
+    """The Hub describes a gated model to anyone, and refuses its files."""
+
+    def refuse(*_, **__):
+        raise huggingface_hub.errors.GatedRepoError("403", response=mock.Mock(headers={}))
+
+    files = [SimpleNamespace(rfilename=name) for name in ("config.json", "model.safetensors")]
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: SimpleNamespace(siblings=files))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
+    with pytest.raises(UserError, match=r"acme/tiny is gated(.|\n)*Ask for access.*HF_TOKEN"):
+        pin(mill, tmp_path, name="acme/tiny")
+
+
+def test_sentencepiece_files_and_a_chat_template_reach_the_registered_model(mill, tmp_path):
+    import sentencepiece
+    from transformers import MarianConfig, MarianMTModel, MarianTokenizer
+
+    texts = [text for text, _ in make_rows(120)]
+    pieces = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(texts), model_writer=pieces, vocab_size=40)
+    (tmp_path / "both.spm").write_bytes(pieces.getvalue())
+    reader = sentencepiece.SentencePieceProcessor(model_proto=pieces.getvalue())
+    vocabulary = {reader.id_to_piece(number): number for number in range(40)} | {"<pad>": 40}
+    (tmp_path / "vocab.json").write_text(json.dumps(vocabulary))
+    files = [str(tmp_path / name) for name in ("both.spm", "both.spm", "vocab.json")]
+    MarianTokenizer(*files, chat_template="{{ messages }}").save_pretrained(tmp_path / "start")
+    halves = {f"{half}_{key}": 1 for half in ("encoder", "decoder") for key in ("layers", "attention_heads", "ffn_dim")}
+    ids = {"pad_token_id": 40, "decoder_start_token_id": 40, "eos_token_id": 2, "forced_eos_token_id": 2}
+    MarianMTModel(MarianConfig(vocab_size=41, d_model=8, **halves, **ids)).save_pretrained(tmp_path / "start")
+
+    mill.write([(text, f"{text} w1") for text in texts], header=("text", "target"))
+    mill.run({**QUICK, "task": "seq2seq", "model.name": tmp_path / "start", "model.max_new_tokens": 2})
+    folder = Registry(mill.environment).download("reviews", 1, "", tmp_path / "registered")
+    assert {"source.spm", "target.spm", "chat_template.jinja"} <= {path.name for path in folder.iterdir()}
+    assert isinstance(pipelines.predict("reviews/1", "w1 good")[0]["output"], str)
 
 
 @pytest.mark.parametrize("file", ["pytorch_model.bin", "../other/model.safetensors", "model-absent.safetensors"])

@@ -11,7 +11,7 @@ from support.mill import QUICK
 from textmill import pipelines
 from textmill.runtime.errors import UserError
 from textmill.training.encoding import load_tokenizer
-from textmill.training.learner import load_pretrained
+from textmill.training.pretrained import load_pretrained
 
 CODE = """
 import os
@@ -95,7 +95,7 @@ def test_the_loaders_refuse_it_by_themselves(own_model, notes):
     from transformers import AutoModelForSequenceClassification
 
     with pytest.raises(UserError, match="custom code"):
-        load_pretrained(AutoModelForSequenceClassification, own_model)
+        load_pretrained(AutoModelForSequenceClassification, own_model, tokenizer=None)
     with contextlib.suppress(UserError):  # transformers may do with a tokenizer of its own
         load_tokenizer(own_model)
     assert notes() == set()

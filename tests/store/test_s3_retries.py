@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from botocore.stub import Stubber
 
 from support.flaky_proxy import AFTER, FAULTS, flaky_proxy
 from support.rows import make_rows
@@ -93,3 +94,12 @@ def test_input_data_is_read_whole(proxy, bucket):
     whole = pipelines.check(f"s3://{bucket}/mail")
     proxy.script = first_attempts_meet("cut in the answer")
     assert pipelines.check(f"s3://{bucket}/mail") == whole
+
+
+@pytest.mark.parametrize("code", ["AccessDenied", "InvalidToken", "NoSuchBucket", "XMinioStorageFull"])
+def test_an_error_keeps_the_servers_code_and_text(bucket, code):
+    backend = S3Backend(f"s3://{bucket}/root")
+    with Stubber(backend._client) as server:
+        server.add_client_error("put_object", code, "Not with kms:GenerateDataKey.", 400)
+        with pytest.raises(TextmillError, match=f"{code}: Not with kms:GenerateDataKey"):
+            backend.write("thing", b"")

@@ -29,10 +29,12 @@ class Proxy:
     """`switch` to "up", "refusing", "failing" (503) or "hanging": requests are held, and passed on at the next switch.
 
     A request whose path ends as one in `lose_answer` is carried out, but answered with 503, once.
+    One whose method and path contain a key of `answers` gets that status and content, and is not passed on.
     """
 
     def __init__(self, upstream_port):
         self.upstream_port, self.port, self.lose_answer = upstream_port, free_port(), set()
+        self.answers = {}
         self.url, self.mode = f"http://127.0.0.1:{self.port}", None
         self.released, self._server = threading.Event(), None
         self.switch("up")
@@ -54,7 +56,9 @@ class _Relay(BaseHTTPRequestHandler):
     def relay(self):
         proxy, body = self.server.proxy, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, content = 503, b""
-        if proxy.mode != "failing":
+        if given := [answer for part, answer in proxy.answers.items() if part in f"{self.command} {self.path}"]:
+            status, content = given[0]
+        elif proxy.mode != "failing":
             proxy.released.wait()
             with contextlib.closing(http.client.HTTPConnection("127.0.0.1", proxy.upstream_port)) as upstream:
                 upstream.request(self.command, self.path, body, dict(self.headers))

@@ -9,8 +9,10 @@ from support.mill import QUICK
 from support.mlflow_proxy import Proxy, mlflow_server
 from textmill import pipelines
 from textmill.components import select, train
+from textmill.config.cluster import Cluster
 from textmill.jobs.records import Trial
 from textmill.jobs.status import result_or_raise
+from textmill.pipelines.cluster.doctor import _check_mlflow
 from textmill.runtime.errors import TextmillError
 from textmill.steps.context import step_context
 from textmill.steps.train.runner import TrialRunner
@@ -116,3 +118,23 @@ def test_no_traceback_of_a_step_shows_a_password(mill):
         raise ValueError(f"http://ada:{secret}@127.0.0.1/ said no")
     assert "said no" in str(raised.value)
     assert secret not in "".join(traceback.format_exception(raised.value))
+
+
+DENIED = (403, b"Permission denied")
+UNFIT_SERVERS = {
+    "old": ({"GET /version": (200, b"2.22.1")}, r"is version 2\.22\.1.*Upgrade the server"),
+    "no uploads": ({"PUT /api/2.0/mlflow-artifacts": DENIED}, "Artifacts can't be uploaded.*403"),
+    "no aliases": ({"POST /api/2.0/mlflow/registered-models/alias": DENIED}, "may not set aliases.*Permission denied"),
+    "no runs": ({"POST /api/2.0/mlflow/runs/create": DENIED}, "may edit the experiment"),
+}
+
+
+@pytest.mark.parametrize(("answers", "words"), UNFIT_SERVERS.values(), ids=UNFIT_SERVERS)
+def test_what_promotion_needs_is_named_at_the_start_and_by_doctor(mill, proxy, named, answers, words):
+    cluster = Cluster(host=proxy.url, store="s3://unused/store", mlflow=proxy.url, images={"cpu": "unused:1"})
+    assert "You can upload artifacts and set aliases" in _check_mlflow(cluster)
+    proxy.answers = answers
+    for start in (lambda: mill.snapshot(named), lambda: _check_mlflow(cluster)):
+        with pytest.raises(TextmillError, match=words) as raised:
+            start()
+        assert "hunter2" not in str(raised.value)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from textmill.runtime.errors import UserError
+from textmill.runtime.text import one_line
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -79,10 +80,11 @@ def _describe(error: ErrorDetails, key: str, known: list[str]) -> str:
         return f"is not a known key. {nearest_key(key, known)}"
     if error["type"] == "missing":
         return "is missing. Add it."
+    value = one_line(repr(error["input"]), 200)
     if error["type"] == "model_type":
-        return f"should hold keys of its own, not {error['input']!r}."
+        return f"should hold keys of its own, not {value}."
     message = error["msg"].removeprefix("Value error, ")
     if isinstance(error["input"], dict) and error["type"] == "value_error":
         return message
     message = message.removeprefix("Input ")
-    return f"{message[0].lower()}{message[1:]}; it is {error['input']!r}."
+    return f"{message[0].lower()}{message[1:]}; it is {value}."

@@ -1,6 +1,7 @@
 """YAML as people mean it: `5e-5` is a number, `no` and `007` are text, and a key stands once."""
 
 import codecs
+import functools
 import re
 from collections.abc import Hashable
 from pathlib import Path
@@ -9,6 +10,9 @@ from typing import Any
 import yaml
 
 from textmill.runtime.errors import UserError
+
+MAX_ALIAS_CHARACTERS = 1_000_000
+"""How much longer a text may become when its aliases are written out."""
 
 
 class SpelledFloat(float):
@@ -21,6 +25,14 @@ class _Loader(yaml.SafeLoader):
     """PyYAML's safe loader, with stricter guesses at types and a check for repeated keys."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # replaces YAML 1.1's guesses
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Return the document's value, and refuse one whose aliases expand past the limit."""
+        if _written_out_length(node) > node.end_mark.index + MAX_ALIAS_CHARACTERS:
+            raise yaml.MarkedYAMLError(
+                problem=f"its aliases expand to more than the limit of {MAX_ALIAS_CHARACTERS:,} characters; use fewer"
+            )
+        return super().construct_document(node)
 
     def construct_spelled_float(self, node: yaml.ScalarNode) -> SpelledFloat:
         """Return a float that keeps its spelling."""
@@ -39,6 +51,20 @@ class _Loader(yaml.SafeLoader):
                     )
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+
+def _written_out_length(document: yaml.Node) -> int:
+    """Return the least length of a document without aliases. One that contains itself raises RecursionError."""
+
+    @functools.cache
+    def length(node: yaml.Node) -> int:
+        if isinstance(node, yaml.MappingNode):
+            return 1 + sum(length(key) + length(value) for key, value in node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return 1 + sum(map(length, node.value))
+        return 1 + len(node.value)
+
+    return length(document)
 
 
 for _tag, _pattern in {

@@ -7,6 +7,7 @@ from textmill.config.schema import DriftLimits
 from textmill.data.labels import label_key
 from textmill.data.profile import Profile
 from textmill.data.splits import Ids
+from textmill.runtime.privacy import listed_cells
 from textmill.runtime.text import listed
 
 # Without a limit, drift past these is worth a warning.
@@ -63,7 +64,7 @@ def exceeded_limits(drift: Drift, limits: DriftLimits) -> dict[str, str]:
         if limit is not None and figure > limit:
             found[key] = finding
     if limits.new_labels == "stop" and drift.new_labels:
-        found["new_labels"] = f"there are new labels: {listed(drift.new_labels)}"
+        found["new_labels"] = f"there are new labels: {listed_cells(drift.new_labels)}"
     if limits.vanished_labels == "stop" and drift.vanished_labels:
         found["vanished_labels"] = f"there are labels that vanished: {listed(drift.vanished_labels)}"
     return found

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
 from textmill.runtime.errors import UserError
+from textmill.runtime.privacy import quoted
 
 MAX_CLASSES = 10_000
 
@@ -48,8 +49,8 @@ def name_classes(counts: Mapping[str, int], known: Sequence[str] = ()) -> tuple[
         name = known_names.get(key) or _commonest({spelling: counts[spelling] for spelling in spellings})
         names.update(dict.fromkeys(spellings, name))
         if len(spellings) > 1:
-            merged = ", ".join(f"{spelling!r} ({counts[spelling]:,})" for spelling in spellings)
-            notes.append(f"The labels {merged} count as one class, {name!r}.")
+            merged = ", ".join(f"{quoted(spelling)} ({counts[spelling]:,})" for spelling in spellings)
+            notes.append(f"The labels {merged} count as one class, {quoted(name)}.")
     return names, notes
 
 

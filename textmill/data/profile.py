@@ -1,6 +1,6 @@
 """What is remembered of a run's data, without its text: to count changes, measure drift and judge fairly."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +26,11 @@ class Profile(BaseModel):
     classes: dict[str, int]
     median_characters: float
     targets: Targets
+
+    def without_unseen(self) -> Self:
+        """Return the profile without the labels that training lacks, which may be texts that slipped a column."""
+        classes = {label: rows for label, rows in self.classes.items() if label not in self.targets.unseen}
+        return self.model_copy(update={"classes": classes, "targets": replace(self.targets, unseen=[])})
 
 
 def profile_of(reading: Reading, data: Dataset) -> Profile:

@@ -9,7 +9,7 @@ from textmill.config.schema import Data
 from textmill.data.changing_sources import file_states, require_unchanged, retry_if_changed
 from textmill.data.reading import ReadOptions, Table, offered_splits, source_files
 from textmill.data.reading.exports import with_plain_labels
-from textmill.data.reading.hub import missing_split_error
+from textmill.data.reading.hub import download_hub_file, is_hub_file, missing_split_error
 from textmill.data.spec import DataSpec
 from textmill.runtime.environment import is_remote
 from textmill.runtime.errors import UserError
@@ -34,7 +34,7 @@ def read_sources(spec: DataSpec, data: Data, scratch: Path) -> dict[str, Table]:
 
 @contextmanager
 def open_source(source: str, scratch: Path) -> Iterator[str]:
-    """Yield the source in a form that the reader can open: an s3:// source is copied to `scratch`.
+    """Yield the source in a form that the reader can open: a remote file is downloaded, from S3 to `scratch`.
 
     Errors name the source, not its copy. Raise SourceChangedError if it is not the same at the end.
     """
@@ -48,6 +48,8 @@ def open_source(source: str, scratch: Path) -> Iterator[str]:
         except UserError as error:
             bucket = source.removeprefix("s3://").split("/")[0]
             raise UserError(str(error).replace(str(scratch), f"s3://{bucket}")) from None
+    elif is_hub_file(source):
+        yield download_hub_file(source)
     elif is_remote(source):
         yield source
     else:

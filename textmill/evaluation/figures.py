@@ -1,6 +1,12 @@
 """Results that are tables and curves, as plain data for KFP, MLflow and the report to draw."""
 
 from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MOST_CLASSES = 256
 
 
 @dataclass(frozen=True)
@@ -10,6 +16,21 @@ class Confusion:
     labels: list[str]
     counts: list[list[int]]
     """One line per true class, one column per predicted class."""
+
+    @classmethod
+    def of(cls, labels: list[str], truth: NDArray[Any], predicted: NDArray[Any]) -> Self:
+        """Count rows by their true and predicted number. Of very many classes, the least confused count as one."""
+        places = np.arange(len(labels))
+        if len(labels) > _MOST_CLASSES:
+            wrong = truth != predicted
+            mistakes = np.bincount(np.append(truth[wrong], predicted[wrong]), minlength=len(labels))
+            kept = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
+            places = np.full(len(labels), len(kept))
+            places[kept] = np.arange(len(kept))
+            labels = [*(labels[number] for number in kept), f"({len(labels) - len(kept):,} others)"]
+        counts = np.zeros((len(labels), len(labels)), dtype=int)
+        np.add.at(counts, (places[truth], places[predicted]), 1)
+        return cls(labels, counts.tolist())
 
 
 @dataclass(frozen=True)

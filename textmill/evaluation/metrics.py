@@ -91,6 +91,12 @@ def subset(statistics: Arrays, rows: NDArray[Any]) -> Arrays:
     return {name: values[rows] for name, values in statistics.items()}
 
 
+def concatenate(blocks: Iterable[Arrays]) -> Arrays:
+    """Return the arrays of several blocks of rows as one."""
+    parts = list(blocks)
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def save_arrays(path: Path, arrays: Arrays) -> None:
     """Write the arrays to an .npz file, without pickle."""
     np.savez(path, allow_pickle=False, **arrays)

@@ -1,6 +1,6 @@
 """A job's stored `Plan`, resolved into the task, config and model card that steps work with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from pydantic import ValidationError
@@ -8,7 +8,8 @@ from pydantic import ValidationError
 from textmill.config.schema import Config
 from textmill.config.sweep import trial_overrides
 from textmill.data.spec import Targets
-from textmill.evaluation.metrics import MetricSet
+from textmill.evaluation.figures import Figures
+from textmill.evaluation.metrics import Arrays, MetricSet
 from textmill.evaluation.settings import configured_metrics
 from textmill.jobs.job import newer_release_error
 from textmill.jobs.records import Plan
@@ -52,6 +53,13 @@ class JobSpec:
             trust_remote_code=plan.base.trust_remote_code,
         )
         return cls(plan, task, config, targets, configured_metrics(config, task.metrics(targets)), card)
+
+    def figures(self, statistics: Arrays) -> Figures:
+        """Return the task's figures. Without report.examples they have no samples, nor a label that training lacks."""
+        if self.config.report.examples:
+            return self.task.figures(statistics, self.targets)
+        unseen = [f"(unknown label {number})" for number, _ in enumerate(self.targets.unseen, 1)]
+        return replace(self.task.figures(statistics, replace(self.targets, unseen=unseen)), samples=[])
 
     @property
     def trial_numbers(self) -> range:

@@ -55,7 +55,7 @@ def _draw_confusion(confusion: Confusion) -> bytes:
     mistakes = counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal()
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
     shares = (counts / np.maximum(1, counts.sum(axis=1, keepdims=True)))[np.ix_(shown, shown)]
-    part = f": the {len(shown)} most confused of {len(counts)} classes" if len(shown) < len(counts) else ""
+    part = f": the {len(shown)} most confused classes" if len(shown) < len(counts) else ""
     axes = _axes(f"Confusion matrix{part}", "Predicted", "True", size=max(1, len(shown) / 10))
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     labels = [_short(confusion.labels[number]) for number in shown]

@@ -38,7 +38,7 @@ def publish(run: Run, inputs: ReportInputs, folder: Path) -> str:
     plan = spec.plan
     result = inputs.result
     evaluation = inputs.evaluation
-    figures = spec.task.figures(inputs.results.statistics[CHALLENGER], spec.targets)
+    figures = spec.figures(inputs.results.statistics[CHALLENGER])
     images = {
         "test": plots.draw_figures(figures),
         "training": _draw_training_curves(list(inputs.trials.values()), plan.metric),
@@ -64,7 +64,7 @@ def publish(run: Run, inputs: ReportInputs, folder: Path) -> str:
         trials=tables.trials(plan, inputs.selection, inputs.trials),
         drift=tables.drift(drift) if drift else None,
         examples=_examples(spec, inputs.results, inputs.test_rows),
-        samples=figures.samples if spec.config.report.examples else [],
+        samples=figures.samples,
         images=images,
     )
 

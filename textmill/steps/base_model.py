@@ -1,9 +1,11 @@
 """Pins the model that training starts from, so that every step and retry sees the same files."""
 
+import contextlib
 import fnmatch
 import json
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +20,13 @@ from textmill.runtime.progress import warn
 from textmill.store.entries import Store, content_key, file_hash
 
 DEFAULT_MAX_LENGTH = 256
-_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", LINEAGE_FILE]
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.spm", "*.tiktoken", "*.jinja", LINEAGE_FILE]
 _CODE = ["*.py"]
-_WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors-*.safetensors"]
+# The files of each format of weights, by its main file. The first format that a model has is taken.
+_WEIGHTS = {
+    "model.safetensors": ["model.safetensors", "model-*.safetensors", "model.safetensors-*.safetensors"],
+    "pytorch_model.bin": ["pytorch_model.bin", "pytorch_model-*.bin"],
+}
 # These number their positions from the padding id upwards.
 _OFFSET_POSITIONS = {
     "roberta",
@@ -104,10 +110,8 @@ def model_files(model: Model, folder: Path) -> list[Path]:
     """
     if not (folder / "config.json").is_file():
         raise UserError(f"model.name: {model.name} has no config.json. Name a folder that save_pretrained wrote.")
-    patterns = _file_patterns(weights=True, code=model.trust_remote_code)
-    files = sorted({path for pattern in patterns for path in folder.glob(pattern)})
-    _require_safetensors(model, [path.name for path in files])
-    return files
+    patterns = _small_files(model.trust_remote_code) + _WEIGHTS[_weights_file(model.name, _names(folder))]
+    return sorted({path for pattern in patterns for path in folder.glob(pattern)})
 
 
 def fetch(base: PinnedModel, store: Store, scratch: Path, *, weights: bool) -> Path:
@@ -118,24 +122,48 @@ def fetch(base: PinnedModel, store: Store, scratch: Path, *, weights: bool) -> P
     if not base.revision:
         return Path(tempfile.mkdtemp(dir=scratch))
     if base.entry:
-        small = [name for name in store.require(base.entry).files if not name.endswith(".safetensors")]
+        small = [name for name in store.require(base.entry).files if not name.endswith((".safetensors", ".bin"))]
         return store.fetch(base.entry, scratch, None if weights else small)
     from huggingface_hub import snapshot_download
 
-    patterns = _file_patterns(weights=weights, code=base.trust_remote_code)
-    folder = snapshot_download(base.name, revision=base.revision, allow_patterns=patterns, ignore_patterns="*/*")
+    def download(patterns: list[str]) -> Path:
+        with _explaining_gate(base.name):
+            folder = snapshot_download(
+                base.name, revision=base.revision, allow_patterns=patterns, ignore_patterns="*/*"
+            )
+        return Path(folder)
+
+    folder = download(_small_files(base.trust_remote_code))
     if weights:
-        _require_own_weights(base.name, Path(folder))
-    return Path(folder)
+        for patterns in _WEIGHTS.values():
+            download(patterns)
+            if any(fnmatch.filter(_names(folder), pattern) for pattern in patterns):
+                break
+        _require_own_weights(base.name, folder)
+    return folder
 
 
-def _file_patterns(*, weights: bool, code: bool) -> list[str]:
-    patterns = list(_SMALL_FILES)
-    if weights:
-        patterns += _WEIGHTS
-    if code:
-        patterns += _CODE
-    return patterns
+def _small_files(with_code: bool) -> list[str]:
+    return _SMALL_FILES + _CODE if with_code else _SMALL_FILES
+
+
+def _names(folder: Path) -> list[str]:
+    return [path.name for path in folder.iterdir()]
+
+
+@contextlib.contextmanager
+def _explaining_gate(name: str) -> Iterator[None]:
+    """Turn the Hub's refusal of a gated model into a UserError that says how to get access."""
+    from huggingface_hub.errors import GatedRepoError
+
+    try:
+        yield
+    except GatedRepoError:
+        raise UserError(
+            f"model.name: {name} is gated, and this account has no access to it.\n"
+            "Ask for access on the model's page on the Hugging Face Hub. Then set HF_TOKEN to a token of that account "
+            "which may read gated models; on a cluster, put it in the Secret that the profile's hub_secret names."
+        ) from None
 
 
 def _pin_on_hub(model: Model) -> tuple[Path, str]:
@@ -149,7 +177,10 @@ def _pin_on_hub(model: Model) -> tuple[Path, str]:
         "Check the spelling. A private or gated model needs HF_TOKEN."
     )
     try:
-        info = hub.model_info(model.name, revision=model.revision, timeout=30)
+        with _explaining_gate(model.name):
+            info = hub.model_info(model.name, revision=model.revision, timeout=30)
+    except UserError:
+        raise
     except HFValidationError:
         raise UserError(unknown) from None
     except Exception as error:
@@ -169,34 +200,39 @@ def _pin_on_hub(model: Model) -> tuple[Path, str]:
     names = [file.rfilename for file in info.siblings or []]
     if "config.json" not in names:
         raise UserError(f"model.name: {model.name} has no config.json, so it is no transformers model. Name another.")
-    _require_safetensors(model, names)
+    _weights_file(model.name, names)
     # By the branch's name, so that the cache learns which commit it is and can answer when offline.
-    config_file = Path(hub.hf_hub_download(model.name, "config.json", revision=model.revision))
+    with _explaining_gate(model.name):
+        config_file = Path(hub.hf_hub_download(model.name, "config.json", revision=model.revision))
     return config_file, config_file.parent.name
 
 
-def _require_safetensors(model: Model, names: list[str]) -> None:
-    if not {"model.safetensors", "model.safetensors.index.json"} & set(names):
-        raise UserError(
-            f"model.name: {model.name} has no model.safetensors, and pickled weights can run code when loaded.\n"
-            "If you trust them, load the model once, save it with save_pretrained, and name that folder."
-        )
+def _weights_file(name: str, files: list[str]) -> str:
+    """Return the main file of the format in which a model with these files has its weights, or raise UserError."""
+    for main in _WEIGHTS:
+        if main in files or f"{main}.index.json" in files:
+            return main
+    raise UserError(
+        f"model.name: {name} has neither {' nor '.join(_WEIGHTS)}.\n"
+        "Load the model once, save it with save_pretrained, and name that folder."
+    )
 
 
 def _require_own_weights(name: str, folder: Path) -> None:
-    """Raise UserError if the index or the config names weights other than the folder's own safetensors files.
+    """Raise UserError if the index or the config names weights other than the folder's own files.
 
-    transformers would load whatever file they name, be it a pickle or outside the folder.
+    transformers would load whatever file they name, even outside the folder.
     """
-    index = folder / "model.safetensors.index.json"
+    main = _weights_file(name, _names(folder))
+    index = folder / f"{main}.index.json"
     shards = _read_json(name, index).get("weight_map", {}).values() if index.exists() else []
     named_in_config = _read_json(name, folder / "config.json").get("transformers_weights") or ""
     named = {str(file) for file in [*shards, named_in_config]}
     for file in named - {""}:
-        is_own = "/" not in file and any(fnmatch.fnmatchcase(file, form) for form in [*_WEIGHTS, index.name])
+        is_own = "/" not in file and any(fnmatch.fnmatchcase(file, form) for form in [*_WEIGHTS[main], index.name])
         if not (is_own and (folder / file).is_file()):
             raise UserError(
-                f"model.name: {name} keeps weights in {file!r}, which is not one of its model*.safetensors files.\n"
+                f"model.name: {name} keeps weights in {file!r}, which is not one of its own weight files.\n"
                 "Copy the model again, or save it with save_pretrained."
             )
 
@@ -210,6 +246,7 @@ def _read_json(name: str, file: Path) -> dict[str, Any]:
 
 def _max_length(model: Model, config: dict[str, Any]) -> int:
     """Return model.max_length or its default, within the number of positions that the model has."""
+    config = config | (config.get("text_config") or {})
     limit: int | None = config.get("max_position_embeddings") or config.get("n_positions")
     if limit and config.get("model_type") in _OFFSET_POSITIONS:
         limit -= (config.get("pad_token_id") or 0) + 1

@@ -15,12 +15,13 @@ from textmill import __version__
 from textmill.jobs.job import Job
 from textmill.jobs.liveness import step_heartbeat
 from textmill.jobs.logs import LogWriter
-from textmill.jobs.records import Ending, Failure, Plan
+from textmill.jobs.records import Ending, Failure, Plan, Start
 from textmill.jobs.spec import JobSpec
 from textmill.runtime.disk import explaining_full_disk
 from textmill.runtime.environment import Environment
 from textmill.runtime.errors import HardwareError, TextmillError, UserError
 from textmill.runtime.pod import adopt_private_variables
+from textmill.runtime.privacy import hiding_cells, without_quotations
 from textmill.runtime.progress import say
 from textmill.runtime.redaction import redact_logs, without_credentials
 from textmill.store.claims import wait_for_gc
@@ -96,6 +97,7 @@ def step_context(
             contextlib.nullcontext() if is_rank else step_heartbeat(job, is_last_step=name == "finish"),
             tempfile.TemporaryDirectory(prefix=f"textmill-{name}-") as scratch,
             trusting_remote_code(plan is not None and plan.base.trust_remote_code),
+            hiding_cells(plan is not None and _hides_cells(plan)),
             mlflow_timeouts(environment),
         ):
             if not is_rank:
@@ -122,20 +124,25 @@ def _clear_earlier_attempt(job: Job, name: str, trial: int | None) -> Failure | 
 
 @contextlib.contextmanager
 def _recording_failure(job: Job, log: LogWriter, name: str, trial: int | None, is_rank: bool) -> Iterator[None]:
-    """Save an exception of the `with` block as a `Failure` and in the log, and raise it without credentials."""
+    """Save an exception of the `with` block as a `Failure` and in the log, and raise it without what is private."""
     try:
         yield
     except Exception as error:
         explained = isinstance(error, TextmillError)
         trace = traceback.format_exc()
+        message = str(error) if explained else f"{type(error).__name__}: {error}"
+        shown_trace = trace
+        if not explained and _may_hide_cells(job):
+            message = without_quotations(message)
+            shown_trace = f"Traceback:\n{''.join(traceback.format_tb(error.__traceback__))}{message}"
         failure = Failure(
             step=name,
             trial=trial,
-            message=without_credentials(str(error) if explained else f"{type(error).__name__}: {error}"),
+            message=without_credentials(message),
             users_mistake=isinstance(error, UserError),
             lasting=isinstance(error, UserError) and not isinstance(error, HardwareError),
             outage=isinstance(error, OutageError),
-            traceback=None if explained else without_credentials(trace),
+            traceback=None if explained else without_credentials(shown_trace),
         )
         log.add("error", (failure.traceback or failure.message).rstrip())
         with contextlib.suppress(TextmillError):  # the store itself may be what failed
@@ -143,9 +150,22 @@ def _recording_failure(job: Job, log: LogWriter, name: str, trial: int | None, i
                 _save_failure(job, failure, trial)
             if not is_rank:
                 _save_failure(job, failure, None)
-        if without_credentials(trace) != trace:  # it would go to the pod's log
+        if without_credentials(shown_trace) != trace:  # it would go to the pod's log
             raise failure.as_error() from None
         raise
+
+
+def _hides_cells(record: Plan | Start) -> bool:
+    return record.settings.get("report", {}).get("examples") is False
+
+
+def _may_hide_cells(job: Job) -> bool:
+    """Return whether the job's config hides cells. If the store can't tell, it may."""
+    try:
+        record = job.find(Plan) or job.find(Start)
+    except TextmillError:
+        return True
+    return record is not None and _hides_cells(record)
 
 
 def _save_failure(job: Job, failure: Failure, trial: int | None) -> None:

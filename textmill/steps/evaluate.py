@@ -27,7 +27,7 @@ from textmill.tracking.registry import Registry
 from textmill.tracking.runs import Run
 from textmill.tracking.trial_log import deliver_trials
 
-_LOGIC = 1  # raise it when a model's outputs change, so that no stored ones are reused
+_LOGIC = 2  # raise it when a model's outputs change, so that no stored ones are reused
 
 
 def evaluate(context: StepContext) -> tuple[Evaluation, Figures]:
@@ -78,13 +78,14 @@ class Evaluator:
 
         metrics = spec.metrics
         headline = {name: metrics.all[name] for name in [*metrics.headline, metrics.gate]}
+        shown_values = None if spec.config.report.examples else train_rows
         evaluation = Evaluation(
             identity=self._selection.identity,
             entry=key,
             metrics=defined(score(metrics.all, challenger)),
             uncalibrated=defined(score(metrics.all, self._statistics(outputs, spec.card))),
             intervals=intervals(headline, challenger, groups_of(self.rows)),
-            slices=results.slices(self.rows, headline, metrics.all[metrics.gate]),
+            slices=results.slices(self.rows, headline, metrics.all[metrics.gate], shown_values),
             scoreboard=results.scoreboard(headline),
             compared_rows=int(compared.sum()),
             champion_version=champion.version if champion else None,
@@ -94,7 +95,7 @@ class Evaluator:
 
     def record(self, run: Run, evaluation: Evaluation, results: PairedResults) -> Figures:
         """Log an evaluation to MLflow, save it in the job, and return its figures."""
-        figures = self._spec.task.figures(results.statistics[CHALLENGER], self._spec.targets)
+        figures = self._spec.figures(results.statistics[CHALLENGER])
         log_scores(run, self._selection, evaluation, figures)
         self._context.job.save(evaluation)
         return figures
@@ -123,10 +124,13 @@ class Evaluator:
         """Return the challenger's outputs. The store keeps them, so a version that is judged again needs no pass."""
         context = self._context
         checkpoint = self._selection.checkpoint
-        key = content_key("outputs", _LOGIC, checkpoint, self._spec.plan.snapshot.digest)
+        card = self._selection.card
+        key = content_key(
+            "outputs", _LOGIC, checkpoint, self._spec.plan.snapshot.digest, card.temperature, card.positive
+        )
 
         def save(folder: Path) -> None:
-            outputs = self._infer(context.fetch(checkpoint), self._selection.card, "Scoring the test rows")
+            outputs = self._infer(context.fetch(checkpoint), card, "Scoring the test rows")
             save_arrays(folder / "test.npz", outputs)
 
         context.store.ensure(key, context.scratch, save)

@@ -20,6 +20,7 @@ from textmill.jobs.records import Changes, Ending, PinnedModel, Plan, Result, Sn
 from textmill.jobs.spec import JobSpec
 from textmill.runtime.errors import UserError
 from textmill.runtime.pod import own_namespace
+from textmill.runtime.privacy import hiding_cells
 from textmill.runtime.progress import announce, say, warn
 from textmill.runtime.text import counted
 from textmill.steps import base_model
@@ -33,6 +34,7 @@ from textmill.tracking.health import require_mlflow
 from textmill.tracking.job_log import link_to_kfp, log_provenance
 from textmill.tracking.recovery import close_abandoned, open_run
 from textmill.tracking.registry import CHAMPION, Registry
+from textmill.tracking.requirements import require_recent_server, require_right_to_set_aliases
 
 _LOGIC = 1  # raise it when a snapshot's or a lineage's files change, so that no stored ones are reused
 
@@ -75,14 +77,17 @@ def snapshot(context: StepContext, config_text: str, overrides: str, force: bool
         say(f"Skipped. {skipped.reason}")
         job.save(skipped)
         return False
-    return _plan_job(context, config, start, force)
+    with hiding_cells(not config.report.examples):
+        return _plan_job(context, config, start, force)
 
 
 def _plan_job(context: StepContext, config: Config, start: Start, force: bool) -> bool:
     """Save the job's plan and return True, or save the last run's result and return False."""
     require_mlflow(context.environment, was_down=context.follows_outage)
+    require_recent_server(context.environment)
     registry = Registry(context.environment)
     close_abandoned(context.environment, context.job, config.name)
+    require_right_to_set_aliases(context.environment, config.name)
     AliasManager(registry, config.name).complete_unfinished_move()
     base = base_model.pin(config.model, context.store, context.environment, context.scratch)
     prepared = prepare_data(context, config, base, registry)
@@ -117,7 +122,7 @@ def _plan_job(context: StepContext, config: Config, start: Start, force: bool) -
         run_id=run.id,
         changes=changes,
     )
-    log_provenance(run, JobSpec.of(plan))
+    log_provenance(context.environment, run, JobSpec.of(plan))
     context.job.save(plan)
     return True
 
@@ -156,6 +161,10 @@ def store_snapshot(context: StepContext, config: Config, prepared: PreparedData,
     reading = prepared.reading
     data = prepared.data
     profile = profile_of(reading, data)
+    lineage_parts = [prepared.key, reading.fingerprints, base.revision]
+    if data.targets.unseen and not config.report.examples:
+        profile = profile.without_unseen()
+        lineage_parts.append("without unseen labels")
     measured = _measure_drift(config, prepared, profile)
     warnings = reading.warnings + data.warnings + prepared.warnings + data.findings(reading)
     if measured:
@@ -172,7 +181,7 @@ def store_snapshot(context: StepContext, config: Config, prepared: PreparedData,
         prepared.lineage.save(folder / LINEAGE_FILE)
         (folder / PROFILE_FILE).write_text(profile.model_dump_json(), encoding="utf-8")
 
-    lineage_key = content_key("lineages", _LOGIC, prepared.key, reading.fingerprints, base.revision)
+    lineage_key = content_key("lineages", _LOGIC, *lineage_parts)
     context.store.ensure(prepared.key, context.scratch, data.save)
     context.store.ensure(lineage_key, context.scratch, save_lineage)
     return Snapshot(

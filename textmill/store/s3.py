@@ -26,6 +26,7 @@ from s3transfer.exceptions import S3DownloadFailedError
 
 from textmill.runtime.errors import TextmillError, UserError
 from textmill.runtime.redaction import without_credentials
+from textmill.runtime.text import one_line
 from textmill.store.backend import Listed, checked_key
 from textmill.store.s3_retries import BROKEN_BODY, OUTAGE_SECONDS, Retries, error_code
 
@@ -203,22 +204,25 @@ class S3Backend:
         try:
             yield
         except ClientError as error:
+            text = one_line(without_credentials(error.response.get("Error", {}).get("Message") or ""), 500)
+            answer = f"{error_code(error)}: {text.rstrip('.')}" if text else error_code(error)
             if error_code(error) == "NoSuchBucket":
                 raise UserError(
-                    f"There is no bucket {self.bucket!r} at {endpoint}. Create it, or check its name and {address}."
+                    f"There is no bucket {self.bucket!r} at {endpoint} ({answer}). "
+                    f"Create it, or check its name and {address}."
                 ) from None
             if error_code(error) in _BAD_CREDENTIALS:
                 raise UserError(
-                    f"{endpoint} refused the credentials for the bucket {self.bucket!r} ({error_code(error)}). "
+                    f"{endpoint} refused the credentials for the bucket {self.bucket!r} ({answer}). "
                     "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the Secret that holds them."
                 ) from None
             if error_code(error) in ("AccessDenied", "403"):
                 raise UserError(
-                    f"{failed}: access is denied. Check the credentials. They need s3:ListBucket and s3:GetObject, "
-                    "and for the store also s3:PutObject and s3:DeleteObject."
+                    f"{failed}: access is denied ({answer}). Check the credentials. "
+                    "They need s3:ListBucket and s3:GetObject, and for the store also s3:PutObject and s3:DeleteObject."
                 ) from None
             raise TextmillError(
-                f"{failed}: {endpoint} answered {error_code(error)}. Check that service, and {address}."
+                f"{failed}: {endpoint} answered {answer}. Check that service, and {address}."
             ) from error
         except ResponseParserError as error:
             raise TextmillError(f"{failed}: {endpoint} doesn't answer as S3 does. Check {address}.") from error

@@ -1,4 +1,4 @@
-"""What every registered model shares. Its source is copied into each, so it imports nothing of textmill."""
+"""What every registered model shares. Its source is copied into each, with all that it imports of textmill."""
 
 import json
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ import pandas as pd
 import torch
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from textmill.tasks.end_tokens import allow_end_tokens_in_texts
 
 
 class ServedModel(PythonModel):
@@ -34,6 +36,10 @@ class ServedSequenceModel(ServedModel):
     """A model that gives logits for a whole text, or for a pair of texts."""
 
     model_class = AutoModelForSequenceClassification
+
+    def load_context(self, context: PythonModelContext) -> None:
+        super().load_context(context)
+        allow_end_tokens_in_texts(self.model)
 
     def logits(self, frame: pd.DataFrame) -> tuple[pd.Index, torch.Tensor]:
         """Return the index of the input's rows, and their logits after the temperature."""
@@ -67,15 +73,19 @@ def second_texts(frame: pd.DataFrame, count: int) -> list[str]:
 
 
 def input_texts(frame: pd.DataFrame) -> pd.Series:
-    """Return the input's texts.
+    """Return the input's texts. Refuse it if one is missing, or if it is unclear which column has them.
 
     MLflow has made a frame of the input by now, and left only the signature's columns in it.
     """
+    refusal = mlflow.MlflowException.invalid_parameter_value
     if "text" not in frame and 0 not in frame:
-        raise mlflow.MlflowException.invalid_parameter_value(
-            "There is no text. Pass a list of strings, or a frame with a `text` column."
-        )
-    return frame["text" if "text" in frame else 0].explode().fillna("").astype(str)
+        raise refusal("There is no text. Pass a list of strings, or a frame with a `text` column.")
+    if "text" not in frame and 1 in frame:
+        raise refusal("The input has several columns, named 0, 1 and so on. Call the one with the texts `text`.")
+    texts = frame["text" if "text" in frame else 0].explode()
+    if texts.isna().any():
+        raise refusal(f"The text of row {texts.isna().argmax() + 1} is missing. Leave out the rows without a text.")
+    return texts.astype(str)
 
 
 def by_length(texts: list[str], batch_size: int = 32) -> Iterator[list[int]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from pathlib import Path
 from urllib.parse import quote
@@ -84,9 +85,9 @@ def experiment_id(client: MlflowClient, environment: Environment, name: str) -> 
         location = None if environment.mlflow_is_server else Path(environment.home, "artifacts").as_uri()
         try:
             return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
-        except MlflowException:  # another run may have been first
+        except MlflowException as error:  # another run may have been first
             if (experiment := client.get_experiment_by_name(name)) is None:
-                raise
+                raise explain_error(environment, error) from error
     if experiment.lifecycle_stage != "active":
         raise UserError(
             f"The MLflow experiment {name!r} is deleted. Restore it with "
@@ -103,6 +104,11 @@ def is_missing(error: MlflowException) -> bool:
     )
 
 
+def is_refusal(error: MlflowException) -> bool:
+    """Return whether the server doesn't know the account, or the account lacks a right."""
+    return error.error_code in ("UNAUTHENTICATED", "PERMISSION_DENIED") or bool(re.search(r"\b40[13]\b", error.message))
+
+
 def explain_error(environment: Environment, error: MlflowException) -> TextmillError:
     """Return a TextmillError that says what to do about a failed request to MLflow."""
     if is_outage(error):
@@ -110,8 +116,11 @@ def explain_error(environment: Environment, error: MlflowException) -> TextmillE
     detail = without_credentials(error.message)
     if "Invalid Host header" in detail:
         cure = "Add this host name to the server's --allowed-hosts, both as `name` and as `name:*`."
-    elif "401" in detail or "403" in detail or error.error_code in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
-        cure = "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+    elif is_refusal(error):
+        cure = (
+            "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN, to an account that "
+            "may edit the experiment and manage the registered model."
+        )
     else:
         cure = "Check the address, and that the server is up."
     return TextmillError(

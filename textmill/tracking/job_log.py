@@ -13,8 +13,10 @@ from textmill.config.schema import flattened
 from textmill.evaluation.figures import Figures
 from textmill.jobs.records import Evaluation, Selection
 from textmill.jobs.spec import JobSpec
+from textmill.runtime.environment import Environment
 from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, kfp_run_url
 from textmill.runtime.redaction import without_credentials
+from textmill.tracking.requirements import upload_text
 from textmill.tracking.runs import DESCRIPTION, KFP_URL, Run, key_part
 
 # More would bury the run's other metrics. evaluation.json has them all.
@@ -33,7 +35,7 @@ def link_to_kfp(run: Run, job_id: str) -> None:
         run.set_tags({KFP_URL: url, DESCRIPTION: f"[The run in KFP](<{url}>)"})
 
 
-def log_provenance(run: Run, spec: JobSpec) -> None:
+def log_provenance(environment: Environment, run: Run, spec: JobSpec) -> None:
     """Log the job's resolved config, its dataset and the versions of its libraries."""
     plan = spec.plan
     settled = {
@@ -46,7 +48,7 @@ def log_provenance(run: Run, spec: JobSpec) -> None:
     resolved = apply_overrides(plan.settings, settled)
     run.log_params({key: value for key, value in flattened(resolved).items() if value not in (None, [], {})})
     document = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
-    run.client.log_text(run.id, without_credentials(document), "config.yaml")
+    upload_text(environment, run, without_credentials(document), "config.yaml")
     versions = library_versions("torch", "transformers", "mlflow", "kfp")
     versions |= {"textmill": __version__, "python": platform.python_version()}
     tags = {"mlflow.source.name": "textmill", "changed": str(plan.changes or "first run")}

@@ -2,6 +2,8 @@
 
 from contextlib import AbstractContextManager
 
+from mlflow.exceptions import MlflowException
+
 from textmill.jobs.history import is_completed
 from textmill.jobs.job import Job
 from textmill.jobs.liveness import is_live
@@ -9,6 +11,7 @@ from textmill.jobs.records import Ending, Evaluation, Failure, Result, Start
 from textmill.runtime.environment import Environment
 from textmill.runtime.progress import say
 from textmill.store.claims import claimed
+from textmill.tracking.client import explain_error
 from textmill.tracking.runs import JOB, Experiment, Run, Status
 from textmill.tracking.trial_log import deliver_trials
 
@@ -21,9 +24,12 @@ def open_run(environment: Environment, job: Job, name: str, work: str) -> Run:
     `work` is a hash of all that the job is to do.
     """
     experiment = Experiment(environment, name)
-    if not experiment.runs({JOB: job.id}):
-        _take_over_dead_run(experiment, job, name, work)
-    return experiment.open({JOB: job.id}, {_WORK: work})
+    try:
+        if not experiment.runs({JOB: job.id}):
+            _take_over_dead_run(experiment, job, name, work)
+        return experiment.open({JOB: job.id}, {_WORK: work})
+    except MlflowException as error:
+        raise explain_error(environment, error) from error
 
 
 def close_abandoned(environment: Environment, job: Job, name: str) -> None:

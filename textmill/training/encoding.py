@@ -19,9 +19,9 @@ def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
     """Load the folder's tokenizer, and give it a padding token. Raise UserError if there is no usable one."""
     try:
         tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(folder, trust_remote_code=is_trusted())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ImportError) as error:
         raise UserError(
-            f"The model's tokenizer can't be loaded: {str(error).splitlines()[0]}\n"
+            f"The model's tokenizer can't be loaded: {str(error).strip().splitlines()[0]}\n"
             "Name a model that comes with its tokenizer in model.name."
         ) from error
     # Without its files, transformers builds a tokenizer that turns every word into the unknown token.

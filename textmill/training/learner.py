@@ -3,7 +3,6 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -11,9 +10,6 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
-from textmill.runtime.errors import UserError
-from textmill.training.remote_code import is_trusted
 
 Batch = dict[str, torch.Tensor]
 Reads = Literal["all", "first"] | torch.Tensor
@@ -86,26 +82,3 @@ def logits_of(outputs: Any) -> torch.Tensor:
         raise ValueError("The metrics need `logits`: take it out of ignore_keys or keys_to_ignore_at_inference.")
     logits: torch.Tensor = outputs["logits"] if isinstance(outputs, Mapping) else outputs[0]
     return logits
-
-
-def load_pretrained(kind: Any, folder: Path, **settings: Any) -> tuple[PreTrainedModel, frozenset[str]]:
-    """Load a model in fp32 with the auto class `kind`.
-
-    Return it, and the names of the weights that the folder didn't supply.
-    """
-    try:
-        model, loaded = kind.from_pretrained(
-            folder,
-            dtype=torch.float32,
-            use_safetensors=True,
-            trust_remote_code=is_trusted(),
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-            **settings,
-        )
-    except ValueError as error:
-        raise UserError(
-            f"This model can't be used for the task: {str(error).splitlines()[0]}\nName another one in model.name."
-        ) from error
-    resized = (name for name, *_ in loaded["mismatched_keys"])
-    return model, frozenset([*loaded["missing_keys"], *resized])

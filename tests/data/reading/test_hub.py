@@ -2,10 +2,12 @@ import json
 import os
 
 import datasets
+import huggingface_hub
 import pytest
 
 from textmill.data.columns import choose_columns
 from textmill.data.reading import ReadOptions, offered_splits, read_table
+from textmill.pipelines import check
 from textmill.runtime.errors import TextmillError, UserError
 
 FEATURES = datasets.Features({"text": datasets.Value("string"), "mood": datasets.ClassLabel(names=["neg", "pos"])})
@@ -123,3 +125,38 @@ def test_an_index_that_points_outside_its_folder_is_refused(tmp_path, index, abs
     file.write_text(json.dumps(json.loads(file.read_text()) | {"splits": [name], "_data_files": [{"filename": name}]}))
     with pytest.raises(UserError, match="not an entry of the folder"):
         read_table(str(tmp_path / "saved"), ReadOptions())
+
+
+def test_a_hub_name_can_give_one_split(hub, rows):
+    source = "hf://acme/reviews/3.0.0:test@v2"
+    assert offered_splits(source) == set()
+    for role in ("train", "validation"):
+        assert rows(read_table(source, ReadOptions(), role)) == [("text -1", None)]
+    assert set(hub) == {("acme/reviews", "3.0.0", "v2")}
+    with pytest.raises(UserError, match="Use one of: train, test"):
+        read_table("hf://acme/reviews:dev", ReadOptions())
+
+
+@pytest.mark.parametrize(
+    ("source", "texts"),
+    [
+        ("hf://acme/reviews/extra.csv", ["extra of main"]),
+        ("hf://datasets/acme/reviews@v2/extra.csv", ["extra of v2"]),
+        ("hf://datasets/acme/reviews/extra.csv@v2", ["extra of v2"]),
+        ("hf://acme/reviews/data/en/*.csv", ["a of main", "b of main"]),
+        ("hf://acme/reviews/data/en", ["a of main", "b of main"]),
+    ],
+)
+def test_a_hub_name_can_give_files(tmp_path, monkeypatch, save, source, texts):
+    """From a real cache of the Hub."""
+    for branch, commit in (("main", "a" * 40), ("v2", "b" * 40)):
+        save(f"hub/datasets--acme--reviews/refs/{branch}", commit)
+        for file in ("extra", "data/en/a", "data/en/b"):
+            content = f"text,label\n{file.rpartition('/')[2]} of {branch},x\n"
+            save(f"hub/datasets--acme--reviews/snapshots/{commit}/{file}.csv", content)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    assert [row["text"] for row in check(source).examples] == texts
+    with pytest.raises(UserError, match=r"has no file absent\.csv"):
+        check("hf://acme/reviews/absent.csv")
+    with pytest.raises(UserError, match="leads out of its repository"):
+        check("hf://acme/reviews/../../refs/main.txt")

@@ -4,7 +4,7 @@ from sklearn.metrics import f1_score, precision_score, recall_score
 
 from textmill.tasks.classify.calibration import fit_temperature, fit_threshold
 from textmill.tasks.classify.config import Requirement
-from textmill.tasks.classify.metrics import probabilities_of
+from textmill.tasks.classify.shortlist import probabilities_of
 
 RANDOM = np.random.default_rng(0)
 SCORES = RANDOM.random(120).round(2)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from textmill.data.reading import limits
 from textmill.data.reading.arrays import TEXT, arrow_reader, blank_out, text_column, to_numbers
+from textmill.data.reading.expansion import decoded_bytes, parquet_group_bytes
 from textmill.data.reading.names import unique_names
 from textmill.data.reading.table import Origin, Part
 from textmill.runtime.errors import UserError
@@ -25,10 +26,9 @@ def read_parquet(data: bytes, file: str) -> Part:
     from pyarrow.parquet import ParquetFile
 
     with _as_user_error(file, "Parquet"):
-        parquet = ParquetFile(arrow_reader(data))
-        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-        limits.check_unpacked(sum(group.total_byte_size for group in groups), file)
-        table = parquet.read()
+        for size in accumulate(parquet_group_bytes(arrow_reader(data))):
+            limits.check_unpacked(size, file)
+        table = ParquetFile(arrow_reader(data)).read()
         table.validate(full=True)
     return from_arrow(table, file, "Parquet", _declared_classes(table))
 
@@ -38,9 +38,8 @@ def parquet_blocks(path: Path, file: str, size: int) -> Iterator[Part]:
     from pyarrow.parquet import ParquetFile
 
     with _as_user_error(file, "Parquet"), ParquetFile(path, buffer_size=2**20, pre_buffer=False) as parquet:
-        for number in range(parquet.num_row_groups):
-            group = parquet.metadata.row_group(number)
-            rows = min(_BLOCK_ROWS, size * group.num_rows // max(group.total_byte_size, 1) + 1)
+        for number, group_bytes in enumerate(parquet_group_bytes(path)):
+            rows = min(_BLOCK_ROWS, size * parquet.metadata.row_group(number).num_rows // max(group_bytes, 1) + 1)
             for batch in parquet.iter_batches(rows, [number]):
                 table = pa.Table.from_batches([batch])
                 table.validate(full=True)
@@ -51,9 +50,20 @@ def read_arrow(data: bytes, file: str) -> Part:
     """Return the rows of an Arrow file or stream, as text."""
     with _as_user_error(file, "Arrow"):
         open_batches = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
+        size = 0
+        for batch in _batches(open_batches(arrow_reader(data))):
+            batch.validate(full=True)
+            size += sum(map(decoded_bytes, batch.columns))
+            if size > len(data):  # a file that takes no more room than on disk has no limit
+                limits.check_unpacked(size, file)
         table = open_batches(arrow_reader(data)).read_all()
-        table.validate(full=True)
     return from_arrow(table, file, "Arrow", _declared_classes(table))
+
+
+def _batches(reader: pa.RecordBatchFileReader | pa.RecordBatchStreamReader) -> Iterator[pa.RecordBatch]:
+    if isinstance(reader, pa.RecordBatchFileReader):
+        return map(reader.get_batch, range(reader.num_record_batches))
+    return iter(reader)
 
 
 def from_arrow(table: pa.Table, file: str, format: str, classes: Mapping[str, list[str]]) -> Part:
@@ -106,7 +116,7 @@ def _id_lists_to_names(column: pa.ChunkedArray, names: list[str], place: str) ->
         if size is None:
             cells.append(None)
         else:
-            cells.append(_value_to_text([name for name in islice(items, size) if name]))
+            cells.append(value_to_text([name for name in islice(items, size) if name]))
     return text_column(cells)
 
 
@@ -130,17 +140,18 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     try:
         text = column.cast(TEXT)
     except pa.ArrowException:
-        return text_column([_value_to_text(value) for value in column.to_pylist()])
+        return text_column([value_to_text(value) for value in column.to_pylist()])
     if text.null_count == len(text):
         return text
     return blank_out(text, to_numbers(pc.binary_length(text)) == 0)
 
 
-def _value_to_text(value: object) -> str | None:
+def value_to_text(value: object) -> str | None:
+    """Return a value as the text of a cell. Lists and objects become JSON."""
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=_value_to_text)
+        return json.dumps(value, ensure_ascii=False, default=value_to_text)
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 

@@ -49,6 +49,7 @@ _UNPACKING_ERRORS = (
     tarfile.TarError,
 )
 _HEAD_BYTES = 512
+_UNMEASURED_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -194,13 +195,22 @@ class _Unpacker:
                 limits.check_unpacked(sum(member.size for member in files), self._file)
                 streams = ((path / member.name.lstrip("/"), tar.extractfile(member)) for member in files)
                 return sorted((name, stream.read()) for name, stream in streams if stream)
-        content = io.BytesIO()
+        return [(path, self._decompress(kind, data))]
+
+    def _decompress(self, kind: str, data: bytes) -> bytes:
+        """Return the content. A large one is first only measured, so that refusing it takes little memory."""
         _, decompress = _COMPRESSIONS[kind]
         with decompress(io.BytesIO(data)) as packed:
+            head = packed.read(_UNMEASURED_BYTES)
+            size = len(head)
+            self._count_unpacked(size)
             while block := packed.read(2**22):
                 self._count_unpacked(len(block))
-                content.write(block)
-        return [(path, content.getvalue())]
+                size += len(block)
+        if size == len(head):
+            return head
+        with decompress(io.BytesIO(data)) as packed:
+            return packed.read(size)
 
     def _count_unpacked(self, size: int) -> None:
         self._size += size

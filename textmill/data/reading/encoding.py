@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from textmill.runtime.errors import UserError
+from textmill.runtime.privacy import quoted
 
 # Each mark, its codec and its title. UTF-32 comes first because its little-endian mark begins with that of UTF-16.
 _BYTE_ORDER_MARKS = (
@@ -136,7 +137,7 @@ def _decode_legacy(data: bytes, codec: str, file: str, first_line: int) -> Text:
     example = next((word for word in words if not word.isascii()), "").strip()[:40]
     title = re.sub(r"^cp(125\d)$", r"Windows-\1", codec)
     note = (
-        f"{file} is not UTF-8; it was read as {title}, as in {example!r} on line {number}. "
+        f"{file} is not UTF-8; it was read as {title}, as in {quoted(example)} on line {number}. "
         "If that looks wrong, set data.encoding."
     )
     return Text(file, converted, title, (note,), codec, first_line)

@@ -26,6 +26,7 @@ from textmill.data.reading.names import (
 )
 from textmill.data.reading.table import Origin, Part, ReadOptions
 from textmill.runtime.errors import UserError
+from textmill.runtime.privacy import unless_hidden
 
 HEAD_ROWS = 300
 _TITLE_ROWS = 20
@@ -85,7 +86,7 @@ def find_layout(rows: Sequence[Row], lines: Sequence[int], file: str, options: R
         evidence[index] = _Evidence.NAMES
 
     notes = []
-    shown = ", ".join(cell.strip()[:30] for cell in rows[index][:5])
+    shown = unless_hidden(", ".join(cell.strip()[:30] for cell in rows[index][:5]))
     if evidence[index] < _Evidence.LIKELY and options.header is None:
         if evidence[index] is _Evidence.UNCLEAR:
             notes.append(f"{file}:{lines[0]} ({shown}) was read as data. If it is a header, set data.header=true.")

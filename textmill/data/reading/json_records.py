@@ -20,6 +20,7 @@ from textmill.data.reading.joining import join_parts
 from textmill.data.reading.names import is_known_name, name_key, named_hints, unique_names
 from textmill.data.reading.table import Origin, Part, ReadOptions
 from textmill.runtime.errors import UserError
+from textmill.runtime.privacy import quoted, unless_hidden
 from textmill.runtime.text import listed
 
 _SHAPE_CURE = 'Save a list of objects, such as [{"text": "…", "label": "…"}], or one such object a line.'
@@ -58,7 +59,7 @@ class _Decoder(json.JSONDecoder):
         if not self.repeated:
             return []
         key = self.repeated[0][:40]
-        return [f"{place}: an object has a key twice, such as {key!r}, and only its last value was read."]
+        return [f"{place}: an object has a key twice, such as {quoted(key)}, and only its last value was read."]
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found = dict(pairs)
@@ -217,7 +218,8 @@ def _find_records(value: Any, file: str, options: ReadOptions) -> list[Any]:
         return list(value[tables[0]])
     if tables:
         raise UserError(
-            f"{file} holds several lists of rows: {', '.join(tables[:10])}.\nSave each in a file of its own."
+            f"{file} holds several lists of rows: {unless_hidden(', '.join(tables[:10]))}.\n"
+            "Save each in a file of its own."
         )
     lists = [member for member in members if isinstance(member, list)]
     if len(lists) == 1 and _is_list_of(lists[0], list):
@@ -225,7 +227,7 @@ def _find_records(value: Any, file: str, options: ReadOptions) -> list[Any]:
     if _is_list_of(members, list):
         if len({len(member) for member in members}) > 1 or not named:
             raise UserError(
-                f"{file} holds lists ({', '.join(list(value)[:10])}) that are not clearly its columns."
+                f"{file} holds lists ({unless_hidden(', '.join(list(value)[:10]))}) that are not clearly its columns."
                 f"\n{_SHAPE_CURE} If they are columns of equal length, name one with data.text."
             )
         return [dict(zip(value, row, strict=True)) for row in zip(*members, strict=True)]

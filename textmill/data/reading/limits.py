@@ -45,7 +45,7 @@ def check_unpacked(size: int, place: str) -> None:
     if size > MAX_UNPACKED_BYTES:
         raise UserError(
             f"{place} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes.\n"
-            "Unpack it yourself, or split it into several files."
+            "Split it into several files, or unpack it yourself if it is an archive."
         )
 
 

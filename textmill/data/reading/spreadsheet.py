@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from textmill.data.reading import limits
+from textmill.data.reading.expansion import check_xlsx_sheets
 from textmill.data.reading.header import HEAD_ROWS, build_part, find_layout, to_columns, used_width
 from textmill.data.reading.names import name_key, named_hints
 from textmill.data.reading.table import Part, ReadOptions
 from textmill.runtime.errors import UserError
+from textmill.runtime.privacy import unless_hidden
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -67,13 +69,15 @@ def _load_sheets(data: bytes, file: str, options: ReadOptions) -> list[_Sheet]:
                     for sheet in workbook.sheets_metadata
                     if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
                 ]
+            check_xlsx_sheets(data, names, file)
             return [_read_sheet(workbook.get_sheet_by_name(name), file, options) for name in names]
     except (CalamineError, OSError) as error:
         # calamine has a higher limit of its own, which it meets before it allocates the cells.
         if cells := re.search(r"(\d+) cells requested", str(error)):
             limits.check_sheet(int(cells[1]), file)
         raise UserError(
-            f"{file} cannot be read as a workbook: {error}.\nSave it again as xlsx without a password, or as CSV."
+            f"{file} cannot be read as a workbook: {unless_hidden(str(error))}.\n"
+            "Save it again as xlsx without a password, or as CSV."
         ) from error
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from textmill.data.reading.arrays import Numbers
 from textmill.data.reading.names import name_key
 from textmill.runtime.errors import UserError
+from textmill.runtime.privacy import quoted
 
 FORMATS: tuple[str, ...] = (
     "csv",
@@ -171,7 +172,7 @@ class Table:
         more = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
         if self.has_header:
             return f"Its columns are: {', '.join(name[:60] for name in shown)}{more}."
-        examples = (f"{name} ({(self.cells[name][0].as_py() or '')[:30]!r})" for name in shown)
+        examples = (f"{name} ({quoted((self.cells[name][0].as_py() or '')[:30])})" for name in shown)
         return f"It has no header, so its columns are numbered: {', '.join(examples)}{more}."
 
     def where(self, row: int) -> str:

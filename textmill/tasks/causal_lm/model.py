@@ -21,7 +21,8 @@ from textmill.tasks.causal_lm.metrics import character_counts
 from textmill.tasks.causal_lm.sampling import continue_prompt
 from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.training.encoding import load_tokenizer, pad_lists
-from textmill.training.learner import Batch, load_pretrained
+from textmill.training.learner import Batch
+from textmill.training.pretrained import load_pretrained
 
 if TYPE_CHECKING:
     from textmill.tasks.causal_lm.config import Scratch
@@ -62,9 +63,9 @@ class CausalLanguageModel(TaskModel):
         cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard, train: TrainSetup | None = None
     ) -> Self:
         if train is None:
-            return cls(_load_decoder(folder), tokenizer)
+            return cls(_load_decoder(folder, tokenizer), tokenizer)
         if card.options["pretrained"]:
-            model = _load_decoder(folder)
+            model = _load_decoder(folder, tokenizer)
         else:
             model = _new_gpt(train.config.model.shape, len(tokenizer))
         sampler = windows.WindowSampler(windows.token_array(train.rows), train.config.train.batch_size, card.max_length)
@@ -136,12 +137,12 @@ def _new_gpt(shape: Scratch, vocabulary_size: int) -> PreTrainedModel:
     return GPT2LMHeadModel(GPT2Config(**settings))
 
 
-def _load_decoder(folder: Path) -> PreTrainedModel:
+def _load_decoder(folder: Path, tokenizer: PreTrainedTokenizerBase) -> PreTrainedModel:
     """Load a causal model, and raise UserError if a token's logits depend on the next token.
 
     transformers loads an encoder such as BERT as a causal model too. It would learn to copy, and score perfectly.
     """
-    model, _ = load_pretrained(AutoModelForCausalLM, folder)
+    model, _ = load_pretrained(AutoModelForCausalLM, folder, tokenizer)
     if getattr(model.config, "max_position_embeddings", None) == 1:
         return model
     with torch.no_grad():

@@ -16,7 +16,8 @@ from textmill.data.reading.table import Origin
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import iter_values
 from textmill.runtime.errors import UserError
-from textmill.runtime.text import counted, listed
+from textmill.runtime.privacy import listed_cells
+from textmill.runtime.text import counted
 from textmill.tasks.causal_lm.config import CausalConfig
 from textmill.tasks.causal_lm.metrics import character_counts
 from textmill.tasks.corpus import plain_documents, text_columns
@@ -88,7 +89,9 @@ def choose_targets(config: CausalConfig, splits: Mapping[str, pa.Table]) -> tupl
             raise UserError(f"The corpus is too short to leave any text for {split}. Add text, or give a data.{split}.")
         unseen = sorted(set(character_counts(rows)) - alphabet) if block else []
         if unseen:
-            warnings.append(f"The {split} text has characters that training lacks: {listed(unseen)}. They are unknown.")
+            warnings.append(
+                f"The {split} text has characters that training lacks: {listed_cells(unseen)}. They are unknown."
+            )
         repeated = np.isin(rows["text_id"].to_numpy(), train["text_id"].to_numpy()).mean()
         if repeated > _NOTABLE_OVERLAP:
             warnings.append(f"{repeated:.0%} of the {split} text is also in train, which flatters its scores.")

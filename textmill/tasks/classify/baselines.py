@@ -4,6 +4,7 @@ scikit-learn is imported where it is used, since only the evaluate step needs it
 """
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,20 @@ from numpy.typing import NDArray
 
 from textmill.data.spec import Targets
 from textmill.data.splits import sample, value_counts, whole_texts
-from textmill.evaluation.metrics import Arrays
+from textmill.evaluation.metrics import Arrays, concatenate
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.calibration import fit_threshold
 from textmill.tasks.classify.metrics import MAJORITY, row_statistics
 from textmill.tasks.classify.multi_label_metrics import DEFAULT_THRESHOLD, FREQUENCY, compare_labels, truth_matrix
 from textmill.tasks.classify.rows import count_labels
+from textmill.tasks.classify.shortlist import row_blocks
 
 TF_IDF = "TF-IDF baseline"
 # They keep the baseline to seconds, and its solver to a few hundred megabytes, on any data.
 _MOST_ROWS = 20_000
 _MOST_FEATURES = 100_000
 _MOST_WEIGHTS = 1_000_000
+_MOST_SCORES = 50_000_000  # rows times classes, which the solver holds
 # With multi-label data each label takes a fit of its own, and the rarest add little to the score.
 _MOST_LABELS = 300
 _LEAST_PROBABILITY = 1e-300  # whose logarithm is still a number
@@ -34,22 +37,26 @@ def single_label_baselines(train: pa.Table, test: pa.Table, targets: Targets) ->
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
 
-    def statistics_of(labels: list[str], probabilities: NDArray[Any]) -> Arrays:
-        logits = np.log(np.maximum(probabilities, _LEAST_PROBABILITY))
-        return row_statistics({"logits": logits}, test, ModelCard("classify", 0, labels), targets)
+    def statistics_of(labels: list[str], predict: Callable[[pa.Table], NDArray[Any]]) -> Arrays:
+        card = ModelCard("classify", 0, labels, targets.positive if targets.positive in labels else None)
+        blocks = []
+        for block in row_blocks(len(test), len(labels)):
+            logits = np.log(np.maximum(predict(test[block]), _LEAST_PROBABILITY))
+            blocks.append(row_statistics({"logits": logits}, test[block], card, targets))
+        return concatenate(blocks)
 
     counts = dict(sorted(value_counts(train["label"]).items()))
     shares = np.array(list(counts.values())) / len(train)
 
-    rows = sample(train, _MOST_ROWS, "answer")
+    rows = sample(train, min(_MOST_ROWS, _MOST_SCORES // len(counts)), "answer")
     vectorizer = _tf_idf_vectorizer(min(_MOST_FEATURES, _MOST_WEIGHTS // len(counts)))
     model = make_pipeline(vectorizer, LogisticRegression(C=10))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # one that has not quite converged is still a fair baseline
         model.fit(whole_texts(rows).to_pylist(), rows["label"].to_pylist())
     return {
-        MAJORITY: statistics_of(list(counts), np.tile(shares, (len(test), 1))),
-        TF_IDF: statistics_of(model.classes_.tolist(), model.predict_proba(whole_texts(test).to_pylist())),
+        MAJORITY: statistics_of(list(counts), lambda some: np.tile(shares, (len(some), 1))),
+        TF_IDF: statistics_of(model.classes_.tolist(), lambda some: model.predict_proba(whole_texts(some).to_pylist())),
     }
 
 

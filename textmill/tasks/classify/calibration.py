@@ -12,8 +12,9 @@ from textmill.data.spec import Targets
 from textmill.evaluation.metrics import Arrays
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.config import ClassifyConfig, Requirement
-from textmill.tasks.classify.metrics import cumulative_counts, probabilities_of, row_statistics
+from textmill.tasks.classify.metrics import cumulative_counts, probability_of, row_statistics
 from textmill.tasks.classify.multi_label_metrics import DEFAULT_THRESHOLD, sigmoid, truth_matrix
+from textmill.tasks.classify.shortlist import row_blocks
 
 _TEMPERATURE_RANGE = (0.1, 10)
 _NOTABLE_GAIN = 0.05
@@ -34,7 +35,7 @@ def calibrate_single_label(
     if isinstance(wanted, float):
         return replace(card, threshold=wanted), []
     positive = card.labels.index(card.positive)
-    scores = probabilities_of(outputs["logits"], card.temperature)[:, positive]
+    scores = probability_of(positive, row_statistics(outputs, rows, card, targets))
     threshold, warnings = fit_threshold(scores, truth == positive, wanted)
     return replace(card, threshold=threshold), warnings
 
@@ -77,13 +78,16 @@ def fit_temperature(logits: NDArray[Any], truth: NDArray[Any]) -> float:
 
     rows, classes = logits.shape
     smoothing = 1 / (rows + 2)
-    soft_targets = np.full(logits.shape, smoothing / (classes - 1))
-    soft_targets[np.arange(rows), truth] = 1 - smoothing
 
-    def loss(temperature: float) -> float:
-        return float(-(soft_targets * log_softmax(logits.astype(np.float64) / temperature, axis=1)).sum())
+    def loss_of(block: slice, temperature: float) -> float:
+        scaled = logits[block].astype(np.float64) / temperature
+        soft_targets = np.full(scaled.shape, smoothing / (classes - 1))
+        soft_targets[np.arange(len(scaled)), truth[block]] = 1 - smoothing
+        return float(-(soft_targets * log_softmax(scaled, axis=1)).sum())
 
-    return _best_temperature(loss)
+    return _best_temperature(
+        lambda temperature: sum(loss_of(block, temperature) for block in row_blocks(rows, classes))
+    )
 
 
 def fit_multi_label_temperature(logits: NDArray[Any], truth: NDArray[Any]) -> float:

@@ -3,6 +3,7 @@
 The statistics are `truth` and `predicted`, as numbers into labels + unseen; `probabilities`, one
 column for each of those; and the `confidence` in the prediction.
 A champion may predict a class that the data no longer has: that is the one number past them.
+With very many classes, the columns of `probabilities` are each row's own `classes`: see shortlist.py.
 
 They equal scikit-learn's, which a property test holds. They are written here because the gate
 computes them on thousands of resamples, where scikit-learn's input checks would take minutes.
@@ -24,6 +25,7 @@ from textmill.data.spec import Targets
 from textmill.evaluation.figures import Confusion, Curve, Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.tasks.card import ModelCard
+from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, probabilities_of, shortlisted
 from textmill.tasks.task import Answers
 
 Vector = NDArray[Any]
@@ -42,11 +44,11 @@ class Tally:
     correct: Vector
 
     @classmethod
-    def of(cls, statistics: Arrays, counts: Vector) -> Tally:
+    def of(cls, statistics: Arrays, counts: Vector, targets: Targets) -> Tally:
         """Count the classes of the statistics, with each row taken `counts` times."""
         truth = statistics["truth"]
         predicted = statistics["predicted"]
-        size = statistics["probabilities"].shape[1] + 1
+        size = len(targets.labels) + len(targets.unseen) + 1
         return cls(
             np.bincount(truth, counts, size),
             np.bincount(predicted, counts, size),
@@ -96,17 +98,19 @@ def build_metrics(targets: Targets) -> MetricSet:
         answers = rows["answer"].unique().to_pylist()
         return len(answers) > 1 and (targets.positive is None or label_key(targets.positive) in answers)
 
+    overall = partial(_overall, targets)
+    of_class = partial(_of_class, targets)
     by_name = {
-        "accuracy": Metric(partial(_overall, Tally.accuracy)),
+        "accuracy": Metric(partial(overall, Tally.accuracy)),
         **{
-            name: Metric(partial(_of_class, figure, positive), can_judge=has_positive)
+            name: Metric(partial(of_class, figure, positive), can_judge=has_positive)
             for name, figure in by_class.items()
         },
         "roc_auc": Metric(partial(_area, _roc_area, positive), is_defined_on=has_both_sides),
         "pr_auc": Metric(partial(_area, _average_precision, positive), is_defined_on=has_both_sides),
-        "mcc": Metric(partial(_overall, Tally.mcc), can_judge=lambda statistics: np.ptp(statistics["truth"]) > 0),
-        "balanced_accuracy": Metric(partial(_overall, Tally.balanced_accuracy)),
-        **{f"macro_{name}": Metric(partial(_of_class, figure, None)) for name, figure in by_class.items()},
+        "mcc": Metric(partial(overall, Tally.mcc), can_judge=lambda statistics: np.ptp(statistics["truth"]) > 0),
+        "balanced_accuracy": Metric(partial(overall, Tally.balanced_accuracy)),
+        **{f"macro_{name}": Metric(partial(of_class, figure, None)) for name, figure in by_class.items()},
         "loss": Metric(_log_loss, higher_is_better=False),
         "brier": Metric(_brier, higher_is_better=False),
         "ece": Metric(_calibration_error, higher_is_better=False),
@@ -149,14 +153,16 @@ def _ratio(part: Vector, whole: Vector) -> Vector:
     return np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0)
 
 
-def _overall(figure: Callable[[Tally], float], statistics: Arrays, counts: Vector) -> float:
+def _overall(targets: Targets, figure: Callable[[Tally], float], statistics: Arrays, counts: Vector) -> float:
     """Compute a figure that is over all classes, such as accuracy."""
-    return figure(Tally.of(statistics, counts))
+    return figure(Tally.of(statistics, counts, targets))
 
 
-def _of_class(figure: Callable[[Tally], Vector], positive: int | None, statistics: Arrays, counts: Vector) -> float:
+def _of_class(
+    targets: Targets, figure: Callable[[Tally], Vector], positive: int | None, statistics: Arrays, counts: Vector
+) -> float:
     """Compute a figure for the positive class, or its macro average if there is none."""
-    tally = Tally.of(statistics, counts)
+    tally = Tally.of(statistics, counts, targets)
     if positive is not None:
         return float(figure(tally)[positive])
     # Not the classes that are merely predicted: two models would then be averaged over different ones.
@@ -166,14 +172,15 @@ def _of_class(figure: Callable[[Tally], Vector], positive: int | None, statistic
 def _area(area: Callable[[Vector, Vector], float], positive: int | None, statistics: Arrays, counts: Vector) -> float:
     """Compute the area under a curve for the positive class, or its macro average. It is NaN without two classes."""
     truth = statistics["truth"]
-    probabilities = statistics["probabilities"]
     present = np.unique(truth[counts > 0])
     if len(present) < 2 or (positive is not None and positive not in present):
         return float("nan")
     classes = present if positive is None else [positive]
     areas = []
     for number in classes:
-        _, true_positives, false_positives = cumulative_counts(probabilities[:, number], truth == number, counts)
+        _, true_positives, false_positives = cumulative_counts(
+            probability_of(number, statistics), truth == number, counts
+        )
         areas.append(area(true_positives, false_positives))
     return float(np.mean(areas))
 
@@ -197,42 +204,64 @@ def _calibration_error(statistics: Arrays, counts: Vector) -> float:
 def _brier(statistics: Arrays, counts: Vector) -> float:
     """Compute the Brier score. It is halved for two classes, which is the usual binary form."""
     probabilities = statistics["probabilities"]
-    errors = (probabilities**2).sum(axis=1) - 2 * probabilities[np.arange(len(counts)), statistics["truth"]] + 1
+    squares = statistics["squares"] if "squares" in statistics else (probabilities**2).sum(axis=1)
+    errors = squares - 2 * _probability_of_truth(statistics) + 1
     return float(np.average(errors, weights=counts)) / (2 if probabilities.shape[1] == 2 else 1)
 
 
 def _log_loss(statistics: Arrays, counts: Vector) -> float:
-    of_truth = statistics["probabilities"][np.arange(len(counts)), statistics["truth"]]
+    of_truth = _probability_of_truth(statistics)
     return float(np.average(-np.log(np.maximum(of_truth, np.finfo(float).eps)), weights=counts))
 
 
-def probabilities_of(logits: NDArray[Any], temperature: float) -> NDArray[Any]:
-    """Return the softmax of each row's logits at this temperature."""
-    scaled = logits.astype(np.float64) / temperature
-    weights = np.exp(scaled - scaled.max(axis=1, keepdims=True))
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+def _probability_of_truth(statistics: Arrays) -> Vector:
+    if "of_truth" in statistics:
+        return statistics["of_truth"]
+    truth = statistics["truth"]
+    return np.asarray(statistics["probabilities"][np.arange(len(truth)), truth])
 
 
 def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
-    """Return each row's statistics from a model's logits. The model's labels may differ from the data's."""
-    model_probabilities = probabilities_of(outputs["logits"], card.temperature)
+    """Return each row's statistics from a model's logits, or its shortlists. Its labels may differ from the data's."""
+    numbers = {label_key(label): number for number, label in enumerate(targets.labels + targets.unseen)}
+    data_numbers = np.array([numbers.get(label_key(label), len(numbers)) for label in card.labels])
+    truth = np.array([numbers[answer] for answer in rows["answer"].to_pylist()], dtype=np.int64)
+    if "logits" in outputs and max(len(numbers), len(card.labels)) > MOST_CLASSES_IN_FULL:
+        model_numbers = np.full(len(numbers) + 1, -1)
+        model_numbers[data_numbers] = np.arange(len(card.labels))
+        outputs = shortlisted(outputs["logits"], model_numbers[truth], card)
+
+    if "logits" in outputs:
+        model_probabilities = probabilities_of(outputs["logits"], card.temperature)
+        classes = np.broadcast_to(np.arange(len(card.labels)), model_probabilities.shape)
+        probabilities = np.zeros((len(truth), len(numbers) + 1))
+        probabilities[:, data_numbers] = model_probabilities
+        by_class = {"probabilities": np.ascontiguousarray(probabilities[:, :-1])}
+    else:
+        entry = 0 if card.temperature == 1 else 1
+        by_class = {name: outputs[name][:, entry] for name in ("probabilities", "of_truth", "squares")}
+        model_probabilities = by_class["probabilities"]
+        classes = outputs["classes"]
+        by_class["classes"] = data_numbers[classes].astype(np.int32)
+
     # The threshold puts the positive class above or below every probability. serving.py chooses by the same rule.
     preference = model_probabilities.copy()
     if card.threshold is not None and card.positive is not None:
-        positive = card.labels.index(card.positive)
-        preference[:, positive] = np.where(model_probabilities[:, positive] >= card.threshold, np.inf, -np.inf)
+        positive = classes == card.labels.index(card.positive)
+        preference[positive] = np.where(model_probabilities[positive] >= card.threshold, np.inf, -np.inf)
+    chosen = np.arange(len(truth)), preference.argmax(axis=1)
+    predicted = data_numbers[classes[chosen]]
+    return {"truth": truth, "predicted": predicted, **by_class, "confidence": model_probabilities[chosen]}
 
-    numbers = {label_key(label): number for number, label in enumerate(targets.labels + targets.unseen)}
-    data_numbers = np.array([numbers.get(label_key(label), len(numbers)) for label in card.labels])
-    probabilities = np.zeros((len(model_probabilities), len(numbers) + 1))
-    probabilities[:, data_numbers] = model_probabilities
-    chosen = preference.argmax(axis=1)
-    return {
-        "truth": np.array([numbers[answer] for answer in rows["answer"].to_pylist()], dtype=np.int64),
-        "predicted": data_numbers[chosen],
-        "probabilities": np.ascontiguousarray(probabilities[:, :-1]),
-        "confidence": model_probabilities[np.arange(len(model_probabilities)), chosen],
-    }
+
+def probability_of(number: int, statistics: Arrays) -> Vector:
+    """Return the probability that each row has for one class."""
+    if "classes" not in statistics:
+        return statistics["probabilities"][:, number]
+    rows, columns = np.nonzero(statistics["classes"] == number)
+    probability = np.zeros(len(statistics["truth"]))
+    probability[rows] = statistics["probabilities"][rows, columns]
+    return probability
 
 
 def build_answers(statistics: Arrays, targets: Targets) -> Answers:
@@ -247,14 +276,13 @@ def build_figures(statistics: Arrays, targets: Targets) -> Figures:
     """Return the confusion matrix, the scores of each class, and the curves."""
     labels = targets.labels + targets.unseen
     once = np.ones(len(statistics["truth"]))
-    matrix = np.zeros((len(labels), len(labels)), dtype=int)
-    np.add.at(matrix, (statistics["truth"], statistics["predicted"]), 1)
+    confusion = Confusion.of(labels, statistics["truth"], statistics["predicted"])
     curves = {} if targets.positive is None else _threshold_curves(statistics, labels.index(targets.positive))
     _, claimed, right = reliability(statistics, once)
     curves["reliability"] = Curve(
         "Reliability", "Confidence", "Share correct", claimed.tolist(), right.tolist(), diagonal=True
     )
-    return Figures(Confusion(labels, matrix.tolist()), class_table(Tally.of(statistics, once), labels), curves)
+    return Figures(confusion, class_table(Tally.of(statistics, once, targets), labels), curves)
 
 
 def class_table(tally: Tally, labels: list[str]) -> dict[str, dict[str, float]]:
@@ -273,7 +301,7 @@ def points_to_draw(count: int) -> Vector:
 def _threshold_curves(statistics: Arrays, positive: int) -> dict[str, Curve]:
     """Return the ROC and the precision-recall curve of the positive class, or none if the rows are all on one side."""
     truth = statistics["truth"]
-    probabilities = statistics["probabilities"][:, positive]
+    probabilities = probability_of(positive, statistics)
     scores, true_positives, false_positives = cumulative_counts(probabilities, truth == positive, np.ones(len(truth)))
     if not true_positives[-1] or not false_positives[-1]:
         return {}

@@ -14,11 +14,17 @@ from torch.nn import functional
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 
 from textmill.data.labels import label_key
+from textmill.evaluation.metrics import Arrays
 from textmill.tasks.card import ModelCard
+from textmill.tasks.classify.head import match_head_to_labels
+from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, shortlisted
+from textmill.tasks.end_tokens import allow_end_tokens_in_texts
 from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.tasks.weights import label_weights
 from textmill.training.encoding import encode_texts, pad
-from textmill.training.learner import Batch, Reads, load_pretrained, logits_of
+from textmill.training.learner import Batch, Reads, logits_of
+from textmill.training.pretrained import load_pretrained
+from textmill.training.scoring import score_test_rows
 
 
 class Classifier(TaskModel):
@@ -30,6 +36,7 @@ class Classifier(TaskModel):
         self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, new_weights: frozenset[str] = frozenset()
     ) -> None:
         super().__init__(model, tokenizer, new_weights)
+        allow_end_tokens_in_texts(model)
         self._weights: NDArray[Any] = np.ones(len(model.config.id2label or ()))
 
     @classmethod
@@ -44,19 +51,31 @@ class Classifier(TaskModel):
         cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard, train: TrainSetup | None = None
     ) -> Self:
         if train is None:
-            model, _ = load_pretrained(AutoModelForSequenceClassification, folder)
+            model, _ = load_pretrained(AutoModelForSequenceClassification, folder, tokenizer)
             return cls(model, tokenizer)
         model, new_weights = load_pretrained(
             AutoModelForSequenceClassification,
             folder,
+            tokenizer,
             id2label=dict(enumerate(card.labels)),
             label2id={label: number for number, label in enumerate(card.labels)},
             problem_type=cls.problem_type,
             pad_token_id=tokenizer.pad_token_id,
         )
-        classifier = cls(model, tokenizer, new_weights)
+        classifier = cls(model, tokenizer, match_head_to_labels(model, folder, tokenizer, new_weights))
         classifier.set_label_weights(train.rows, card.labels, train.config.train.label_weights)
         return classifier
+
+    def infer(self, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
+        """Return each row's logits, or with very many classes and one label per row only its shortlist."""
+        if len(card.labels) <= MOST_CLASSES_IN_FULL or card.options.get("multi_label"):
+            return super().infer(rows, card, activity, fast=fast)
+
+        def keep(outputs: Any, batch: Batch) -> Batch:
+            kept = shortlisted(logits_of(outputs).float().cpu().numpy(), batch["labels"].cpu().numpy(), card)
+            return {name: torch.from_numpy(values) for name, values in kept.items()}
+
+        return score_test_rows(self, self.encode(self.tokenizer, rows, card, "test"), activity, fast=fast, keep=keep)
 
     @staticmethod
     def encode_labels(answers: list[str], numbers: Mapping[str, int]) -> pa.Array:

@@ -15,6 +15,7 @@ from textmill.data.labels import check_class_count, guess_positive, label_key, n
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import value_counts
 from textmill.runtime.errors import UserError
+from textmill.runtime.privacy import listed_cells, unless_hidden
 from textmill.runtime.text import counted, listed, one_line
 from textmill.tasks.classify.config import ClassifyConfig
 from textmill.tasks.labelled import Source
@@ -46,7 +47,7 @@ def parse_single_label(config: ClassifyConfig, sources: Mapping[str, Source], kn
     if config.data.label_separator is None and (found := find_joined_labels(counts["train"])):
         separator, joined = found
         notes.append(
-            f"Labels such as {listed(joined[:2])} join other labels, and each counts as a class of its own. "
+            f"Labels such as {listed_cells(joined[:2])} join other labels, and each counts as a class of its own. "
             f"If a row can have several labels, add --set 'data.label_separator=\"{separator}\"'."
         )
     rows = {split: _with_classes(table, names) for split, table in usable.items()}
@@ -66,7 +67,7 @@ def single_label_targets(
     if config.select.threshold is not None and (positive is None or positive not in counts["validation"]):
         raise UserError(
             f"select.threshold needs a positive class that validation has rows of, and the data's classes are "
-            f"{listed(labels)}. Name one in data.positive, or leave the threshold out."
+            f"{listed_cells(labels)}. Name one in data.positive, or leave the threshold out."
         )
     return Targets(labels, positive, unseen), warnings
 
@@ -107,7 +108,7 @@ def _require_classes(labels: list[str], parsed: Parsed) -> None:
     rows = len(parsed.rows["train"])
     if len(labels) < 2:
         raise UserError(
-            f"The label column {column!r} holds only one class, {listed(labels)}. A classifier needs "
+            f"The label column {column!r} holds only one class, {listed_cells(labels)}. A classifier needs "
             "two or more: add rows of another class, or name another column in data.label."
         )
     check_class_count(len(labels), column)
@@ -124,8 +125,8 @@ def _check_split(split: str, counts: Mapping[str, int], labels: list[str], confi
     unseen = order_classes(set(counts) - set(labels))
     if sum(counts[label] for label in unseen) > sum(counts.values()) / 2:
         raise UserError(
-            f"Most {split} rows have labels that data.train doesn't have: {listed(unseen)}, where "
-            f"training has {listed(labels)}. Spell the labels alike in both."
+            f"Most {split} rows have labels that data.train doesn't have: {listed_cells(unseen)}, where "
+            f"training has {listed_cells(labels)}. Spell the labels alike in both."
         )
     if len(labels) - len(missing) < 2:
         limit = "max_train_rows" if split == "train" else "max_eval_rows"
@@ -135,7 +136,7 @@ def _check_split(split: str, counts: Mapping[str, int], labels: list[str], confi
         if split != "train":
             cures.append(f"give a data.{split} with all classes")
         raise UserError(
-            f"The {split} split has no row of {listed(missing)}, so its scores would mean nothing.\n"
+            f"The {split} split has no row of {listed_cells(missing)}, so its scores would mean nothing.\n"
             f"To mend it, {', or '.join(cures)}."
         )
     warnings = []
@@ -143,7 +144,7 @@ def _check_split(split: str, counts: Mapping[str, int], labels: list[str], confi
         effect = "the model can't learn it" if split == "train" else "its scores there say nothing about it"
         warnings.append(f"The {split} split has no row of {listed(missing)}: {effect}.")
     if unseen:
-        warnings.append(f"Only the {split} split has {listed(unseen)}: those rows count as mistakes.")
+        warnings.append(f"Only the {split} split has {listed_cells(unseen)}: those rows count as mistakes.")
     return warnings
 
 
@@ -154,7 +155,7 @@ def _choose_positive(config: ClassifyConfig, counts: Mapping[str, int], known: T
         if label_key(wanted) not in by_key:
             raise UserError(
                 f"data.positive is {wanted!r}, which is not a label in the data. "
-                f"Choose one of {listed(order_classes(counts))}."
+                f"Choose one of {listed_cells(order_classes(counts))}."
             )
         return by_key[label_key(wanted)]
     # A few mistyped labels must not turn a binary job into another one, with other metrics.
@@ -215,7 +216,7 @@ def multi_label_targets(
     column = parsed.columns["label"]
     labels = order_classes(in_source)
     if len(labels) < 2:
-        held = f"only {listed(labels)}" if labels else "no label"
+        held = f"only {listed_cells(labels)}" if labels else "no label"
         raise UserError(
             f"The label column {column!r} holds {held}. Multi-label "
             "data needs two or more: add rows with other labels, or name another column in data.label."
@@ -236,7 +237,7 @@ def _labels_by_cell(source: Source, rows: pa.Table, separator: str | None) -> di
     def refusal(cell: str, problem: str) -> UserError:
         row = rows["source_row"][pc.index(rows["label"], cell).as_py()].as_py()
         return UserError(
-            f"{source.table.where(row)}: the label {one_line(cell, 60)} {problem}.\n"
+            f"{source.table.where(row)}: the label {unless_hidden(one_line(cell, 60))} {problem}.\n"
             'List the labels that apply, as in ["billing", "delivery"], or set data.label_separator=false to read '
             "each cell as one label."
         )

@@ -21,6 +21,7 @@ from textmill.data.reading.joining import join_parts
 from textmill.data.reading.names import SPLIT_NAMES, is_number, name_key
 from textmill.data.reading.table import Origin, Part
 from textmill.runtime.errors import UserError
+from textmill.runtime.privacy import quoted
 from textmill.runtime.text import counted
 from textmill.tasks.intent_slot.rows import SLOT_COLUMNS
 from textmill.tasks.intent_slot.slots import Slot
@@ -30,6 +31,8 @@ _PYTEXT_COLUMNS = ("label", "slots", "text", "features", "doc_weight", "word_wei
 _PYTEXT_CURE = f"PyText's columns are {', '.join(_PYTEXT_COLUMNS)}, with tabs between; the last three are optional."
 _DENSE = re.compile(r"\s*\[\s*[-+.\d][-+.\deE,\s]*\]\s*")
 _SLOTS = re.compile(r"\s*(\[\s*[\[\]{].*|\d+:\d+:.*)?")
+# Label Studio's TSV calls its column of slots whatever the labelling form does.
+_HEADER_NAMES = frozenset({*SLOT_COLUMNS, "annotation_id"})
 _TAGGED_FILES = ("seq.in", "seq.out", "label")
 _HELD_OUT = frozenset(SPLIT_NAMES["validation"] + SPLIT_NAMES["test"])
 
@@ -93,12 +96,9 @@ def _is_pytext(first: list[str], options: ReadOptions) -> bool:
 
     It is not if the row is a header or JSON, or if the config numbers the columns in an order of its own.
     """
-    names = {
-        *SLOT_COLUMNS,
-        "annotation_id",
-        *(name_key(column) for column in options.columns if isinstance(column, str)),
-    }
-    is_header = options.header is None and bool(names & set(map(name_key, first)))
+    named = {name_key(column) for column in options.columns if isinstance(column, str)}
+    cells = {name_key(cell.strip('"')) for cell in first}
+    is_header = options.header is None and bool(cells & (_HEADER_NAMES | named))
     is_numbered = any(isinstance(column, int) for column in options.columns)
     return len(first) > 1 and not (is_header or is_numbered or first[0].startswith(("{", "[")))
 
@@ -172,7 +172,7 @@ def _slots_from_tags(text: str, tags: list[str]) -> list[Slot]:
         if tag == "O":
             continue
         if tag[:2] not in ("B-", "I-") or not tag[2:]:
-            raise ValueError(f"{tag!r} is no tag.\nWrite O, B-name or I-name.")
+            raise ValueError(f"{quoted(tag)} is no tag.\nWrite O, B-name or I-name.")
         name = tag[2:]
         if tag.startswith("I-") and before[2:] == name:
             slots[-1] = slots[-1]._replace(end=end)

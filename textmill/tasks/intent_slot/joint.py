@@ -38,7 +38,7 @@ class JointModel(nn.Module):
         self.base_model = encoder
         self.config = encoder.config
         self._takes_segments = "token_type_ids" in inspect.signature(encoder.forward).parameters
-        width = encoder.config.hidden_size
+        width = encoder.config.get_text_config().hidden_size
         self.heads = nn.ModuleDict({"intent": nn.Linear(width, intents), "slot": nn.Linear(width, tags)})
         if features:
             words = encoder.get_input_embeddings().weight.detach()

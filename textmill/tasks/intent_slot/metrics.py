@@ -21,7 +21,8 @@ from textmill.data.splits import sample, value_counts
 from textmill.evaluation.figures import Confusion, Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.tasks.card import ModelCard
-from textmill.tasks.intent_slot.rows import Slot, slots_of
+from textmill.tasks.intent_slot.rows import slots_of
+from textmill.tasks.intent_slot.slots import Slot
 from textmill.tasks.intent_slot.words import Phrases, phrase_key
 from textmill.tasks.task import Answers
 
@@ -108,16 +109,17 @@ def _format_frame(text: str, intent: str, slots: Iterable[Slot]) -> str:
 def build_figures(statistics: Arrays, targets: Targets) -> Figures:
     """Return the intents' confusion matrix, and the precision, recall and F1 of each intent and each slot."""
     intents = targets.labels + targets.unseen
-    matrix = np.zeros((len(intents), len(intents)), dtype=int)
-    np.add.at(matrix, (statistics["truth"], statistics["predicted"]), 1)
-    by_intent = _class_scores("intent", intents, matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0))
+    truth = statistics["truth"]
+    predicted = statistics["predicted"]
+    counts = (np.bincount(numbers, minlength=len(intents)) for numbers in (truth[truth == predicted], truth, predicted))
+    by_intent = _class_scores("intent", intents, *counts)
 
     names = [*targets.options["slots"], _OTHER]
     right = _count_by_slot(statistics["found_spans"][statistics["hits"]], len(names))
     true = _count_by_slot(statistics["true_spans"], len(names))
     found = _count_by_slot(statistics["found_spans"], len(names))
     by_slot = _class_scores("slot", names, right, true, found)
-    return Figures(Confusion(intents, matrix.tolist()), by_intent | by_slot)
+    return Figures(Confusion.of(intents, truth, predicted), by_intent | by_slot)
 
 
 def _count_by_slot(spans: NDArray[Any], slot_count: int) -> NDArray[Any]:

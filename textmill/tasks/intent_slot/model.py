@@ -28,7 +28,8 @@ from textmill.tasks.intent_slot.words import parse_features
 from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.tasks.weights import label_weights
 from textmill.training.encoding import load_tokenizer
-from textmill.training.learner import Batch, load_pretrained
+from textmill.training.learner import Batch
+from textmill.training.pretrained import load_pretrained
 from textmill.training.remote_code import is_trusted
 
 _ROWS_AT_ONCE = 2048
@@ -104,7 +105,7 @@ class IntentSlotModel(TaskModel):
         if train is None:
             options = {"dtype": torch.float32, "use_safetensors": True, "trust_remote_code": is_trusted()}
             return cls(JointModel.from_pretrained(folder, **options), tokenizer)
-        encoder, new_weights = load_pretrained(AutoModel, folder)
+        encoder, new_weights = load_pretrained(AutoModel, folder, tokenizer)
         if encoder.config.is_encoder_decoder:
             raise UserError("model.name is an encoder with a decoder. Name an encoder alone, such as a BERT.")
         unused = _unused_weights(encoder, train.rows["input_ids"][0].as_py())

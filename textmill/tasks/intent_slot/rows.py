@@ -20,7 +20,8 @@ from textmill.data.sources import open_source
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import iter_values, value_counts
 from textmill.runtime.errors import UserError
-from textmill.runtime.text import counted, listed
+from textmill.runtime.privacy import listed_cells, quoted
+from textmill.runtime.text import counted
 from textmill.tasks.intent_slot.config import IntentSlotConfig, IntentSlotData
 from textmill.tasks.intent_slot.slots import (
     Slot,
@@ -82,7 +83,9 @@ def parse_rows(config: IntentSlotConfig, tables: Mapping[str, Table], known: Tar
     names, notes = name_classes_of_splits(counts, known.labels)
     notes += offset_notes
     if joined := find_joined_labels(counts["train"]):
-        notes.append(f"Intents such as {listed(joined[1][:2])} join others, and each counts as an intent of its own.")
+        notes.append(
+            f"Intents such as {listed_cells(joined[1][:2])} join others, and each counts as an intent of its own."
+        )
     for split, found in rows.items():
         labels = pa.array([names[label] for label in iter_values(found["label"])], pa.large_string())
         rows[split] = found.drop_columns("label").append_column("label", labels)
@@ -122,7 +125,7 @@ def _slot_names(rows: pa.Table) -> set[str]:
 def _unseen_warnings(kind: str, names: Mapping[str, set[str]]) -> list[str]:
     """Return a warning for each split that has intents or slots which training lacks. `names` are by split."""
     return [
-        f"The {split} split has the {kind} {listed(sorted(unseen))}, which training lacks: they count as missed."
+        f"The {split} split has the {kind} {listed_cells(sorted(unseen))}, which training lacks: they count as missed."
         for split in names
         if (unseen := names[split] - names["train"])
     ]
@@ -174,8 +177,8 @@ def _read_slots(table: Table, columns: Mapping[str, str]) -> tuple[list[WrittenS
     notes = []
     if moved := [number for number in range(len(slots)) if slots[number] != written[number]]:
         notes.append(
-            f"Offsets count UTF-16 units, in which an emoji is two, and were converted in {counted(len(moved), 'row')}, "
-            f"such as {table.where(moved[0])}."
+            "Offsets count UTF-16 units, in which an emoji is two, and were converted in "
+            f"{counted(len(moved), 'row')}, such as {table.where(moved[0])}."
         )
     if missed := [number for number, text in enumerate(texts) if misses_stated_text(text, slots[number])]:
         notes.append(
@@ -297,7 +300,9 @@ def _parse_weight(cell: str, name: str) -> float | None:
     except ValueError:
         weight = math.nan
     if not is_weight(weight) or weight < 0:
-        raise ValueError(f"{name} is {cell[:30]!r}.\nWrite a number from 0 to a million, or nothing for the default.")
+        raise ValueError(
+            f"{name} is {quoted(cell[:30])}.\nWrite a number from 0 to a million, or nothing for the default."
+        )
     return weight
 
 
@@ -344,7 +349,9 @@ def _learnable_features(splits: Mapping[str, pa.Table], entries: _GazetteerEntri
     gazetteer = Gazetteer(entries)
     names = {split: _feature_names(rows, gazetteer) for split, rows in splits.items()}
     unused = sorted(set().union(*names.values(), *entries.values()) - names["train"])
-    warnings = [f"No training row has the dictionary features {listed(unused)}, so they are ignored."] if unused else []
+    warnings = (
+        [f"No training row has the dictionary features {listed_cells(unused)}, so they are ignored."] if unused else []
+    )
     return sorted(names["train"]), warnings
 
 

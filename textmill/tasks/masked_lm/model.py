@@ -18,7 +18,8 @@ from textmill.tasks.masked_lm.masking import IGNORED, fresh_mask
 from textmill.tasks.masked_lm.projection import projecting_only
 from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.training.encoding import pad
-from textmill.training.learner import Batch, Reads, load_pretrained
+from textmill.training.learner import Batch, Reads
+from textmill.training.pretrained import load_pretrained
 
 _SOFTMAXES_AT_ONCE = 32
 
@@ -50,9 +51,9 @@ class MaskedLanguageModel(TaskModel):
         if train is None:
             with torch.random.fork_rng(devices=[]):  # a starting model without a head gets the same new one each time
                 torch.default_generator.manual_seed(0)
-                model, _ = load_pretrained(AutoModelForMaskedLM, folder)
+                model, _ = load_pretrained(AutoModelForMaskedLM, folder, tokenizer)
             return cls(model, tokenizer)
-        model, new_weights = load_pretrained(AutoModelForMaskedLM, folder)
+        model, new_weights = load_pretrained(AutoModelForMaskedLM, folder, tokenizer)
         if new_weights:
             name = train.config.model.name
             warn(f"{name} has no masked-LM head, so a new one is trained, and its own scores are chance.")

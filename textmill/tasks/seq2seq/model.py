@@ -19,7 +19,8 @@ from textmill.tasks.card import ModelCard
 from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.tasks.seq2seq.generation import Rewriter
 from textmill.training.encoding import encode_texts, pad, pad_lists
-from textmill.training.learner import Batch, load_pretrained
+from textmill.training.learner import Batch
+from textmill.training.pretrained import load_pretrained
 from textmill.training.scoring import score_test_rows
 
 _IGNORED = -100
@@ -46,7 +47,7 @@ class RewritingModel(TaskModel):
     def load(
         cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard, train: TrainSetup | None = None
     ) -> Self:
-        model, new_weights = load_pretrained(AutoModelForSeq2SeqLM, folder)
+        model, new_weights = load_pretrained(AutoModelForSeq2SeqLM, folder, tokenizer)
         return cls(model, tokenizer, new_weights)
 
     def infer(self, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:

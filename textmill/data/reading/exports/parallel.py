@@ -74,7 +74,9 @@ def _pairs(documents: Sequence[Document]) -> list[dict[str, Document]]:
             continue
         words = re.findall(r"[^\W_]+", document.path.name.lower())
         columns = [_COLUMN_WORDS[word] for word in words if word in _COLUMN_WORDS]
-        if len(columns) == 1:
+        # x_train.txt and y_train.txt are a pair, but x.txt and y.txt may be any two files.
+        is_unclear = not {"x", "y"}.isdisjoint(words) and split_named(document.path.name) is None
+        if len(columns) == 1 and not is_unclear:
             rest = (str(document.path.parent), *(word for word in words if word not in _COLUMN_WORDS))
             by_rest[rest][columns[0]] = document
     return [{"text": files["text"], "label": files["label"]} for files in by_rest.values() if len(files) == 2]

@@ -1,0 +1,64 @@
+"""Carries the head of a starting model that is a classifier already over to the data's labels, by their names."""
+
+import re
+from pathlib import Path
+
+import torch
+from transformers import AutoConfig, AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
+
+from textmill.data.labels import label_key
+from textmill.runtime.progress import say
+from textmill.training.pretrained import load_pretrained
+from textmill.training.remote_code import is_trusted
+
+_DEFAULT_INITIALIZER_RANGE = 0.02
+
+
+def match_head_to_labels(
+    model: PreTrainedModel, folder: Path, tokenizer: PreTrainedTokenizerBase, new_weights: frozenset[str]
+) -> frozenset[str]:
+    """Give each label the row that the model in `folder` has under its name, and new labels a new row.
+
+    transformers goes by position, or drops the head if the number of labels differs. Return the names of the weights
+    that are wholly new.
+    """
+    labels = _label_keys(model.config.id2label or {})
+    stored_labels = _label_keys(AutoConfig.from_pretrained(folder, trust_remote_code=is_trusted()).id2label)
+    layers = _layers_with_a_row_per_label(model)
+    if not layers:  # a model with its own code
+        return new_weights
+    name, layer = layers[-1]
+    is_new = f"{name}.weight" in new_weights
+    kept = {row: stored_labels.index(label) for row, label in enumerate(labels) if label in stored_labels}
+    # A model without a head has two labels by default, and its head counts as new under as many.
+    if labels == stored_labels or (is_new and (not kept or len(labels) == len(stored_labels))):
+        return new_weights
+
+    with torch.random.fork_rng(devices=[]):
+        stored, missing = load_pretrained(AutoModelForSequenceClassification, folder, tokenizer)
+    if f"{name}.weight" in missing:  # it has no head, or none for the labels of its config
+        if is_new:
+            return new_weights
+        kept = {}
+    with torch.no_grad():
+        layer.weight.normal_(std=getattr(model.config, "initializer_range", _DEFAULT_INITIALIZER_RANGE))
+        if layer.bias is not None:
+            layer.bias.zero_()
+        for key, weight in layer.named_parameters():
+            weight[list(kept)] = stored.get_parameter(f"{name}.{key}")[list(kept.values())]
+    say(f"The starting model's head knows {len(kept):,} of the {len(labels):,} labels by name")
+    own = {f"{name}.{key}" for key, _ in layer.named_parameters()}
+    return new_weights - own if kept else new_weights | own
+
+
+def _label_keys(names: dict[int, str] | dict[str, str]) -> list[str]:
+    """Return the key of each row's label. transformers calls a label without a name `LABEL_0`, which is the label 0."""
+    return [label_key(re.sub(r"^LABEL_(?=\d+$)", "", str(name))) for _, name in sorted(names.items())]
+
+
+def _layers_with_a_row_per_label(model: PreTrainedModel) -> list[tuple[str, torch.nn.Linear]]:
+    return [
+        (name, module)
+        for name, module in model.named_modules()
+        if isinstance(module, torch.nn.Linear) and module.out_features == model.config.num_labels
+    ]

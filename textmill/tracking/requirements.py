@@ -1,0 +1,103 @@
+"""Finds out before any training whether an MLflow server, and the account on it, can do what promotion needs."""
+
+import contextlib
+import uuid
+
+from mlflow.exceptions import MlflowException
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
+
+from textmill.runtime.environment import Environment
+from textmill.runtime.errors import TextmillError, UserError
+from textmill.runtime.redaction import without_credentials
+from textmill.runtime.text import one_line
+from textmill.tracking.client import connect, experiment_id, explain_error, is_refusal
+from textmill.tracking.outages import is_outage
+from textmill.tracking.runs import Run
+
+_OLDEST_MAJOR_VERSION = 3
+"""Older servers have no logged models."""
+_NO_SUCH_VERSION = str(2**31 - 1)
+
+
+def require_recent_server(environment: Environment) -> None:
+    """Raise UserError if the server says that it is too old. One that doesn't tell its version passes."""
+    if not environment.tracking_uri.startswith("http"):
+        return
+    credentials = get_default_host_creds(environment.tracking_uri)
+    answer = http_request(credentials, "/version", "GET", max_retries=0, timeout=10, raise_on_status=False)
+    major, dot, _ = answer.text.strip().partition(".")
+    if answer.ok and dot and major.isdecimal() and int(major) < _OLDEST_MAJOR_VERSION:
+        raise UserError(
+            f"MLflow at {environment.shown_tracking_uri} is version {one_line(answer.text, 20)}, which has no logged "
+            f"models. Upgrade the server to MLflow {_OLDEST_MAJOR_VERSION}."
+        )
+
+
+def require_right_to_set_aliases(environment: Environment, name: str) -> None:
+    """Raise UserError if the account may not set the model's aliases.
+
+    It asks to set one to a version that doesn't exist. A server looks at the account first, and nothing changes.
+    """
+    if not environment.mlflow_is_server:
+        return
+    client = connect(environment)
+
+    def refusal() -> MlflowException | None:
+        try:
+            client.set_registered_model_alias(name, "textmill-probe", _NO_SUCH_VERSION)
+        except MlflowException as error:
+            if is_outage(error):
+                raise
+            return error if is_refusal(error) else None
+        return None
+
+    if refusal():  # an account may have its rights to a model only once it has created it
+        with contextlib.suppress(MlflowException):
+            client.create_registered_model(name)
+        if error := refusal():
+            raise UserError(
+                f"This account may not set aliases of the model {name!r} in MLflow at "
+                f"{environment.shown_tracking_uri}, so nothing could be promoted: {_short(error)}\n"
+                "Give it the MANAGE permission on that registered model, or choose another name."
+            )
+
+
+def upload_text(environment: Environment, run: Run, text: str, file: str) -> None:
+    """Log a text as an artifact of the run. Raise an error that names the cure if the account can't upload."""
+    try:
+        run.client.log_text(run.id, text, file)
+    except Exception as error:  # each kind of artifact store raises its own
+        place = without_credentials(run.client.get_run(run.id).info.artifact_uri)
+        if is_outage(error) or isinstance(error, TextmillError):
+            raise
+        raise UserError(
+            f"Artifacts can't be uploaded to {place} of MLflow at {environment.shown_tracking_uri}, so no model could "
+            f"be registered: {_short(error)}\n"
+            "Give the account the EDIT permission on the experiment, and the right to write there."
+        ) from None
+
+
+def try_upload(environment: Environment, name: str) -> bool:
+    """Upload a file to a new run of the experiment `name`, and delete the run.
+
+    Return False without trying if artifacts don't go through the server, since that needs the uploader's own keys.
+    """
+    client = connect(environment)
+    try:
+        created = client.create_run(experiment_id(client, environment, name)).info
+    except MlflowException as error:
+        raise explain_error(environment, error) from error
+    try:
+        is_proxied = created.artifact_uri.startswith(("mlflow-artifacts:", "http:", "https:"))
+        if is_proxied:
+            upload_text(environment, Run(client, created.run_id), uuid.uuid4().hex, "probe.txt")
+        return bool(is_proxied)
+    finally:
+        with contextlib.suppress(MlflowException):  # deleting needs a right that runs don't
+            client.set_terminated(created.run_id)
+            client.delete_run(created.run_id)
+
+
+def _short(error: Exception) -> str:
+    return one_line(without_credentials(str(error)), 300)
