@@ -8,10 +8,11 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 
-from support.mill import textmill
+from support.mill import QUICK, textmill
 from support.rows import make_rows
 from support.servers import free_port, serving, wait_until
 from textmill import pipelines
@@ -93,3 +94,10 @@ def test_ui_serves_the_runs_on_loopback_only(mill):
         listening = [found.laddr for found in psutil.net_connections() if found.status == "LISTEN"]
         assert {address.ip for address in listening if address.port == port} == {"127.0.0.1"}
         assert "Choose another with --port" in textmill("ui", "--port", port).stderr
+
+
+def test_a_frame_is_the_same_data_as_its_file(mill):
+    frame = pd.DataFrame(make_rows(100), columns=["text", "label"])
+    earlier = mill.run(QUICK | {"data.train": mill.write(make_rows(100))})
+    result = pipelines.run(mill.config_file, QUICK | {"data.train": frame})
+    assert (result.status, result.model) == ("unchanged", earlier.model)

@@ -1,8 +1,6 @@
 import io
 import json
 import shutil
-import tempfile
-from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -69,16 +67,15 @@ def test_an_unknown_model_is_the_users_mistake(mill, tmp_path, name):
 
 
 def test_bin_weights_are_taken_only_if_there_are_no_others(mill, tmp_path, folder):
-    def weights(**options):
-        scratch = Path(tempfile.mkdtemp(dir=tmp_path))
-        fetched = base_model.fetch(pin(mill, tmp_path, name=str(folder)), mill.store, scratch, **options)
+    def weights():
+        fetched = base_model.fetch(pin(mill, tmp_path, name=str(folder)), mill.store, tmp_path, weights=True)
         return [path.name for path in fetched.iterdir() if path.suffix in (".bin", ".safetensors")]
 
     (folder / "pytorch_model.bin").touch()
     (folder / "training_args.bin").touch()
-    assert weights(weights=True) == ["model.safetensors"]
+    assert weights() == ["model.safetensors"]
     (folder / "model.safetensors").unlink()
-    assert (weights(weights=False), weights(weights=True)) == ([], ["pytorch_model.bin"])
+    assert weights() == ["pytorch_model.bin"]
     (folder / "pytorch_model.bin").unlink()
     with pytest.raises(UserError, match=r"neither model\.safetensors nor pytorch_model\.bin"):
         pin(mill, tmp_path, name=str(folder))

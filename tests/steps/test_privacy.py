@@ -38,7 +38,7 @@ def test_warnings_figures_and_artifacts(mill, capfd):
     assert leaks(mill, capfd) == []
     assert not (mill.folder / "kfp" / "dataset").exists()
 
-    mill.run(QUICK | keys)
+    mill.run(QUICK | keys | {"name": "open"})
     assert {"evaluation.json", "report.html", "profile.json", "output"} <= set(leaks(mill, capfd))
 
 

@@ -55,7 +55,7 @@ class Proxy:
 class _Relay(BaseHTTPRequestHandler):
     def relay(self):
         proxy, body = self.server.proxy, self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        status, content = 503, b""
+        status, content, kind = 503, b"", "text/plain"
         if given := [answer for part, answer in proxy.answers.items() if part in f"{self.command} {self.path}"]:
             status, content = given[0]
         elif proxy.mode != "failing":
@@ -63,13 +63,14 @@ class _Relay(BaseHTTPRequestHandler):
             with contextlib.closing(http.client.HTTPConnection("127.0.0.1", proxy.upstream_port)) as upstream:
                 upstream.request(self.command, self.path, body, dict(self.headers))
                 answer = upstream.getresponse()
-                status, content = answer.status, answer.read()
+                status, content, kind = answer.status, answer.read(), answer.getheader("Content-Type", kind)
         if lost := {ending for ending in proxy.lose_answer if self.command == "POST" and self.path.endswith(ending)}:
             proxy.lose_answer -= lost
             status, content = 503, b""
         with contextlib.suppress(OSError):  # the client may have given up
             self.send_response(status)
             self.send_header("Content-Length", str(len(content)))
+            self.send_header("Content-Type", kind)
             self.end_headers()
             self.wfile.write(content)
 

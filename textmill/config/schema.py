@@ -196,7 +196,7 @@ class Report(Section):
     """The `report` section: what a run shows of itself."""
 
     examples: bool = True
-    """Show rows in the report. `false` keeps users' text out of MLflow and KFP."""
+    """Show rows in the report. `false` keeps the data's cells out of MLflow, KFP, the logs and the webhook."""
     observer: bool = False
     """For language models: print the speed at each report as a `PyTorchObserver` JSON line too."""
 

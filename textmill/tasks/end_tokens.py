@@ -21,6 +21,6 @@ def allow_end_tokens_in_texts(model: Any) -> None:
         counts = (inputs["input_ids"] == model.config.eos_token_id).sum(dim=1)
         groups = [torch.nonzero(counts == count).flatten() for count in counts.unique()]
         logits = [forward(**{name: values[rows] for name, values in inputs.items()}).logits for rows in groups]
-        return SequenceClassifierOutput(logits=torch.cat(logits)[torch.cat(groups).argsort()])  # type: ignore[arg-type]
+        return SequenceClassifierOutput(logits=torch.cat(logits)[torch.cat(groups).argsort()])
 
     model.forward = forward_in_groups

@@ -62,8 +62,9 @@ def read_arrow(data: bytes, file: str) -> Part:
 
 def _batches(reader: pa.RecordBatchFileReader | pa.RecordBatchStreamReader) -> Iterator[pa.RecordBatch]:
     if isinstance(reader, pa.RecordBatchFileReader):
-        return map(reader.get_batch, range(reader.num_record_batches))
-    return iter(reader)
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        yield from reader
 
 
 def from_arrow(table: pa.Table, file: str, format: str, classes: Mapping[str, list[str]]) -> Part:

@@ -102,7 +102,7 @@ def read_json(text: Text, options: ReadOptions) -> Part:
         decoder = _Decoder()
         values = _parse_all(text, decoder)
         unnester = _Unnester(text.file)
-        value = values[0] if len(values) == 1 else values
+        value: Any = values[0] if len(values) == 1 else values
         if splits := splits_by_key(value):
             part = _read_splits(value, splits, unnester, options)
         else:
