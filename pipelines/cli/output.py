@@ -99,9 +99,7 @@ def print_check(found: "Check") -> None:
     """Print what `check` has found, as titled fields followed by the warnings."""
     rows = f"{found.rows:,}"
     if found.dropped:
-        # An export's marks, such as `rejected`, are single words.
-        words = {reason: f"with {reason.replace('_', ' ')}" if "_" in reason else reason for reason in found.dropped}
-        reasons = [f"{count:,} {words[reason]}" for reason, count in found.dropped.items()]
+        reasons = [f"{count:,} {_reason_in_words(reason)}" for reason, count in found.dropped.items()]
         rows += f" (dropped: {', '.join(reasons)})"
     fields = {
         "Format": found.formats,
@@ -129,6 +127,13 @@ def _example_line(row: dict[str, str]) -> str:
     if row["answer"]:
         return f"{one_line(row['text'], 56)}  →  {one_line(row['answer'], 26)}"
     return one_line(row["text"], 86)
+
+
+def _reason_in_words(reason: str) -> str:
+    """Return why rows were dropped: `with no label`, or an export's own mark such as `rejected`."""
+    from textmill.data.reading.exports.adapter import Skipped  # it loads Arrow
+
+    return reason if reason in list(Skipped) else f"with {reason.replace('_', ' ')}"
 
 
 def _class_lines(found: "Check") -> list[str]:

@@ -19,7 +19,7 @@ from textmill.config.schema import Data
 from textmill.data.frames import Frame, frames_as_files, is_frame
 from textmill.data.reading import Table, source_files
 from textmill.data.reading.arrays import text_column
-from textmill.data.reading.names import name_key, unique_names
+from textmill.data.reading.names import TEXT_NAMES, is_id_name, name_key, unique_names
 from textmill.data.reading.spool import Block, Spool
 from textmill.data.sources import open_source, read_options
 from textmill.data.writing import check_output, write_blocks
@@ -258,11 +258,22 @@ def _input_columns(task: Task, table: Table, data: Data, trained: Mapping[str, s
         elif found := _find_column(in_training or name, names) or _find_column(name, names):
             columns[name] = found
     if "text" not in columns:
-        taken = list(columns.values())
-        is_alone = table.cells.num_columns == 1 and not taken
-        text = table.cells.column_names[0] if is_alone else task.input_text(table, taken)
-        columns = {"text": text, **columns}
+        columns = {"text": _guess_text(task, table, list(columns.values())), **columns}
     return columns
+
+
+def _guess_text(task: Task, table: Table, taken: list[str]) -> str:
+    """Return the column of texts, with a warning if its name doesn't say that it is. Raise UserError if unclear."""
+    names = table.cells.column_names
+    if len(names) == 1 and not taken and not is_id_name(names[0]):
+        return str(names[0])
+    usual = [name for name in names if name_key(name) in TEXT_NAMES and name not in taken]
+    if len(usual) == 1 and table.cells[usual[0]].null_count == len(table.cells):
+        return str(usual[0])  # the texts are missing, and no other column stands in for them
+    guess = task.input_text(table, taken)
+    if table.has_header and guess not in usual:
+        warn(f"The texts are taken from the column {guess!r}. If that is wrong, call the right one `text`.")
+    return guess
 
 
 def _find_column(wanted: str, names: list[str]) -> str | None:

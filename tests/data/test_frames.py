@@ -38,3 +38,13 @@ def test_cells_of_mixed_types_and_arrays_of_labels():
 def test_anything_else_is_refused():
     with pytest.raises(UserError, match="Pass a path, a pandas frame"):
         pipelines.check(ROWS)
+
+
+def test_unusual_columns_do_no_harm():
+    frame = FRAME.assign(
+        bins=pd.cut(range(100), 3),
+        sparse=pd.arrays.SparseArray([0, 1] * 50),
+        kinds=pd.Categorical([1, "a"] * 50),
+        day=pd.Timestamp("2024-01-01"),
+    )
+    assert pipelines.check(frame).fingerprint == pipelines.check(FRAME).fingerprint

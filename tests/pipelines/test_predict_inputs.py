@@ -57,3 +57,11 @@ def test_the_readers_overrides_apply_and_others_are_refused(inputs, capsys):
     assert "warning: a.csv is not UTF-8" in capsys.readouterr().err
     with pytest.raises(UserError, match="Leave out 'train'"):
         inputs(files, overrides=["train.epochs=1"])
+
+
+def test_no_other_column_silently_stands_in_for_the_texts(inputs, capsys):
+    assert inputs({"a.csv": "body,customer\n,Ann Lee\n,Bob Ray\n"}) == {"text": [None, None]}
+    with pytest.raises(UserError, match="looks like the text"):
+        inputs({"a.csv": "id\nT-1\nT-2\n"})
+    assert inputs({"a.csv": "id,customer\n1,Ann Lee\n2,Bob Ray\n"}) == {"text": ["Ann Lee", "Bob Ray"]}
+    assert "taken from the column 'customer'" in capsys.readouterr().err

@@ -2,11 +2,12 @@
 
 import json
 
+import pyarrow.parquet as pq
 import pytest
 
 from support.mill import QUICK
 from support.rows import make_rows
-from textmill.jobs.records import Failure
+from textmill.jobs.records import Failure, Plan
 from textmill.runtime.errors import TextmillError
 from textmill.steps import snapshot
 
@@ -42,6 +43,15 @@ def test_warnings_figures_and_artifacts(mill, capfd):
     assert {"evaluation.json", "report.html", "profile.json", "output"} <= set(leaks(mill, capfd))
 
 
+def test_a_text_in_the_label_cell_of_a_held_out_row(mill, capfd):
+    mill.write(ROWS)
+    mill.snapshot()
+    held_out = pq.read_table(mill.store.fetch(mill.job.load(Plan).snapshot.entry, mill.folder) / "test.parquet")
+    mill.write([*ROWS, (held_out["text"][0].as_py(), "Hushed slipped")])
+    assert any("<1 hidden value>" in warning for warning in mill.run(HIDDEN).warnings)
+    assert leaks(mill, capfd) == []
+
+
 def jsonl(**columns):
     return "".join(json.dumps({"text": text, "label": label, **columns}) + "\n" for text, label in ROWS)
 
@@ -49,6 +59,7 @@ def jsonl(**columns):
 BAD_FILES = {
     "two texts": ("classify", "a,b,label\n" + "".join(f"{text},{text} too,{label}\n" for text, label in ROWS)),
     "no header": ("classify", "".join(f"{text},{text} too\n" for text, _ in ROWS)),
+    "texts as keys": ("classify", json.dumps(dict(ROWS))),
     "one class": ("classify", jsonl(label="Hushed class")),
     "a broken list": ("classify", jsonl(label=["a", "b"]) + jsonl(label='["Hushed label"')),
     "a bad weight": ("intent-slot", jsonl(slots=[], doc_weight="Hushed weight")),

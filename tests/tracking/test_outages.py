@@ -41,7 +41,7 @@ def proxy(server, mill, monkeypatch):
 
 @pytest.fixture
 def named():
-    return {"name": f"model-{uuid.uuid4().hex[:8]}"}
+    return {"name": f"error-403-{uuid.uuid4().hex[:8]}"}
 
 
 def go_down(proxy, mode, patch):

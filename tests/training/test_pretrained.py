@@ -15,6 +15,7 @@ from support.rows import WORDS, make_rows
 from support.tiny import make_trainer
 from textmill import pipelines
 from textmill.runtime.errors import UserError
+from textmill.tasks.classify.head import match_head_to_labels
 from textmill.training.encoding import load_tokenizer
 from textmill.training.pretrained import load_pretrained
 
@@ -149,6 +150,18 @@ def test_a_heads_rows_follow_the_names_of_the_labels(tmp_path, family, labels, e
     stored.save_pretrained(tmp_path)
     weight = last_layer(make_trainer(tmp_path).learner.model).weight
     assert weight.round().tolist() == [[value] * 16 for value in expected]
+
+
+@pytest.mark.parametrize(("size", "expected"), [(2, [1, 2]), (1, [0, 0]), (3, [0, 0])])
+def test_a_head_without_names_fits_only_the_same_numbers(tmp_path, size, expected):
+    kind = transformers.AutoModelForSequenceClassification
+    stored = save(tmp_path, "bert", kind, id2label={number: f"LABEL_{number}" for number in range(size)})
+    stored.classifier.weight.data[:] = torch.arange(1, size + 1)[:, None]
+    stored.save_pretrained(tmp_path)
+    tokenizer = load_tokenizer(tmp_path)
+    model, new_weights = load_pretrained(kind, tmp_path, tokenizer, id2label={0: "0", 1: "1"})
+    match_head_to_labels(model, tmp_path, tokenizer, new_weights)
+    assert model.classifier.weight[:, 0].round().tolist() == expected
 
 
 @pytest.mark.parametrize("family", ["bart", "t5", "gpt2", "gemma3"])

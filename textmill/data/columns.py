@@ -10,7 +10,7 @@ from textmill.data.reading import Table
 from textmill.data.reading.arrays import spread_sample
 from textmill.data.reading.names import LABEL_NAMES, TEXT_NAMES, is_date, is_id_name, is_number, name_key
 from textmill.runtime.errors import UserError
-from textmill.runtime.privacy import quoted
+from textmill.runtime.privacy import column_name, quoted
 
 _SAMPLE_ROWS = 5_000
 _LISTED = 10
@@ -116,10 +116,12 @@ def _only_candidate(table: Table, candidates: Sequence[_Column], role: str) -> s
             f"No column of {table.source} looks like the {role}.\n{table.describe_columns()}\n"
             f"Name it with --set data.{role}=COLUMN."
         )
-    listing = "\n".join(f"  {column.name}: {quoted(column.example[:60])}" for column in candidates[:_LISTED])
+    listing = "\n".join(
+        f"  {column_name(column.name)}: {quoted(column.example[:60])}" for column in candidates[:_LISTED]
+    )
     raise UserError(
         f"Several columns of {table.source} could be the {role}:\n{listing}\n"
-        f"Choose one, for example with --set {shlex.quote(f'data.{role}={candidates[0].name}')}"
+        f"Choose one, for example with --set {shlex.quote(f'data.{role}={column_name(candidates[0].name)}')}"
     )
 
 

@@ -60,8 +60,9 @@ def _save(frame: Any, path: Path) -> str:
 
 
 def _arrow_column(column: "pd.Series") -> pa.Array:
-    """Return a column with its type. Objects may be of several types, so they become text."""
-    if column.dtype != object:
+    """Return a column of numbers as it is. Any other may hold values of several types, and becomes text."""
+    if column.dtype.kind in "biuf" and not hasattr(column, "sparse"):
         return pa.array(column, from_pandas=True)
-    values = (value.tolist() if hasattr(value, "tolist") else value for value in column.where(column.notna(), None))
+    cells = column.astype(object)
+    values = (value.tolist() if hasattr(value, "tolist") else value for value in cells.where(cells.notna(), None))
     return pa.array([value_to_text(value) for value in values], pa.large_string())

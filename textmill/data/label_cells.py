@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Literal
 
@@ -93,7 +94,9 @@ def find_joined_labels(labels: Iterable[str]) -> tuple[str, list[str]] | None:
         parts_of = {label: [part for part in _split_joined(label, separator) if part] for label in labels}
         alone = {parts[0] for parts in parts_of.values() if len(parts) == 1}
         compound = [label for label, parts in parts_of.items() if len(parts) > 1]
-        joined = [label for label in compound if alone.intersection(parts_of[label])]
+        uses = Counter(part for label in compound for part in set(parts_of[label]))
+        recurring = {part for part, count in uses.items() if count > 1}
+        joined = [label for label in compound if alone & set(parts_of[label]) or recurring >= set(parts_of[label])]
         if 2 * len(joined) > len(compound):
             return separator, joined
     return None

@@ -81,8 +81,6 @@ def guess_positive(counts: Mapping[str, int]) -> str:
     for negative, positive in _NEGATIVE_POSITIVE:
         if by_key.keys() == {negative, positive}:
             return by_key[positive]
-    if affirmed := [name for key, name in by_key.items() if f"not {key}" in by_key]:
-        return affirmed[0]
     return min(reversed(order_classes(counts)), key=counts.__getitem__)
 
 

@@ -46,6 +46,8 @@ class Parsed:
     dropped: dict[str, dict[str, list[int]]]
     """By split and reason, the numbers of rows that can't be used."""
     notes: list[str]
+    positive: str | None = None
+    """The label that the annotators were asked about, if the source says so."""
 
 
 class DataSpec(ABC):

@@ -67,11 +67,11 @@ class PairedResults:
         return scores if all(map(math.isfinite, scores.values())) else {}
 
     def slices(
-        self, rows: pa.Table, metrics: Mapping[str, Metric], gate_metric: Metric, shown_values: pa.Table | None = None
+        self, rows: pa.Table, metrics: Mapping[str, Metric], gate_metric: Metric, nameable: pa.Table | None = None
     ) -> list[Slice]:
         """Return the challenger's scores, and its gain over the champion, on each slice of the test rows."""
         found = []
-        for column, value, inside in slice_masks(rows, shown_values):
+        for column, value, inside in slice_masks(rows, nameable):
             both = self.head_to_head(gate_metric, inside)
             found.append(
                 Slice(
@@ -104,11 +104,11 @@ class PairedResults:
         return cls(statistics, compared)
 
 
-def slice_masks(rows: pa.Table, shown_values: pa.Table | None = None) -> Iterator[tuple[str, str, NDArray[Any]]]:
+def slice_masks(rows: pa.Table, nameable: pa.Table | None = None) -> Iterator[tuple[str, str, NDArray[Any]]]:
     """Yield the column, the value and the mask of rows of each slice, and then of three slices by text length.
 
-    A column's rarest values, past the first 50, are one slice. With `shown_values`, a value that those rows
-    don't have is given as its number.
+    A column's rarest values, past the first 50, are one slice. If `nameable` rows are given, a value that they lack
+    is hidden behind a number.
     """
     for name in rows.column_names:
         if name.startswith(SLICE_PREFIX):
@@ -116,8 +116,8 @@ def slice_masks(rows: pa.Table, shown_values: pa.Table | None = None) -> Iterato
             common = sorted(counts, key=lambda value: (-counts[value], value))[:_MOST_VALUES]
             place = pc.fill_null(pc.index_in(rows[name], pa.array(common, rows[name].type)), len(common)).to_numpy()
             hidden: set[str] = set()
-            if shown_values is not None:
-                shown = value_counts(shown_values[name]) if name in shown_values.column_names else {}
+            if nameable is not None:
+                shown = value_counts(nameable[name]) if name in nameable.column_names else {}
                 hidden = {value for value in common if value and value not in shown}
             titles = [
                 f"(value {rank})" if value in hidden else value or "(empty)" for rank, value in enumerate(common, 1)

@@ -12,6 +12,8 @@ from textmill.runtime.text import counted, listed
 
 HIDDEN = "<hidden>"
 
+_WORDS_IN_A_NAME = 2
+_NAME_CHARACTERS = 40
 _HIDES_CELLS = ContextVar("hides_cells", default=False)
 _IN_QUOTES = re.compile(r"""(?s)(?<!\w)b?['"].*['"]""")
 
@@ -34,6 +36,11 @@ def unless_hidden(text: str) -> str:
 def quoted(cell: str) -> str:
     """Return a cell in quotes, or a placeholder."""
     return unless_hidden(repr(cell))
+
+
+def column_name(name: str) -> str:
+    """Return a column's name, or a placeholder if it is long enough to be a cell that was taken for a name."""
+    return unless_hidden(name) if len(name.split()) > _WORDS_IN_A_NAME or len(name) > _NAME_CHARACTERS else name
 
 
 def listed_cells(cells: Collection[str]) -> str:

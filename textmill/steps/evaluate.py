@@ -78,14 +78,14 @@ class Evaluator:
 
         metrics = spec.metrics
         headline = {name: metrics.all[name] for name in [*metrics.headline, metrics.gate]}
-        shown_values = None if spec.config.report.examples else train_rows
+        nameable = None if spec.config.report.examples else train_rows
         evaluation = Evaluation(
             identity=self._selection.identity,
             entry=key,
             metrics=defined(score(metrics.all, challenger)),
             uncalibrated=defined(score(metrics.all, self._statistics(outputs, spec.card))),
             intervals=intervals(headline, challenger, groups_of(self.rows)),
-            slices=results.slices(self.rows, headline, metrics.all[metrics.gate], shown_values),
+            slices=results.slices(self.rows, headline, metrics.all[metrics.gate], nameable),
             scoreboard=results.scoreboard(headline),
             compared_rows=int(compared.sum()),
             champion_version=champion.version if champion else None,

@@ -17,6 +17,8 @@ from textmill.runtime.redaction import without_credentials
 from textmill.tracking.outages import OutageError, is_outage, short_cause
 from textmill.tracking.relocation import relocate_artifacts
 
+_REFUSED = re.compile(r"error code 40[13]")
+
 
 def connect(environment: Environment) -> MlflowClient:
     """Return a client for the environment's MLflow, and point the process at it. A local database is created if new."""
@@ -106,7 +108,7 @@ def is_missing(error: MlflowException) -> bool:
 
 def is_refusal(error: MlflowException) -> bool:
     """Return whether the server doesn't know the account, or the account lacks a right."""
-    return error.error_code in ("UNAUTHENTICATED", "PERMISSION_DENIED") or bool(re.search(r"\b40[13]\b", error.message))
+    return error.error_code in ("UNAUTHENTICATED", "PERMISSION_DENIED") or bool(_REFUSED.search(error.message))
 
 
 def explain_error(environment: Environment, error: MlflowException) -> TextmillError:

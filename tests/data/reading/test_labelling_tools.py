@@ -282,3 +282,55 @@ def test_cells_in_single_quotes(read, rows):
     csv.writer(out, delimiter=";", quotechar="'").writerows([("text", "label"), *cells])
     found = read("a.csv", out.getvalue())
     assert (rows(found), found.notes) == (cells, [])
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_an_empty_form_is_no_label_or_still_to_do(save, flat):
+    def checked(rows):
+        texts = [f"Nothing to say {n} times" for n in range(20)]
+        if flat:
+            records = [studio_flat(text, topic=studio_choice(labels)) for text, labels in rows]
+            return check(save("a.csv", table(records + [studio_flat(text, topic="") for text in texts])))
+        tasks = [studio_task(text, ("topic", {"choices": labels})) for text, labels in rows]
+        return check(save("a.json", json.dumps(tasks + [studio_task(text) for text in texts])))
+
+    assert [(found.rows, found.dropped) for found in map(checked, (TICKETS, SEVERAL))] == [
+        (60, {"unlabelled": 20}),
+        (80, {}),
+    ]
+
+
+def test_several_labels_in_any_split_make_an_export_multi_label(save):
+    export = CLASSIFIED["Label Studio JSON"]
+    found = check(save("a.json", export(TICKETS[:48])), {"data.test": save("b.json", export(SEVERAL[48:]))})
+    assert found.splits["test"] == 12
+
+
+def test_plain_tables_keep_their_labels_and_their_positive_class(save):
+    labels = ["Priority #1", "Priority #2", "C# bug"]
+    commented = [{"id": n, "text": text, "label": labels[n % 3], "Comments": ""} for n, (text, _) in enumerate(TICKETS)]
+    assert check(save("a.csv", table(commented))).labels == dict.fromkeys(labels, 20)
+    scored = [{"text": text, "label": labels[0], "cats": {"a": 0.9, "b": 0.1}} for text, labels in TICKETS]
+    assert check(save("b.jsonl", jsonl(scored))).label == "label"
+    solved = [{"text": text, "label": "solved" if n % 3 else "not solved"} for n, (text, _) in enumerate(TICKETS)]
+    assert check(save("c.csv", table(solved))).positive == "not solved"
+
+
+def test_labels_that_are_all_combinations_get_the_warning_too(save):
+    rows = [{"text": text, "label": ["a#b", "b#c", "a#c"][n % 3]} for n, (text, _) in enumerate(TICKETS)]
+    assert any("data.label_separator" in warning for warning in check(save("a.csv", table(rows))).warnings)
+
+
+def test_each_pair_of_files_takes_its_nearest_mapping(save, tmp_path):
+    for folder in ("a", "b"):
+        save(f"set/{folder}/text.txt", f"The text of {folder}\n")
+        save(f"set/{folder}/labels.txt", "0\n")
+    save("set/mapping.txt", "0\tfar\n")
+    save("set/b/mapping.txt", "0\tnear\n")
+    assert [row["answer"] for row in check(tmp_path / "set").examples] == ["far", "near"]
+
+
+def test_keys_of_texts_and_of_labels_are_no_splits(save):
+    keys = {f"{split}_{kind}": ["one two"] * size for split, size in SIZES.items() for kind in ("texts", "labels")}
+    with pytest.raises(UserError, match="not clearly its columns"):
+        check(save("a.json", json.dumps(keys)), {"task": "masked-lm"})

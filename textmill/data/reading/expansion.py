@@ -32,7 +32,9 @@ def decoded_bytes(array: pa.Array) -> int:
         return int(pc.sum(pc.binary_length(array.dictionary).take(array.indices), min_count=0).as_py())
     if pa.types.is_struct(kind):
         return sum(map(decoded_bytes, array.flatten()))
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+    if pa.types.is_map(kind):
+        return decoded_bytes(array.keys) + decoded_bytes(array.items)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         return decoded_bytes(array.flatten())
     return int(array.nbytes)
 
@@ -48,21 +50,26 @@ def parquet_group_bytes(source: Path | pa.NativeFile) -> Iterator[int]:
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
         chunks = [group.column(column) for column in range(group.num_columns)]
-        size = max(group.total_byte_size, _BYTES_PER_VALUE * sum(chunk.num_values for chunk in chunks))
-        texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
-        by_prefix = [chunk.path_in_schema for chunk in texts if "DELTA_BYTE_ARRAY" in chunk.encodings]
-        by_dictionary = [
-            chunk.path_in_schema
-            for chunk in texts
-            if chunk.has_dictionary_page and chunk.path_in_schema not in by_prefix
-        ]
-        if size <= limits.MAX_UNPACKED_BYTES:
+        size = 0
+        by_dictionary = []
+        by_prefix = []
+        for column, chunk in enumerate(chunks):
+            width = metadata.schema.column(column).length  # of a type with a fixed one
+            least = chunk.num_values * max(_BYTES_PER_VALUE, width)
+            if chunk.physical_type == "BYTE_ARRAY" and "DELTA_BYTE_ARRAY" in chunk.encodings:
+                by_prefix.append(chunk.path_in_schema)
+            elif chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
+                by_dictionary.append(chunk.path_in_schema)
+            else:
+                least = max(least, chunk.total_uncompressed_size)
+            size += least
+        if max(size, group.total_byte_size) <= limits.MAX_UNPACKED_BYTES:
             parquet = ParquetFile(source, metadata=metadata, read_dictionary=by_dictionary, pre_buffer=False)
             # Texts that share their beginnings can only be read spelled out, so they are read a few at a time.
             for columns, rows in ((by_dictionary, 65_536), (by_prefix, 64)):
                 for batch in parquet.iter_batches(rows, [number], columns) if columns else ():
                     size += sum(map(decoded_bytes, batch.columns))
-        yield size
+        yield max(size, group.total_byte_size)
 
 
 def check_xlsx_sheets(data: bytes, names: list[str], file: str) -> None:

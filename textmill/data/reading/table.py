@@ -12,7 +12,7 @@ import pyarrow as pa
 from textmill.data.reading.arrays import Numbers
 from textmill.data.reading.names import name_key
 from textmill.runtime.errors import UserError
-from textmill.runtime.privacy import quoted
+from textmill.runtime.privacy import column_name, quoted
 
 FORMATS: tuple[str, ...] = (
     "csv",
@@ -171,7 +171,7 @@ class Table:
         shown = names[:_LISTED_COLUMNS]
         more = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
         if self.has_header:
-            return f"Its columns are: {', '.join(name[:60] for name in shown)}{more}."
+            return f"Its columns are: {', '.join(column_name(name)[:60] for name in shown)}{more}."
         examples = (f"{name} ({quoted((self.cells[name][0].as_py() or '')[:30])})" for name in shown)
         return f"It has no header, so its columns are numbered: {', '.join(examples)}{more}."
 

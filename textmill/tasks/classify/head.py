@@ -1,6 +1,5 @@
 """Carries the head of a starting model that is a classifier already over to the data's labels, by their names."""
 
-import re
 from pathlib import Path
 
 import torch
@@ -24,21 +23,21 @@ def match_head_to_labels(
     """
     labels = _label_keys(model.config.id2label or {})
     stored_labels = _label_keys(AutoConfig.from_pretrained(folder, trust_remote_code=is_trusted()).id2label)
+    # transformers calls labels without names LABEL_0, LABEL_1 and so on. They fit only data that is numbered alike.
+    numbers = [label.removeprefix("label_") for label in stored_labels]
+    if set(numbers) == set(labels):
+        stored_labels = numbers
     layers = _layers_with_a_row_per_label(model)
-    if not layers:  # a model with its own code
-        return new_weights
-    name, layer = layers[-1]
-    is_new = f"{name}.weight" in new_weights
-    kept = {row: stored_labels.index(label) for row, label in enumerate(labels) if label in stored_labels}
-    # A model without a head has two labels by default, and its head counts as new under as many.
-    if labels == stored_labels or (is_new and (not kept or len(labels) == len(stored_labels))):
+    if labels == stored_labels or not layers:
         return new_weights
 
+    name, layer = layers[-1]
+    kept = {row: stored_labels.index(label) for row, label in enumerate(labels) if label in stored_labels}
+    if not kept and f"{name}.weight" in new_weights:
+        return new_weights
     with torch.random.fork_rng(devices=[]):
         stored, missing = load_pretrained(AutoModelForSequenceClassification, folder, tokenizer)
     if f"{name}.weight" in missing:  # it has no head, or none for the labels of its config
-        if is_new:
-            return new_weights
         kept = {}
     with torch.no_grad():
         layer.weight.normal_(std=getattr(model.config, "initializer_range", _DEFAULT_INITIALIZER_RANGE))
@@ -52,8 +51,8 @@ def match_head_to_labels(
 
 
 def _label_keys(names: dict[int, str] | dict[str, str]) -> list[str]:
-    """Return the key of each row's label. transformers calls a label without a name `LABEL_0`, which is the label 0."""
-    return [label_key(re.sub(r"^LABEL_(?=\d+$)", "", str(name))) for _, name in sorted(names.items())]
+    """Return the key of each row's label."""
+    return [label_key(str(name)) for _, name in sorted(names.items())]
 
 
 def _layers_with_a_row_per_label(model: PreTrainedModel) -> list[tuple[str, torch.nn.Linear]]:

@@ -25,7 +25,13 @@ from textmill.data.spec import Targets
 from textmill.evaluation.figures import Confusion, Curve, Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.tasks.card import ModelCard
-from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, probabilities_of, shortlisted
+from textmill.tasks.classify.shortlist import (
+    CALIBRATED,
+    MOST_CLASSES_IN_FULL,
+    UNCALIBRATED,
+    probabilities_of,
+    shortlisted,
+)
 from textmill.tasks.task import Answers
 
 Vector = NDArray[Any]
@@ -238,7 +244,7 @@ def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Ta
         probabilities[:, data_numbers] = model_probabilities
         by_class = {"probabilities": np.ascontiguousarray(probabilities[:, :-1])}
     else:
-        entry = 0 if card.temperature == 1 else 1
+        entry = UNCALIBRATED if card.temperature == 1 else CALIBRATED
         by_class = {name: outputs[name][:, entry] for name in ("probabilities", "of_truth", "squares")}
         model_probabilities = by_class["probabilities"]
         classes = outputs["classes"]

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from textmill.data.label_cells import are_flags, check_not_nested, find_joined_labels, parse_labels
 from textmill.data.labels import check_class_count, guess_positive, label_key, name_classes_of_splits, order_classes
+from textmill.data.reading.exports.adapter import yes_or_no
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import value_counts
 from textmill.runtime.errors import UserError
@@ -51,7 +52,10 @@ def parse_single_label(config: ClassifyConfig, sources: Mapping[str, Source], kn
             f"If a row can have several labels, add --set 'data.label_separator=\"{separator}\"'."
         )
     rows = {split: _with_classes(table, names) for split, table in usable.items()}
-    return Parsed(rows, sources["train"].columns, dropped, notes)
+    # An export that asks whether one label applies has the classes `spam` and `not spam`.
+    is_export = bool(sources["train"].table.candidates)
+    asked = [label for label in counts["train"] if is_export and yes_or_no(label, False) in counts["train"]]
+    return Parsed(rows, sources["train"].columns, dropped, notes, positive=names[asked[0]] if asked else None)
 
 
 def single_label_targets(
@@ -59,17 +63,28 @@ def single_label_targets(
 ) -> tuple[Targets, list[str]]:
     """Return the classes to learn and the positive one, and warnings. Raise UserError if they can't be learnt."""
     in_source = value_counts(parsed.rows["train"]["label"])
-    labels = order_classes(in_source)
-    _require_classes(labels, parsed)
+    _require_classes(order_classes(in_source), parsed)
     counts = {split: value_counts(rows["label"]) for split, rows in splits.items()}
+    in_source = _nameable(in_source, counts["train"], config)
+    labels = order_classes(in_source)
     unseen, warnings = _check_labels(labels, counts, config)
-    positive = _choose_positive(config, in_source, known)
+    positive = _choose_positive(config, in_source, known, parsed.positive)
     if config.select.threshold is not None and (positive is None or positive not in counts["validation"]):
         raise UserError(
             f"select.threshold needs a positive class that validation has rows of, and the data's classes are "
             f"{listed_cells(labels)}. Name one in data.positive, or leave the threshold out."
         )
     return Targets(labels, positive, unseen), warnings
+
+
+def _nameable(in_source: dict[str, int], in_train: Mapping[str, int], config: ClassifyConfig) -> dict[str, int]:
+    """Return the counts of the labels that the model gets, and that therefore reach MLflow.
+
+    Without report.examples, a label whose rows are all held out is none of them: it may be a text in the wrong column.
+    """
+    if config.report.examples or len(in_train) < 2:
+        return in_source
+    return {label: rows for label, rows in in_source.items() if label in in_train}
 
 
 def _check_labels(
@@ -148,8 +163,10 @@ def _check_split(split: str, counts: Mapping[str, int], labels: list[str], confi
     return warnings
 
 
-def _choose_positive(config: ClassifyConfig, counts: Mapping[str, int], known: Targets) -> str | None:
-    """Return the positive class: the config's, or the champion's, or a guess between two. None if there is none."""
+def _choose_positive(
+    config: ClassifyConfig, counts: Mapping[str, int], known: Targets, asked: str | None
+) -> str | None:
+    """Return the positive class, if any: the config's, the champion's, or of two the one `asked` about or a guess."""
     by_key = {label_key(label): label for label in counts}
     if (wanted := config.data.positive) is not None:
         if label_key(wanted) not in by_key:
@@ -163,7 +180,7 @@ def _choose_positive(config: ClassifyConfig, counts: Mapping[str, int], known: T
     is_nearly_binary = strays < _MOST_STRAY_SHARE * sum(counts.values())
     if known.positive is not None and label_key(known.positive) in by_key and is_nearly_binary:
         return by_key[label_key(known.positive)]
-    return guess_positive(counts) if len(counts) == 2 else None
+    return (asked or guess_positive(counts)) if len(counts) == 2 else None
 
 
 # Any number of labels for each row
@@ -227,7 +244,9 @@ def multi_label_targets(
             f"Hardly any of the {len(labels):,} labels in the column {column!r} occurs twice, so they can't be "
             "learnt. Check data.label and data.label_separator."
         )
-    unseen, warnings = _check_labels(labels, {split: count_labels(rows) for split, rows in splits.items()}, config)
+    counts = {split: count_labels(rows) for split, rows in splits.items()}
+    labels = order_classes(_nameable(in_source, counts["train"], config))
+    unseen, warnings = _check_labels(labels, counts, config)
     return Targets(labels, None, unseen, {"multi_label": True}), warnings
 
 

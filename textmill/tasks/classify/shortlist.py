@@ -14,6 +14,8 @@ from textmill.evaluation.metrics import Arrays, concatenate
 from textmill.tasks.card import ModelCard
 
 MOST_CLASSES_IN_FULL = 256
+UNCALIBRATED = 0
+CALIBRATED = 1
 _SHORTLIST = 64
 _CELLS_AT_ONCE = 2**21
 
@@ -36,7 +38,7 @@ def shortlisted(logits: NDArray[Any], truth: NDArray[Any], card: ModelCard) -> A
 
     `classes` is each row's shortlist, which always has the positive class. `probabilities` are those of the shortlist,
     `of_truth` that of the true class, and `squares` the sum of all squared ones. These three have two entries a row:
-    without the card's temperature, and with it.
+    `UNCALIBRATED`, and `CALIBRATED` with the card's temperature.
     """
     return concatenate(_shortlist_block(logits[block], truth[block], card) for block in row_blocks(*logits.shape))
 

@@ -38,11 +38,16 @@ class Classify(Task):
     strata = "stratum"
 
     def variant_for_tables(self, config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Task:
-        # In an export, a week in which every row has one label looks like data with one label per row.
-        if tables["train"].candidates and known.options.get("multi_label") and config.data.label_separator is None:
-            return MultiLabelClassify()
-        cells = find_sources(config.data, tables)["train"].cells("label")
-        return MultiLabelClassify() if is_multi_label(cells, config.data.label_separator) else Classify()
+        sources = find_sources(config.data, tables)
+        separator = config.data.label_separator
+        deciding = [sources["train"]]
+        # In an export, a week or a split in which every row has one label looks like data with one label per row.
+        if tables["train"].candidates:
+            if known.options.get("multi_label") and separator is None:
+                return MultiLabelClassify()
+            deciding = list(sources.values())
+        has_several = any(is_multi_label(source.cells("label"), separator) for source in deciding)
+        return MultiLabelClassify() if has_several else Classify()
 
     def variant_for_options(self, options: Mapping[str, Any]) -> Task:
         return MultiLabelClassify() if options.get("multi_label") else Classify()

@@ -55,6 +55,13 @@ def with_plain_labels(table: Table, options: ReadOptions) -> Table:
         else:
             rows += found
             source_rows += [number] * len(found)
+    # Where a row can have several labels, an empty form says that none applies. Otherwise it is still to do.
+    if several := [name for name in adapter.candidates.get("label", []) if _has_several(rows, name)]:
+        rows = [row | {name: Labels() for name in several if row.get(name) is None} for row in rows]
+    elif empty := {place for place, row in enumerate(rows) if not adapter.is_answered(row)}:
+        skipped[Skipped.UNLABELLED] += len(empty)
+        rows = [row for place, row in enumerate(rows) if place not in empty]
+        source_rows = [number for place, number in enumerate(source_rows) if place not in empty]
     if not rows:
         raise adapter.nothing_labelled_error(table.source, skipped)
 
@@ -67,6 +74,10 @@ def with_plain_labels(table: Table, options: ReadOptions) -> Table:
         candidates=adapter.candidates,
         skipped={str(reason): count for reason, count in skipped.items()},
     )
+
+
+def _has_several(rows: list[Row], column: str) -> bool:
+    return any(isinstance(row.get(column), Labels) and len(row[column]) > 1 for row in rows)
 
 
 def _plain_column(values: list[Any]) -> pa.ChunkedArray:

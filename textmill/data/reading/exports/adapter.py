@@ -49,6 +49,10 @@ class Adapter(ABC):
     def plain_rows(self, record: Row) -> list[Row] | Skipped:
         """Return the plain rows for one row of the table, whose cells are text, or the reason to leave it out."""
 
+    def is_answered(self, row: Row) -> bool:
+        """Return False for a plain row whose annotator submitted the form empty."""
+        return True
+
     def offer(self, key: str, column: str) -> None:
         """Add a column to the candidates for a key."""
         columns = self.candidates.setdefault(key, [])

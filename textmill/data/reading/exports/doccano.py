@@ -8,8 +8,8 @@ from textmill.data.reading.exports.adapter import Adapter, Labels, Row, Skipped,
 from textmill.data.reading.table import ReadOptions, Table
 
 _COMMENT_TAG = " __comment__"
-# Of "C##Java", the first # is part of a label.
-_BETWEEN_LABELS = re.compile(r"(?<=.)#(?=[^#])")
+# Of "C##Java", the first # is part of a label. So is that of "C# bug" and of "Priority #1".
+_BETWEEN_LABELS = re.compile(r"(?<=\S)#(?=[^#\s])")
 
 
 class Doccano(Adapter):

@@ -62,6 +62,11 @@ class LabelStudio(Adapter):
         done = [found for found in annotations if not (found.get("was_cancelled") or found.get("skipped"))]
         return [self._annotated_row(record, annotation) for annotation in done] or Skipped.SKIPPED
 
+    def is_answered(self, row: Row) -> bool:
+        if self._is_flat:
+            return sum(row[column] is not None for column in self._own) > 1  # one is the text
+        return not row.keys() <= {*self._own, *_BOOKKEEPING}
+
     def _annotated_row(self, record: Row, annotation: dict[str, Any]) -> Row:
         values_by_control = defaultdict(list)
         for result in annotation["result"] or []:

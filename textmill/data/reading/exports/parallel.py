@@ -28,17 +28,16 @@ def read_texts_and_labels(documents: Sequence[Document], options: ReadOptions) -
     pairs = _pairs(documents) if options.format is None and options.delimiter is None else []
     if not pairs:
         return []
-    mapping = next((document for document in documents if document.path.name.lower() == _MAPPING_FILE), None)
-    names = _read_mapping(mapping, options) if mapping else None
+    mappings = {file.path.parent: file for file in documents if file.path.name.lower() == _MAPPING_FILE}
     parts = []
     for files in pairs:
         part = read_columns(files, options)
         part.origins = [replace(part.origins[0], split=split_named(part.file))]
-        if names is not None:
-            part.cells = _with_label_names(part.cells, files["label"].name, names, options)
+        if nearest := next((mappings[folder] for folder in files["label"].path.parents if folder in mappings), None):
+            part.cells = _with_label_names(part.cells, files["label"].name, _read_mapping(nearest, options), options)
         parts.append(part)
-    used = {file.name for files in pairs for file in files.values()}
-    if unused := [document.name for document in documents if document.name not in used and document is not mapping]:
+    used = {file.name for files in [*pairs, mappings] for file in files.values()}
+    if unused := [document.name for document in documents if document.name not in used]:
         parts[0].notes.append(f"Not read, since they are no part of a pair of text and label files: {listed(unused)}.")
     return parts
 

@@ -93,7 +93,8 @@ class Spacy(Adapter):
 
     @staticmethod
     def recognises(table: Table) -> bool:
-        if not holds(table, "cats", dict):
+        # Beside a column of labels, `cats` are a model's scores.
+        if not holds(table, "cats", dict) or {"label", "labels"} & set(table.cells.column_names):
             return False
         scores = [score for found in distinct_values(table, "cats") for score in found.values()]
         return bool(scores) and all(isinstance(score, int | float) and 0 <= score <= 1 for score in scores)

@@ -13,8 +13,9 @@ def splits_by_key(value: Any) -> dict[str, str]:
     if not isinstance(value, dict):
         return {}
     splits = {key: split for key in value if (split := split_named(key))}
-    # A list of bare values could be a column, such as `test_result`, unless nothing else stands beside it.
-    with_rows = {key: split for key, split in splits.items() if _holds_rows(value[key], len(splits) == len(value))}
+    # A list of bare values could be a column, such as `test_result` or `train_labels`.
+    takes_bare_texts = len(splits) == len(value) and not any("label" in key.lower() for key in value)
+    with_rows = {key: split for key, split in splits.items() if _holds_rows(value[key], takes_bare_texts)}
     return with_rows if len(set(with_rows.values())) > 1 else {}
 
 
