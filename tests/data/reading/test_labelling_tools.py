@@ -334,3 +334,13 @@ def test_keys_of_texts_and_of_labels_are_no_splits(save):
     keys = {f"{split}_{kind}": ["one two"] * size for split, size in SIZES.items() for kind in ("texts", "labels")}
     with pytest.raises(UserError, match="not clearly its columns"):
         check(save("a.json", json.dumps(keys)), {"task": "masked-lm"})
+
+
+@pytest.mark.parametrize("kind", ["Label Studio CSV", "doccano CSV"])
+def test_a_header_in_capitals(save, kind):
+    header, _, rows = CLASSIFIED[kind](SEVERAL).partition("\n")
+    assert check(save("a.csv", f"{header.upper()}\n{rows}")).labels == dict.fromkeys(TOPICS, 20) | {"urgent": 15}
+
+
+def test_rasa_yaml_with_old_line_ends(save):
+    assert check(save("nlu.yml", TAGGED["Rasa YML"](utterances()).replace("\n", "\r"))).rows == 60

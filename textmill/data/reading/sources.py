@@ -55,7 +55,7 @@ def is_side_file(relative: PurePath) -> bool:
 
 def is_rasa_yaml(data: bytes) -> bool:
     """Return whether YAML holds Rasa's training examples, and so is data. Any other is a config."""
-    return re.search(rb"(?m)^(\xef\xbb\xbf)?nlu:", data) is not None
+    return re.search(rb"(\A(\xef\xbb\xbf)?|[\r\n])nlu:", data) is not None
 
 
 def unreadable_error(error: OSError, place: str) -> UserError:

@@ -37,9 +37,11 @@ def unnest(value: Any, file: str) -> tuple[str, list[Row]] | None:
 
 def with_plain_labels(table: Table, options: ReadOptions) -> Table:
     """Return the labelled rows of a tool's export, with plain cells. Any other table is returned as it is."""
-    kind = next((kind for kind in _ADAPTERS if kind.recognises(table)), None)
+    as_exported = _without_capitals(table)
+    kind = next((kind for kind in _ADAPTERS if kind.recognises(as_exported)), None)
     if kind is None:
         return table
+    table = as_exported
     adapter = kind(table, options)
     rows: list[Row] = []
     source_rows = []
@@ -74,6 +76,15 @@ def with_plain_labels(table: Table, options: ReadOptions) -> Table:
         candidates=adapter.candidates,
         skipped={str(reason): count for reason, count in skipped.items()},
     )
+
+
+def _without_capitals(table: Table) -> Table:
+    """Return the table under the names that tools write, if a database or a sheet has put its header in capitals."""
+    names = table.cells.column_names
+    if not all(name.isupper() for name in names):
+        return table
+    usual = ["Comments" if name == "COMMENTS" else name.lower() for name in names]
+    return replace(table, cells=table.cells.rename_columns(usual))
 
 
 def _has_several(rows: list[Row], column: str) -> bool:

@@ -36,7 +36,7 @@ def read_texts_and_labels(documents: Sequence[Document], options: ReadOptions) -
         if nearest := next((mappings[folder] for folder in files["label"].path.parents if folder in mappings), None):
             part.cells = _with_label_names(part.cells, files["label"].name, _read_mapping(nearest, options), options)
         parts.append(part)
-    used = {file.name for files in [*pairs, mappings] for file in files.values()}
+    used = {file.name for files in pairs for file in files.values()} | {file.name for file in mappings.values()}
     if unused := [document.name for document in documents if document.name not in used]:
         parts[0].notes.append(f"Not read, since they are no part of a pair of text and label files: {listed(unused)}.")
     return parts
