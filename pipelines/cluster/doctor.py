@@ -150,8 +150,7 @@ def _check_mlflow_rights(cluster: Cluster) -> str:
     environment = environment_of(cluster)
     with mlflow_timeouts(environment):
         requirements.require_recent_server(environment)
-        requirements.require_right_to_set_aliases(environment, SMOKE_MODEL)
-        if requirements.try_upload(environment, SMOKE_MODEL):
+        if requirements.try_rights(environment):
             return "You can upload artifacts and set aliases."
     return "You can set aliases. Its artifacts go straight to their store, which only --run tries."
 

@@ -133,6 +133,7 @@ UNFIT_SERVERS = {
 def test_what_promotion_needs_is_named_at_the_start_and_by_doctor(mill, proxy, named, answers, words):
     cluster = Cluster(host=proxy.url, store="s3://unused/store", mlflow=proxy.url, images={"cpu": "unused:1"})
     assert "You can upload artifacts and set aliases" in _check_mlflow(cluster)
+    assert not mill.mlflow.search_experiments(filter_string="name LIKE 'textmill-probe%'")
     proxy.answers = answers
     for start in (lambda: mill.snapshot(named), lambda: _check_mlflow(cluster)):
         with pytest.raises(TextmillError, match=words) as raised:

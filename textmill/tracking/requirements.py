@@ -78,25 +78,29 @@ def upload_text(environment: Environment, run: Run, text: str, file: str) -> Non
         ) from None
 
 
-def try_upload(environment: Environment, name: str) -> bool:
-    """Upload a file to a new run of the experiment `name`, and delete the run.
+def try_rights(environment: Environment) -> bool:
+    """Try setting an alias and uploading a file under a name of their own, and delete what that made.
 
-    Return False without trying if artifacts don't go through the server, since that needs the uploader's own keys.
+    Return whether the upload was tried. It is not if artifacts don't go through the server, since the uploader then
+    needs keys that only pods may have.
     """
     client = connect(environment)
+    name = f"textmill-probe-{uuid.uuid4().hex[:8]}"
+    experiment = experiment_id(client, environment, name)
     try:
-        created = client.create_run(experiment_id(client, environment, name)).info
-    except MlflowException as error:
-        raise explain_error(environment, error) from error
-    try:
+        require_right_to_set_aliases(environment, name)
+        created = client.create_run(experiment).info
         is_proxied = created.artifact_uri.startswith(("mlflow-artifacts:", "http:", "https:"))
         if is_proxied:
-            upload_text(environment, Run(client, created.run_id), uuid.uuid4().hex, "probe.txt")
+            upload_text(environment, Run(client, created.run_id), "probe", "probe.txt")
         return bool(is_proxied)
+    except MlflowException as error:
+        raise explain_error(environment, error) from error
     finally:
         with contextlib.suppress(MlflowException):  # deleting needs a right that runs don't
-            client.set_terminated(created.run_id)
-            client.delete_run(created.run_id)
+            client.delete_experiment(experiment)
+        with contextlib.suppress(MlflowException):
+            client.delete_registered_model(name)
 
 
 def _short(error: Exception) -> str:
