@@ -2,6 +2,7 @@
 
 import json
 
+from textmill.runtime.signals import pid_file_in_pod
 from textmill.steps.context import step_context
 
 
@@ -19,7 +20,7 @@ def train(trial: str) -> str:
 def run(reference: str, *, interface: int) -> str:
     """Run the train step on the trial that one of tokenize's references names, and return that reference."""
     trial = json.loads(reference)
-    with step_context("train", trial["job"], interface, trial["trial"]) as context:
+    with pid_file_in_pod(), step_context("train", trial["job"], interface, trial["trial"]) as context:
         from textmill.steps.train.step import train
 
         train(context, trial["trial"])

@@ -44,7 +44,7 @@ _ROWS_AT_ONCE = 2048
 
 def predict(
     model: str,
-    texts: "str | Sequence[Row] | Frame",
+    texts: str | Sequence[Row] | Frame,
     params: Params = None,
     *,
     cluster: str | os.PathLike[str] | None = None,

@@ -15,11 +15,11 @@ from textmill.data.reading.names import unique_names
 from textmill.runtime.errors import UserError
 
 if TYPE_CHECKING:
-    import datasets
     import pandas as pd
 
-Frame: TypeAlias = "pd.DataFrame | datasets.Dataset | datasets.DatasetDict"
-Target: TypeAlias = "str | os.PathLike[str] | Frame"
+Frame: TypeAlias = Any
+"""A `pandas.DataFrame`, a `datasets.Dataset` or a `DatasetDict`. Both libraries are slow to import."""
+Target: TypeAlias = str | os.PathLike[str] | Frame
 """A config file, a data source, or the rows themselves."""
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -81,3 +82,21 @@ def out_of_memory_kills() -> int:
             if found := re.search(r"^oom_kill (\d+)", Path(counters).read_text(), re.MULTILINE):
                 return int(found[1])
     return 0
+
+
+@contextlib.contextmanager
+def pid_file_in_pod() -> Iterator[None]:
+    """In a pod, keep this process's id in a file for the `with` block.
+
+    KFP's launcher dies of SIGTERM and takes the container with it, so k8s/argo's hook signals this process first.
+    The hook waits for as long as the file is there, so the block has to cover the step's last writes.
+    """
+    if "KUBERNETES_SERVICE_HOST" not in os.environ:
+        yield
+        return
+    file = Path(tempfile.gettempdir(), "textmill.pid")
+    file.write_text(str(os.getpid()))
+    try:
+        yield
+    finally:
+        file.unlink(missing_ok=True)

@@ -106,7 +106,7 @@ def is_missing(error: MlflowException) -> bool:
     )
 
 
-def is_refusal(error: MlflowException) -> bool:
+def _is_refusal(error: MlflowException) -> bool:
     """Return whether the server doesn't know the account, or the account lacks a right."""
     return error.error_code in ("UNAUTHENTICATED", "PERMISSION_DENIED") or bool(_REFUSED.search(error.message))
 
@@ -118,7 +118,7 @@ def explain_error(environment: Environment, error: MlflowException) -> TextmillE
     detail = without_credentials(error.message)
     if "Invalid Host header" in detail:
         cure = "Add this host name to the server's --allowed-hosts, both as `name` and as `name:*`."
-    elif is_refusal(error):
+    elif _is_refusal(error):
         cure = (
             "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN, to an account that "
             "may edit the experiment and manage the registered model."

@@ -2,6 +2,7 @@
 
 import contextlib
 import uuid
+from typing import Any
 
 from mlflow.exceptions import MlflowException
 from mlflow.utils.credentials import get_default_host_creds
@@ -11,7 +12,7 @@ from textmill.runtime.environment import Environment
 from textmill.runtime.errors import TextmillError, UserError
 from textmill.runtime.redaction import without_credentials
 from textmill.runtime.text import one_line
-from textmill.tracking.client import connect, experiment_id, explain_error, is_refusal
+from textmill.tracking.client import connect, experiment_id, explain_error
 from textmill.tracking.outages import is_outage
 from textmill.tracking.runs import Run
 
@@ -24,8 +25,7 @@ def require_recent_server(environment: Environment) -> None:
     """Raise UserError if the server says that it is too old. One that doesn't tell its version passes."""
     if not environment.tracking_uri.startswith("http"):
         return
-    credentials = get_default_host_creds(environment.tracking_uri)
-    answer = http_request(credentials, "/version", "GET", max_retries=0, timeout=10, raise_on_status=False)
+    answer = _request(environment, "GET", "/version")
     major, dot, _ = answer.text.strip().partition(".")
     if answer.ok and dot and major.isdecimal() and int(major) < _OLDEST_MAJOR_VERSION:
         raise UserError(
@@ -39,26 +39,22 @@ def require_right_to_set_aliases(environment: Environment, name: str) -> None:
 
     It asks to set one to a version that doesn't exist. A server looks at the account first, and nothing changes.
     """
-    if not environment.mlflow_is_server:
+    if not environment.tracking_uri.startswith("http"):
         return
-    client = connect(environment)
 
-    def refusal() -> MlflowException | None:
-        try:
-            client.set_registered_model_alias(name, "textmill-probe", _NO_SUCH_VERSION)
-        except MlflowException as error:
-            if is_outage(error):
-                raise
-            return error if is_refusal(error) else None
-        return None
+    def refusal() -> str | None:
+        # MLflow's client would stop at a model that doesn't exist yet.
+        alias = {"name": name, "alias": "textmill-probe", "version": _NO_SUCH_VERSION}
+        answer = _request(environment, "POST", "/api/2.0/mlflow/registered-models/alias", json=alias)
+        return f"{answer.status_code} {one_line(answer.text, 300)}" if answer.status_code in (401, 403) else None
 
     if refusal():  # an account may have its rights to a model only once it has created it
         with contextlib.suppress(MlflowException):
-            client.create_registered_model(name)
-        if error := refusal():
+            connect(environment).create_registered_model(name)
+        if cause := refusal():
             raise UserError(
                 f"This account may not set aliases of the model {name!r} in MLflow at "
-                f"{environment.shown_tracking_uri}, so nothing could be promoted: {_short(error)}\n"
+                f"{environment.shown_tracking_uri}, so nothing could be promoted: {without_credentials(cause)}\n"
                 "Give it the MANAGE permission on that registered model, or choose another name."
             )
 
@@ -73,7 +69,7 @@ def upload_text(environment: Environment, run: Run, text: str, file: str) -> Non
             raise
         raise UserError(
             f"Artifacts can't be uploaded to {place} of MLflow at {environment.shown_tracking_uri}, so no model could "
-            f"be registered: {_short(error)}\n"
+            f"be registered: {one_line(without_credentials(str(error)), 300)}\n"
             "Give the account the EDIT permission on the experiment, and the right to write there."
         ) from None
 
@@ -103,5 +99,7 @@ def try_rights(environment: Environment) -> bool:
             client.delete_registered_model(name)
 
 
-def _short(error: Exception) -> str:
-    return one_line(without_credentials(str(error)), 300)
+def _request(environment: Environment, method: str, path: str, **options: Any) -> Any:
+    """Send a request with the user's credentials, and return the response whatever its status."""
+    credentials = get_default_host_creds(environment.tracking_uri)
+    return http_request(credentials, path, method, raise_on_status=False, **options)

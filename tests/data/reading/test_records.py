@@ -56,7 +56,7 @@ def test_a_few_broken_lines_are_emptied_and_many_refused(read, rows):
     ("content", "message"),
     [
         ('[\n{"a": 1},\n{"a" 2}\n]', r"a\.json:3 is not valid JSON"),
-        (json.dumps({"train": RECORDS, "test": RECORDS}), "several lists of rows: train, test"),
+        (json.dumps({"old": RECORDS, "new": RECORDS}), "several lists of rows: old, new"),
         (json.dumps({"greet": ["hi there"], "leave": ["bye now"]}), "not clearly its columns"),
         ('[{"a": 1}, 2]', r"a\.json, row 2 is not a JSON object"),
         ("3", "single JSON value"),

@@ -18,6 +18,7 @@ from support.attempts import Attempts, Killed, kill, sigterm
 from support.rows import make_rows
 from support.servers import wait_until
 from support.tiny import save_tiny_model
+from textmill.jobs.logs import LogWriter
 from textmill.jobs.records import Selection, Trial
 from textmill.jobs.trials import TrialSpec
 from textmill.runtime.errors import TextmillError
@@ -132,9 +133,16 @@ class TestOneTrial:
                 wait_until(lambda: runner._termination.requested, "the hook's signal", 30)
                 assert hooks[0].poll() is None
 
+        def end_log(writer, real=LogWriter._end):
+            real(writer)
+            waits.append((attempts.mill.folder / "textmill.pid").exists())
+
+        waits = []
         with monkeypatch.context() as patch:
             patch.setattr(TrialRunner, "on_log", hook)
+            patch.setattr(LogWriter, "_end", end_log)
             attempts.stopped(None)
+        assert waits == [True], "the hook has to wait for the log, which is written last"
         assert hooks[0].wait(30) == subprocess.run(command).returncode == 0
         assert attempts.train().resumed_from_step == 2
 

@@ -1,12 +1,8 @@
 """Runs a trial where the step's environment says: in this process, under torchrun, or as a TrainJob."""
 
-import contextlib
 import os
 import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
 
 from textmill.config import train_job
 from textmill.jobs.records import Failure
@@ -23,29 +19,11 @@ RENDEZVOUS_VARIABLE = "TEXTMILL_RENDEZVOUS"
 def launch(context: StepContext, trial: TrialSpec) -> None:
     """Train the trial, and return once it is in the store."""
     try:
-        with _pid_file_in_pod():
-            _run(context, trial)
+        _run(context, trial)
     except Terminated:
         raise TextmillError(
             "Training was stopped by SIGTERM. A retry, or the same command, resumes from its last checkpoint."
         ) from None
-
-
-@contextlib.contextmanager
-def _pid_file_in_pod() -> Iterator[None]:
-    """In a pod, keep this process's id in a file for the `with` block.
-
-    KFP's launcher dies of SIGTERM and takes the container with it, so k8s/argo's hook signals this process first.
-    """
-    if "KUBERNETES_SERVICE_HOST" not in os.environ:
-        yield
-        return
-    file = Path(tempfile.gettempdir(), "textmill.pid")
-    file.write_text(str(os.getpid()))
-    try:
-        yield
-    finally:
-        file.unlink(missing_ok=True)
 
 
 def _run(context: StepContext, trial: TrialSpec) -> None:
