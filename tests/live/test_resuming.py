@@ -51,6 +51,7 @@ def test_a_crash_an_eviction_and_a_lost_node_end_with_the_weights_of_an_undistur
     live.kubectl("delete", "pod", evicted)
     # When a node is gone, its pods are removed with no time to save.
     lost = training_pod(3)
+    live.hears(job, "resumed from step", 2)  # a log reaches the store only every few seconds
     live.kill_process(lost, "main", "kfp.dsl.executor_main", signal="suspend")
     live.kubectl("delete", "pod", lost, "--force", "--grace-period=0")
     live.hears(job, "resumed from step", 3)
