@@ -1,6 +1,5 @@
 """Predicts with a registered model, through the same pyfunc that production loads."""
 
-import json
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +17,7 @@ from textmill.config.overrides import Overrides, apply_overrides
 from textmill.config.schema import Data
 from textmill.data.frames import Frame, frames_as_files, is_frame
 from textmill.data.reading import Table, source_files
-from textmill.data.reading.arrays import text_column
+from textmill.data.reading.arrays import as_cell, text_column
 from textmill.data.reading.names import TEXT_NAMES, is_id_name, name_key, unique_names
 from textmill.data.reading.spool import Block, Spool
 from textmill.data.sources import open_source, read_options
@@ -167,7 +166,7 @@ class Predictor:
             typed = block.typed
             for name, (field, kind) in zip(names, fields.items(), strict=True):
                 values = [row[field] for row in rows]
-                cells = cells.append_column(name, text_column([_as_cell(value) for value in values]))
+                cells = cells.append_column(name, text_column([as_cell(value) for value in values]))
                 typed = typed.append_column(name, pa.array(values, kind))
             yield Block(cells, typed)
 
@@ -207,11 +206,6 @@ def _blocks_with_inputs(task: Task, inputs: Inputs) -> Iterator[tuple[Block, pd.
         yield block, pd.DataFrame(task.model_inputs(cells))
         done += len(block.cells)
         meter.update(done)
-
-
-def _as_cell(value: Any) -> str | None:
-    """Return a predicted value as the text of a cell: a string as it is, and anything else but None as JSON."""
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _arrow_type(kind: Any) -> pa.DataType:

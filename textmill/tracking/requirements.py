@@ -64,9 +64,9 @@ def upload_text(environment: Environment, run: Run, text: str, file: str) -> Non
     try:
         run.client.log_text(run.id, text, file)
     except Exception as error:  # each kind of artifact store raises its own
-        place = without_credentials(run.client.get_run(run.id).info.artifact_uri)
         if is_outage(error) or isinstance(error, TextmillError):
             raise
+        place = without_credentials(run.client.get_run(run.id).info.artifact_uri)
         raise UserError(
             f"Artifacts can't be uploaded to {place} of MLflow at {environment.shown_tracking_uri}, so no model could "
             f"be registered: {one_line(without_credentials(str(error)), 300)}\n"

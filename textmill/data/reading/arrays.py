@@ -4,6 +4,7 @@
 most files. These functions go through buffers instead.
 """
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,11 @@ Flags = NDArray[np.bool_]
 Numbers = NDArray[np.int64]
 
 _CHUNK_ROWS = 65_536
+
+
+def as_cell(value: object) -> str | None:
+    """Return a value as the text of a cell: a string as it is, and anything else but None as JSON."""
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def text_column(values: Sequence[str | None]) -> pa.ChunkedArray:

@@ -85,8 +85,9 @@ class _Unnester:
 
     def rows_of_file(self, value: Any, options: ReadOptions) -> list[Any]:
         """Return the rows of a value that is a whole table, in a tool's layout or in a common one."""
-        if unnest(value, self.file):
-            return self.rows_of(value)
+        if found := unnest(value, self.file):
+            self._tool, rows = found
+            return rows
         return [row for record in _find_records(value, self.file, options) for row in self.rows_of(record)]
 
     def describe(self, format: str) -> str:

@@ -7,7 +7,6 @@ An export is read in two stages:
    leave out what nobody has labelled. Prediction and the language models take every text, so they skip this.
 """
 
-import json
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from textmill.data.reading.arrays import text_column
+from textmill.data.reading.arrays import as_cell, text_column
 from textmill.data.reading.exports import doccano, label_studio, prodigy, rasa, spacy
 from textmill.data.reading.exports.adapter import MALFORMED, Adapter, Labels, Row, Skipped, malformed_error
 from textmill.data.reading.table import ReadOptions, Table
@@ -95,8 +94,4 @@ def _plain_column(values: list[Any]) -> pa.ChunkedArray:
     """Return the values as text. Labels are bare names if every row has one, and otherwise JSON lists."""
     if all(len(value) == 1 for value in values if isinstance(value, Labels)):
         values = [value[0] if isinstance(value, Labels) else value for value in values]
-    return text_column([_as_text(value) for value in values])
-
-
-def _as_text(value: Any) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text_column([as_cell(value) for value in values])
