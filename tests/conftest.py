@@ -1,4 +1,5 @@
 import gc
+import inspect
 import os
 import shutil
 
@@ -21,12 +22,22 @@ os.environ |= {
     "TOKENIZERS_PARALLELISM": "false",
 }
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that a test starts compiles textmill again
+
 pytest_plugins = ["support.s3"]
 
 
 def pytest_collection_modifyitems(items):
     """The long tests go first, so that parallel workers end together."""
     items.sort(key=lambda item: item.get_closest_marker("dag") is None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_stack_traces():
+    """kfp inspects the stack for each setting of a task. For a frame without a file, as the test runner has, that
+    searches every loaded module, and a pipeline takes ten seconds to compile."""
+    for frame in inspect.stack(0):
+        inspect.modulesbyfile.setdefault(frame.filename, "__main__")
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from textmill.pipelines.cli import cluster, gc, local, runs, versions
 from textmill.pipelines.display import printable
 from textmill.runtime.disk import explaining_full_disk
 from textmill.runtime.errors import TextmillError, UserError
+from textmill.runtime.garbage import make_full_collections_rare
 from textmill.runtime.redaction import redact_logs, without_credentials
 
 app = typer.Typer(
@@ -43,6 +44,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8, whatever the locale
+    make_full_collections_rare()
     redact_logs()
     try:
         with explaining_full_disk():

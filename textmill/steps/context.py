@@ -20,6 +20,7 @@ from textmill.jobs.spec import JobSpec
 from textmill.runtime.disk import explaining_full_disk
 from textmill.runtime.environment import Environment
 from textmill.runtime.errors import HardwareError, TextmillError, UserError
+from textmill.runtime.garbage import make_full_collections_rare
 from textmill.runtime.pod import adopt_private_variables
 from textmill.runtime.privacy import hiding_cells, without_quotations
 from textmill.runtime.progress import say
@@ -79,6 +80,7 @@ def step_context(
 
     A failure is recorded under its trial and for the job. A rank leaves the latter to the step that started it.
     """
+    make_full_collections_rare()
     redact_logs()
     adopt_private_variables()
     environment = Environment.from_environment()
