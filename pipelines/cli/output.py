@@ -44,6 +44,7 @@ def _result_lines(result: Result, cluster: str | None) -> list[str]:
         *lines,
         "",
         textwrap.fill(verdict, 100),
+        *(textwrap.fill(f"Warning: {concern}", 100) for concern in result.concerns),
         f"  Review:   {_review_link(result)}",
         f"  Predict:  {_predict_command(result, cluster)}",
     ]
@@ -108,6 +109,7 @@ def print_check(found: "Check") -> None:
         "Splits": [", ".join(f"{size:,} {split}" for split, size in (found.splits or {}).items())],
         "Classes": _class_lines(found),
         "Length": ["{min:,} to {max:,} characters, median {median:,}".format(**found.characters)],
+        "Recipe": list(dict.fromkeys(map(str, found.recipes))),
         "Fingerprint": [found.fingerprint[:16]],
         "First rows": [_example_line(row) for row in found.examples],
     }

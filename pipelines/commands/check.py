@@ -8,13 +8,17 @@ import numpy as np
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from textmill.config.auto import Choice, choose
 from textmill.config.overrides import Overrides
+from textmill.config.schema import AUTO, Config
+from textmill.config.sweep import trial_config, trial_overrides
 from textmill.data import dataset
 from textmill.data.frames import Target, frames_as_files
 from textmill.data.labels import order_classes
 from textmill.data.spec import Targets
 from textmill.evaluation.settings import check_settings
 from textmill.runtime.errors import UserError
+from textmill.steps.base_model import peek_size
 from textmill.tasks import get_task
 from textmill.tasks.loading import load_config
 
@@ -40,6 +44,8 @@ class Check(BaseModel):
     formats: list[str]
     characters: dict[str, int]
     examples: list[dict[str, str]]
+    recipes: list[Choice]
+    """What each trial would train with. Empty if the data can't be trained on."""
 
 
 def check(target: Target, overrides: Overrides = ()) -> Check:
@@ -85,7 +91,15 @@ def check(target: Target, overrides: Overrides = ()) -> Check:
         formats=reading.origins["train"].formats,
         characters={"min": int(lengths.min()), "median": int(np.median(lengths)), "max": int(lengths.max())},
         examples=examples,
+        recipes=_recipes(config, data) if data else [],
     )
+
+
+def _recipes(config: Config, data: dataset.Dataset) -> list[Choice]:
+    """Return each trial's choice. The model's config is looked up only if a learning rate depends on it."""
+    trials = [trial_config(config, overrides).train for overrides in trial_overrides(config)]
+    size = peek_size(config.model) if any(train.learning_rate == AUTO for train in trials) else None
+    return [choose(train, size, data.sizes["train"], len(data.targets.labels)) for train in trials]
 
 
 def _answer(row: dict[str, Any]) -> str:

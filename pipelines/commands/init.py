@@ -24,9 +24,9 @@ model:
   name: {model.name}
   max_length: 256
 train:
-  epochs: {train_keys.epochs}
+  epochs: {train_keys.epochs}  # chosen from the rows and the labels
   batch_size: {train_keys.batch_size}
-  learning_rate: {train_keys.learning_rate}
+  learning_rate: {train_keys.learning_rate}  # chosen from the model's size
 """
 
 

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 from mlflow.store.db import utils as database
 
 from support import format_1
@@ -111,6 +112,27 @@ def test_so_does_a_model_card_with_a_newer_key(tmp_path):
 
 def test_an_interrupted_trial_resumes_with_another_micro_batch(old):
     assert old.run(format_1.INTERRUPTED | {"train.micro_batch_size": 4}).resumed_from_step == format_1.STOPPED_AT
+
+
+def test_a_model_that_had_the_old_defaults_stays_unchanged_until_it_asks_for_auto(old):
+    for path in Path(old.environment.store).glob("jobs/*/plan.json"):
+        plan = json.loads(path.read_text())
+        plan["settings"]["train"]["learning_rate"] = 5e-5  # as it was stored for a config without the key
+        path.write_text(json.dumps(plan))
+    config = yaml.safe_load(old.config_file.read_text())
+    del config["train"]["learning_rate"], config["train"]["epochs"]
+    old.config_file.write_text(yaml.safe_dump(config))
+    assert old.snapshot() == "unchanged"
+    assert old.snapshot({"train.learning_rate": "auto"}) != "unchanged"
+    assert old.job.load(records.Plan).changes.config == ["train.learning_rate"]
+
+
+def test_files_that_only_a_later_release_pins_are_no_reason_to_train(old):
+    (old.folder / "model" / "heads.safetensors").write_bytes(b"new")
+    assert old.snapshot() == "unchanged"
+    with (old.folder / "model" / "config.json").open("a") as config:
+        config.write("\n")
+    assert old.snapshot() != "unchanged"
 
 
 def open_home(monkeypatch, home):

@@ -17,6 +17,8 @@ from textmill.tasks import get_task
 Config = get_task("classify").config
 Model = Config.model_fields["model"].annotation
 Train = Config.model_fields["train"].annotation
+FIXED = {"epochs": 3, "learning_rate": 5e-5}
+"""The defaults of format 1."""
 
 
 class Adapter(Section):
@@ -29,7 +31,7 @@ class LaterModel(Model):
 
 
 class LaterTrain(Train):
-    time_limit: float | None = None
+    budget: float | None = None
     frozen_layers: list[int] = Field(default_factory=list)
     adapter: Adapter = Adapter()
 
@@ -54,7 +56,7 @@ def key_of(tmp_path):
         lineage="lineages/a",
         fingerprint="a",
         digest="a",
-        rows={},
+        rows={"train": 1000},
         targets=Targets(["no", "yes"], "yes"),
         file_notes=[],
         warnings=[],
@@ -84,16 +86,20 @@ def key_of(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "expected"),
     [
-        ({}, "fbd1c1c8e770a2d623e1e39e39fdac19"),
+        ({"train": FIXED}, "fbd1c1c8e770a2d623e1e39e39fdac19"),
         (
-            {"model": {"freeze_backbone": 1}, "train": {"seed": 7}, "sweep": {"train.learning_rate": [0.001]}},
+            {
+                "model": {"freeze_backbone": 1},
+                "train": {"seed": 7, "epochs": 3},
+                "sweep": {"train.learning_rate": [0.001]},
+            },
             "79fd32635d398d1e0ce0194191588f53",
         ),
-        ({"task": "seq2seq"}, "20f548166c4a283f53bcc50d0c922baa"),
+        ({"task": "seq2seq", "train": FIXED | {"learning_rate": 3e-4}}, "20f548166c4a283f53bcc50d0c922baa"),
         ({"task": "causal-lm"}, "f7139e89cb87e524fdacc8834cc19479"),
         ({"task": "causal-lm", "model": {"scratch": {"n_layer": 2}}}, "6f4cb10577eedcaef48945ae24f96aa3"),
-        ({"task": "masked-lm"}, "536cf1c3fd0d1b3ea858dd84b82cbff5"),
-        ({"task": "intent-slot"}, "f6f4868ad3844348d918fb026148b34b"),
+        ({"task": "masked-lm", "train": FIXED}, "536cf1c3fd0d1b3ea858dd84b82cbff5"),
+        ({"task": "intent-slot", "train": FIXED}, "f6f4868ad3844348d918fb026148b34b"),
     ],
 )
 def test_a_trial_has_the_key_that_format_1_gave_it(key_of, keys, expected):
@@ -105,7 +111,7 @@ def test_a_trial_has_the_key_that_format_1_gave_it(key_of, keys, expected):
     [
         {},
         {"model": {"adapter": None, "seed": 0}},
-        {"train": {"time_limit": None, "frozen_layers": [], "adapter": {"rank": 16}}},
+        {"train": {"budget": None, "frozen_layers": [], "adapter": {"rank": 16}}},
     ],
 )
 def test_a_new_key_at_its_default_leaves_the_key_as_it_was(key_of, keys):
@@ -118,8 +124,8 @@ def test_a_new_key_off_its_default_changes_the_key(key_of):
         {"model": {"adapter": {}}},
         {"model": {"adapter": {"rank": 8}}},
         {"model": {"seed": 1}},
-        {"train": {"time_limit": 5}},
-        {"train": {"time_limit": 6}},
+        {"train": {"budget": 5}},
+        {"train": {"budget": 6}},
         {"train": {"frozen_layers": [0]}},
         {"train": {"adapter": {"rank": 8}}},
     ]
@@ -137,8 +143,16 @@ def test_a_key_that_does_not_shape_the_weights_is_left_out(key_of, keys):
 
 
 def test_the_micro_batch_is_left_out_unless_format_1_stored_the_trial(key_of, tmp_path):
-    keys = {"train": {"micro_batch_size": 4}}
-    assert key_of(keys) == key_of({})
+    keys = {"train": FIXED | {"micro_batch_size": 4}}
+    assert key_of(keys) == key_of({"train": FIXED})
     format_1_key = "trials/155087479abc54f686109864a9b3bb34"  # as commit 26ef846 gave it
     Store.open(str(tmp_path)).backend.write(f"{format_1_key}/trial.json", b"{}")
     assert key_of(keys) == format_1_key
+
+
+def test_auto_is_keyed_by_what_it_chooses(key_of, monkeypatch):
+    chosen = key_of({})
+    assert chosen != key_of({"train": FIXED})
+    assert chosen != key_of({"train": {"time_limit": 5}})
+    monkeypatch.setattr("textmill.config.auto._HEAD_RATE_FACTOR", 10)
+    assert key_of({}) != chosen

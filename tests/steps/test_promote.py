@@ -170,6 +170,7 @@ def test_the_webhook_hears_of_verdicts_and_failures_and_can_fail_harmlessly(mill
         ("failed", "reviews"),
     ]
     assert heard[0]["result"]["model"]["version"] == 1
+    assert heard[0]["text"].splitlines()[1].startswith("The model is worse than the TF-IDF baseline")
     assert "absent" in heard[1]["failure"]
 
     monkeypatch.setenv("TEXTMILL_WEBHOOK_URL", f"http://127.0.0.1:{free_port()}/secret-path")

@@ -139,6 +139,34 @@ def test_a_second_model_is_the_challenger_and_can_start_from_the_first(mill):
     assert (result.decision, mill.aliases()) == ("inconclusive", {"champion": 1, "challenger": 2})
 
 
+def test_starting_from_the_champion_works_week_after_week(mill, capsys):
+    weekly = QUICK | {"model.name": "models:/reviews@champion", "train.learning_rate": 1e-6, "gate.enabled": False}
+    with pytest.raises(UserError, match=r"(?s)has no champion yet.*--set model.name="):
+        mill.snapshot(weekly)
+    mill.run()
+    mill.write(make_rows(400) + make_rows(30, ["neutral"], seed=1))
+    second = mill.run(weekly)
+    assert "knows 2 of the 3 labels by name" in capsys.readouterr().err
+    assert (second.metrics["accuracy"] > 0.7, mill.aliases()["champion"]) == (True, 2)
+    assert mill.snapshot(weekly) == "unchanged"
+    pipelines.rollback("reviews")
+    assert mill.snapshot(weekly) == "unchanged"
+
+    mill.write(make_rows(450))
+    mill.snapshot(weekly)
+    assert (mill.job.load(Plan).changes.rows_added, mill.job.load(Plan).changes.revision) == (50, None)
+
+
+def test_another_models_champion_that_has_moved_is_a_reason_to_train(mill):
+    keys = QUICK | {"gate.enabled": False}
+    downstream = keys | {"name": "downstream", "model.name": "models:/reviews@champion"}
+    mill.run(keys)
+    mill.run(downstream)
+    mill.run(keys | {"train.seed": 1})
+    assert mill.snapshot(downstream) != "unchanged"
+    assert mill.job.load(Plan).changes.revision
+
+
 def test_repeating_every_step_makes_no_second_run_point_or_version(mill):
     def state():
         runs = mill.runs()

@@ -7,9 +7,11 @@ import torch
 from transformers import BertConfig, BertModel, BertTokenizer
 
 from support.rows import WORDS, make_rows
+from textmill.config.auto import ModelSize, choose
+from textmill.config.schema import AUTO
 from textmill.data.spec import Targets
 from textmill.evaluation.metrics import score
-from textmill.steps.train.runner import recipe_of
+from textmill.steps.train import runner
 from textmill.tasks import get_task
 from textmill.tasks.card import ModelCard
 from textmill.tasks.model import TrainSetup
@@ -34,6 +36,12 @@ def save_tiny_model(folder, words=WORDS, **settings):
 
 def raw_rows(pairs):
     return pa.table({"text": [text for text, _ in pairs], "answer": [label for _, label in pairs]})
+
+
+def recipe_of(config):
+    """The config's recipe, with three epochs and the task's usual rate where it names none."""
+    fixed = {key: value for key, value in config.train.fixed_defaults.items() if getattr(config.train, key) == AUTO}
+    return runner.recipe_of(config, choose(config.train.model_copy(update=fixed), ModelSize(), rows=1, labels=0))
 
 
 def make_trainer(model_folder, pairs=None, callbacks=None, freeze_backbone=False, **train):

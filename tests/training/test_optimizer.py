@@ -56,3 +56,13 @@ def test_training_moves_every_weight_as_a_plain_loop_with_torchs_adamw(wordy_mod
     )
     torch.testing.assert_close(trained, plain, atol=2e-4, rtol=0)
     assert norms.seen == pytest.approx(plain_norms, rel=1e-3)
+
+
+def test_the_head_learns_at_its_own_rate(tiny_model):
+    trainer = make_trainer(tiny_model, max_steps=1, warmup=0, learning_rate=1e-4, head_learning_rate=1e-2)
+    before = {name: weight.detach().clone() for name, weight in trainer.model.named_parameters()}
+    trainer.train()
+    # AdamW's first step moves each weight by the learning rate.
+    moved = {name: (weight - before[name]).abs().max().item() for name, weight in trainer.model.named_parameters()}
+    assert [moved["classifier.weight"], moved["classifier.bias"]] == pytest.approx([1e-2] * 2, rel=0.02)
+    assert max(value for name, value in moved.items() if name.startswith("bert.")) == pytest.approx(1e-4, rel=0.02)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Final, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
@@ -32,6 +32,9 @@ Number = Annotated[float, BeforeValidator(_refuse_boolean), Field(allow_inf_nan=
 Count = Annotated[Whole, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 NotNegative = Annotated[Number, Field(ge=0)]
+Positive = Annotated[Number, Field(gt=0)]
+Auto = Literal["auto"]
+AUTO: Final = "auto"
 
 # MLflow refuses some of these in a model's name, and `name@alias` and `name/3` need the rest.
 UNFIT_FOR_NAME = re.compile(r"[/\\:@%'\"`\x00-\x1f]|^[.\s]|\s$")
@@ -94,6 +97,9 @@ class Data(Section):
 class Model(Section):
     """The `model` section: the model that training starts from."""
 
+    multilingual: ClassVar[str] = "FacebookAI/xlm-roberta-base"
+    """The model to suggest for a text whose language the tokenizer doesn't fit."""
+
     name: Annotated[str, Field(min_length=1)] = "distilbert/distilbert-base-uncased"
     """The model to start from: a Hub id, a folder, `s3://` or an MLflow `models:/` URI."""
     revision: Text | None = None
@@ -113,16 +119,22 @@ class Model(Section):
 class Train(Section):
     """The `train` section: the optimizer, its schedule, and when to evaluate and stop."""
 
-    epochs: Annotated[Number, Field(gt=0)] = 3
-    """Passes over the training rows."""
+    fixed_defaults: ClassVar[dict[str, Any]] = {"epochs": 3.0, "learning_rate": 5e-5, "patience": None}
+    """What the first release took for the keys that are now `auto`."""
+
+    epochs: Auto | Positive = AUTO
+    """Passes over the training rows. [`auto`](training.md) gives small data more, and large data fewer."""
     max_steps: Count | None = None
     """Train exactly this many optimizer steps, whatever `epochs` says."""
     batch_size: Count = 32
     """Rows per optimizer step, whatever the number of devices."""
     micro_batch_size: Count | None = None
     """Rows per forward pass on one device. It saves memory and leaves the gradient as it is."""
-    learning_rate: Annotated[Number, Field(gt=0)] = 5e-5
-    """The peak learning rate of AdamW."""
+    learning_rate: Auto | Positive = AUTO
+    """The peak learning rate of AdamW. `auto` chooses it by the model's size."""
+    head_learning_rate: Auto | Positive = AUTO
+    """The same for the layer that gives the labels, and for other new weights. `auto` is 50 times an `auto`
+    `learning_rate` in a task with labels, and otherwise equals `learning_rate`."""
     warmup: NotNegative = 0.1
     """The linear warm-up: a share of all steps if under 1, else a number of steps."""
     decay: Literal["linear", "cosine"] = "linear"
@@ -136,17 +148,26 @@ class Train(Section):
     max_grad_norm: NotNegative = 1.0
     """Clip the gradient to this norm; 0 turns clipping off."""
     eval_steps: Count | None = None
-    """Evaluate and checkpoint every so many steps. Default: each epoch. Always at the end."""
-    checkpoint_minutes: Annotated[Number, Field(gt=0)] = 10
+    """Evaluate and checkpoint every so many steps. Always at the end. Default: each epoch, but at most seven times
+    if `epochs` and `patience` are `auto`."""
+    checkpoint_minutes: Positive = 10
     """Also save a checkpoint to resume from when the last one is this old. It has no effect on the model."""
-    patience: Count | None = None
-    """Stop early after this many evaluations without a better `select.metric`."""
+    patience: Auto | Count | None = AUTO
+    """Stop early after this many evaluations without a better `select.metric`; `null` never does. `auto` is 3 if
+    textmill chooses the epochs and when to evaluate, and otherwise `null`."""
+    time_limit: Positive | None = None
+    """Minutes for one trial. If they are too few, the schedule is [shortened to fit](training.md#a-time-limit)."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """`auto` trains and validates in bf16 where the hardware has it. Test rows are scored in fp32, as in serving."""
     fast: bool = True
     """Use the [fast path](performance.md) where the model has one. `false` runs the model's own code."""
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 42
     """Seeds the new weights, the order of batches and dropout. It has no effect on splits."""
+
+    def keys_in_place_of_auto(self) -> list[str]:
+        """Return the dotted keys by which the config sets the rate or the length of training itself."""
+        values = {"learning_rate": self.learning_rate, "epochs": self.epochs, "max_steps": self.max_steps}
+        return [f"train.{key}" for key, value in values.items() if value not in (AUTO, None)]
 
 
 class Select(Section):

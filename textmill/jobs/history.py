@@ -1,11 +1,12 @@
 """The last completed run of a model, and what has changed since."""
 
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
-from textmill.config.schema import Config, flattened
+from textmill.config.schema import AUTO, Config, flattened
 from textmill.data.splits import Ids
 from textmill.jobs.job import Job, read_record, write_record
 from textmill.jobs.records import Changes, Latest, PinnedModel, Plan, Result, Selection
@@ -55,18 +56,23 @@ def is_completed(job: Job, name: str) -> bool:
     return job.find(Latest) is not None or last_job_id(job.store, name) == job.id
 
 
-def changes_since(last: Plan, rows_then: Ids | None, config: Config, base: PinnedModel, rows_now: Ids) -> Changes:
+def changes_since(
+    store: Store, last: Plan, rows_then: Ids | None, config: Config, base: PinnedModel, rows_now: Ids
+) -> Changes:
     """Return what differs from the last run: rows, config keys and the starting model's revision.
 
     `rows_then` is None if the store has lost them.
     """
     then = flattened(JobSpec.of(last).config.model_dump(mode="json"))
     now = flattened(config.model_dump(mode="json"))
+    if _is_of_first_release(last):
+        now |= _first_releases_defaults(config)
+    same_start = _is_same_start(store, last, base, config.name)
     return Changes(
         rows_added=None if rows_then is None else len(np.setdiff1d(rows_now, rows_then, assume_unique=True)),
         rows_removed=None if rows_then is None else len(np.setdiff1d(rows_then, rows_now, assume_unique=True)),
         config=[key for key in now if now[key] != then.get(key) and key not in _WITHOUT_EFFECT],
-        revision=None if base.revision == last.base.revision else (last.base.revision, base.revision),
+        revision=None if same_start else (last.base.revision, base.revision),
     )
 
 
@@ -82,6 +88,30 @@ def reason_to_skip(changes: Changes, same_snapshot: bool, min_new_rows: int | No
     if max(changes.rows_added, changes.rows_removed) < min_new_rows:
         return f"Only {changes.rows_added:,} of the {min_new_rows:,} rows that data.min_new_rows asks for are new"
     return None
+
+
+def _is_same_start(store: Store, last: Plan, base: PinnedModel, name: str) -> bool:
+    """Return whether the starting model gives no reason to train the model `name` again."""
+    if base.revision == last.base.revision:
+        return True
+    if base.name != last.base.name:
+        return False
+    if base.name.partition("@")[0] == f"models:/{name}":  # its own alias, which each promotion moves
+        return True
+    if _is_of_first_release(last) and base.entry and last.base.entry:  # which pinned fewer kinds of files
+        pinned_then = store.find(last.base.entry)
+        return pinned_then is not None and pinned_then.files.items() <= store.require(base.entry).files.items()
+    return False
+
+
+def _is_of_first_release(plan: Plan) -> bool:
+    return "time_limit" not in plan.settings["train"]
+
+
+def _first_releases_defaults(config: Config) -> dict[str, Any]:
+    """Return what the first release took for each key that the config leaves at `auto` without saying so."""
+    keys = config.train.fixed_defaults.keys() - config.train.model_fields_set
+    return {f"train.{key}": config.train.fixed_defaults[key] for key in keys if getattr(config.train, key) == AUTO}
 
 
 def _latest_key(name: str) -> str:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
+from textmill.config.auto import Choice, ModelSize
 from textmill.data.drift import Drift
 from textmill.data.spec import Targets
 from textmill.evaluation.gate import Comparison, Decision
@@ -35,6 +36,7 @@ class PinnedModel(BaseModel):
     """Its copy in the store, unless it comes from the Hub."""
     max_length: int
     trust_remote_code: bool = False
+    size: ModelSize = ModelSize()
 
 
 class Changes(BaseModel):
@@ -111,6 +113,8 @@ class Tokens(Record):
     cache: Literal["hit", "miss"]
     truncated: float
     """The share of rows that were cut to max_length."""
+    concerns: list[str] = []
+    """That the tokenizer doesn't fit the text's language."""
 
 
 class Point(BaseModel):
@@ -142,6 +146,10 @@ class Trial(Record):
     job: str | None = None
     """The job that trained it to its end."""
     resumed_from_step: int | None = None
+    seconds: float = 0
+    """What it has taken, without work that was lost and done again."""
+    out_of_time: bool = False
+    """Whether train.time_limit has shortened its schedule."""
 
     @staticmethod
     def checkpoint_key(trial_key: str, step: int) -> str:
@@ -292,6 +300,10 @@ class Result(Record):
     comparison: Comparison | None = None
     champion: Champion | None = None
     changes: Changes | None = None
+    recipe: Choice | None = None
+    """What the selected trial trained with."""
+    concerns: list[str] = []
+    """The warnings that belong beside the verdict, such as that a baseline is better."""
     warnings: list[str]
 
 

@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import ValidationError
 
+from textmill.config.auto import Choice, choose
 from textmill.config.schema import Config
 from textmill.config.sweep import trial_overrides
 from textmill.data.spec import Targets
@@ -60,6 +61,11 @@ class JobSpec:
             return self.task.figures(statistics, self.targets)
         unseen = [f"(unknown label {number})" for number, _ in enumerate(self.targets.unseen, 1)]
         return replace(self.task.figures(statistics, replace(self.targets, unseen=unseen)), samples=[])
+
+    def choice(self, config: Config) -> Choice:
+        """Return the values that the job's config, or that of one of its trials, trains with."""
+        plan = self.plan
+        return choose(config.train, plan.base.size, plan.snapshot.rows["train"], len(self.targets.labels))
 
     @property
     def trial_numbers(self) -> range:

@@ -7,7 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from textmill.config.schema import Config, Section
+from textmill.config.auto import Choice
+from textmill.config.schema import AUTO, Config, Section, flattened
 from textmill.config.sweep import trial_config, trial_overrides
 from textmill.jobs.job import Job, parse_record
 from textmill.jobs.records import Plan, Tokens, Trial
@@ -40,6 +41,18 @@ def keyed_settings(config: Config) -> dict[str, Any]:
     for name in settings:
         _drop_later_defaults(name, getattr(config, name), settings[name])
     return settings
+
+
+def _chosen_settings(config: Config, choice: Choice) -> dict[str, Any]:
+    """Return what a trial's key has under `train` in place of `auto`, so that another choice is another trial."""
+    chosen: dict[str, Any] = {"learning_rate": choice.learning_rate, "patience": choice.patience}
+    if config.train.epochs == AUTO:  # beside max_steps, format 1 hashed its default all the same
+        chosen["epochs"] = choice.epochs or config.train.fixed_defaults["epochs"]
+    if choice.head_learning_rate:
+        chosen["head_learning_rate"] = choice.head_learning_rate
+    if choice.eval_epochs > 1:
+        chosen["eval_epochs"] = choice.eval_epochs
+    return chosen
 
 
 def _training_settings(config: Config) -> dict[str, Any]:
@@ -77,6 +90,11 @@ class TrialSpec:
         return trial_config(self.spec.config, self.overrides)
 
     @property
+    def choice(self) -> Choice:
+        """Its learning rates, epochs and patience, with none left at `auto`."""
+        return self.spec.choice(self.config)
+
+    @property
     def overrides(self) -> dict[str, Any]:
         """This trial's point of the sweep, by dotted config key."""
         return trial_overrides(self.spec.config)[self.number]
@@ -89,8 +107,8 @@ class TrialSpec:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The config keys that shape the weights, for display. `key` hashes their `keyed_settings`."""
-        return _training_settings(self.config)
+        """The config keys that shape the weights, dotted and as chosen, for display."""
+        return flattened(_training_settings(self.config)) | self.choice.config_keys()
 
     @cached_property
     def key(self) -> str:
@@ -100,6 +118,7 @@ class TrialSpec:
         trial that was stored so keeps its place.
         """
         settings = keyed_settings(self.config)
+        settings["train"] |= _chosen_settings(self.config, self.choice)
         if self.config.train.micro_batch_size is not None:
             format_1_key = self._key_of(settings)
             if any(self.job.store.backend.keys(format_1_key)):

@@ -55,6 +55,7 @@ def publish(run: Run, inputs: ReportInputs, folder: Path) -> str:
         plan=plan,
         source=without_credentials(spec.config.data.train),
         title=summary.title(result),
+        warnings=summary.other_warnings(result),
         champion_notes=summary.champion_notes(result),
         scoreboard=summary.scoreboard(result, evaluation),
         scores=tables.scores(evaluation),

@@ -52,6 +52,11 @@ def champion_notes(result: Result) -> list[str]:
     return notes
 
 
+def other_warnings(result: Result) -> list[str]:
+    """Return the warnings that don't stand beside the verdict already."""
+    return [warning for warning in result.warnings if warning not in result.concerns]
+
+
 def scoreboard(result: Result, evaluation: Evaluation) -> Table:
     """Return the table of each model's headline scores on the compared rows."""
     metrics = list(evaluation.scoreboard["challenger"])
@@ -75,12 +80,13 @@ def run_description(result: Result, evaluation: Evaluation, kfp_url: str | None 
         facts.append(f"Changed since the last run: {result.changes}.")
     parts = [
         f"**{escape_markdown(title(result))}.** {escape_markdown(result.reason[:1000])}",
+        *(f"**Warning:** {escape_markdown(concern)}" for concern in result.concerns),
         _markdown_table(scoreboard(result, evaluation)),
         f"{escape_markdown(' '.join(facts)[:600])} The full review is report.html, under Artifacts.".strip(),
     ]
     if kfp_url:
         parts.append(f"[The run in KFP](<{kfp_url}>)")
-    for warning in map(escape_markdown, result.warnings):
+    for warning in map(escape_markdown, other_warnings(result)):
         if len("\n\n".join([*parts, f"- {warning}"])) <= _MOST_CHARACTERS:
             parts.append(f"- {warning}")
     return "\n\n".join(parts)

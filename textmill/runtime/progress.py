@@ -76,7 +76,7 @@ class Meter:
 
     def __init__(self, text: str, total: int, done: int = 0) -> None:
         self._text = text
-        self._total = total
+        self.total = total
         self._done_at_start = done
         self._started_at = time.monotonic()
         self._reported_at = self._started_at
@@ -88,11 +88,11 @@ class Meter:
         if now - self._reported_at < _METER_SECONDS or done <= self._done_at_start:
             return
         self._reported_at = now
-        seconds_left = (now - self._started_at) * (self._total - done) / (done - self._done_at_start)
+        seconds_left = (now - self._started_at) * (self.total - done) / (done - self._done_at_start)
         prints = now - self._printed_at >= PLAIN_LINE_SECONDS
         if prints:
             self._printed_at = now
-        _emit(Event("progress", f"{self._text}  {detail}".strip(), done, self._total, seconds_left), prints=prints)
+        _emit(Event("progress", f"{self._text}  {detail}".strip(), done, self.total, seconds_left), prints=prints)
 
 
 def _emit(event: Event, *, prints: bool = True) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from textmill.config.auto import ModelSize
 from textmill.config.schema import Model
 from textmill.data.changing_sources import SourceChangedError, file_states, require_unchanged, retry_if_changed
 from textmill.data.profile import LINEAGE_FILE
@@ -20,8 +21,10 @@ from textmill.runtime.progress import warn
 from textmill.store.entries import Store, content_key, file_hash
 
 DEFAULT_MAX_LENGTH = 256
+_PEEK_SECONDS = 3
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.spm", "*.tiktoken", "*.jinja", LINEAGE_FILE]
 _CODE = ["*.py"]
+_HEADS = "heads.safetensors"  # of a model whose heads are textmill's own
 # The files of each format of weights, by its main file. The first format that a model has is taken.
 _WEIGHTS = {
     "model.safetensors": ["model.safetensors", "model-*.safetensors", "model.safetensors-*.safetensors"],
@@ -50,6 +53,26 @@ def pin(model: Model, store: Store, environment: Environment, scratch: Path) -> 
         return retry_if_changed(lambda folder: _pin_in_store(model, store, environment, folder), scratch / "pinned")
     config_file, revision = _pin_on_hub(model)
     return _pinned_model(model, revision, None, config_file)
+
+
+def peek_size(model: Model) -> ModelSize | None:
+    """Return the size of a model in a folder or on the Hub, without pinning it. Return None if that is not at hand."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if model.scratch_length():
+        return ModelSize()
+    if model.name.startswith(("models:/", "s3://")):
+        return None
+    try:
+        if Path(model.name).is_absolute():
+            config_file = Path(model.name, "config.json")
+        elif isinstance(cached := try_to_load_from_cache(model.name, "config.json", revision=model.revision), str):
+            config_file = Path(cached)
+        else:
+            config_file, _ = _pin_on_hub(model, _PEEK_SECONDS)
+        return ModelSize.of(_read_json(model.name, config_file))
+    except Exception:  # a run explains what is wrong with the model
+        return None
 
 
 def _pin_in_store(model: Model, store: Store, environment: Environment, scratch: Path) -> PinnedModel:
@@ -100,6 +123,7 @@ def _pinned_model(model: Model, revision: str, entry: str | None, config_file: P
         entry=entry,
         max_length=_max_length(model, config),
         trust_remote_code=model.trust_remote_code,
+        size=ModelSize.of(config),
     )
 
 
@@ -111,7 +135,7 @@ def model_files(model: Model, folder: Path) -> list[Path]:
     if not (folder / "config.json").is_file():
         raise UserError(f"model.name: {model.name} has no config.json. Name a folder that save_pretrained wrote.")
     patterns = _small_files(model.trust_remote_code) + _WEIGHTS[_weights_file(model.name, _names(folder))]
-    return sorted({path for pattern in patterns for path in folder.glob(pattern)})
+    return sorted({path for pattern in [*patterns, _HEADS] for path in folder.glob(pattern)})
 
 
 def fetch(base: PinnedModel, store: Store, scratch: Path, *, weights: bool) -> Path:
@@ -166,7 +190,7 @@ def _explaining_gate(name: str) -> Iterator[None]:
         ) from None
 
 
-def _pin_on_hub(model: Model) -> tuple[Path, str]:
+def _pin_on_hub(model: Model, timeout: float = 30) -> tuple[Path, str]:
     """Return the model's local config.json and its commit. If the Hub can't be reached, the cache answers."""
     import huggingface_hub as hub
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError
@@ -178,7 +202,7 @@ def _pin_on_hub(model: Model) -> tuple[Path, str]:
     )
     try:
         with _explaining_gate(model.name):
-            info = hub.model_info(model.name, revision=model.revision, timeout=30)
+            info = hub.model_info(model.name, revision=model.revision, timeout=timeout)
     except UserError:
         raise
     except HFValidationError:

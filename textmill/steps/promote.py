@@ -13,6 +13,7 @@ from textmill.jobs.records import Best, Evaluation, Result, Selection, Tokens, T
 from textmill.jobs.trials import TrialSpec
 from textmill.report.publish import ReportInputs, publish
 from textmill.runtime.progress import announce, say
+from textmill.steps.concerns import concerns_about
 from textmill.steps.context import StepContext
 from textmill.steps.evaluate import Evaluator
 from textmill.store.claims import claimed
@@ -148,6 +149,8 @@ class Promoter:
         tokens = self._context.job.load(Tokens)
         if champion := evaluation.champion:
             champion.inconclusive_in_a_row = self._aliases.inconclusive_in_a_row(champion.version)
+        trial = TrialSpec.of(self._context.job, selection.trial)
+        concerns = concerns_about(trial, self._context.job.load(Trial, selection.trial), evaluation)
         # File notes may quote the user's data.
         notes = plan.snapshot.file_notes if self._spec.config.report.examples else []
         return Result(
@@ -171,5 +174,7 @@ class Promoter:
             comparison=verdict.comparison,
             champion=champion,
             changes=plan.changes,
-            warnings=notes + plan.snapshot.warnings + selection.warnings,
+            recipe=trial.choice,
+            concerns=concerns,
+            warnings=concerns + notes + plan.snapshot.warnings + selection.warnings,
         )

@@ -89,6 +89,7 @@ def _plan_job(context: StepContext, config: Config, start: Start, force: bool) -
     close_abandoned(context.environment, context.job, config.name)
     require_right_to_set_aliases(context.environment, config.name)
     AliasManager(registry, config.name).complete_unfinished_move()
+    _require_own_start(config, registry)
     base = base_model.pin(config.model, context.store, context.environment, context.scratch)
     prepared = prepare_data(context, config, base, registry)
 
@@ -96,7 +97,7 @@ def _plan_job(context: StepContext, config: Config, start: Start, force: bool) -
     changes = None
     if last:
         rows_then = _previous_row_ids(context, last)
-        changes = history.changes_since(last.plan, rows_then, config, base, prepared.lineage.rows)
+        changes = history.changes_since(context.store, last.plan, rows_then, config, base, prepared.lineage.rows)
         same_snapshot = prepared.key == last.plan.snapshot.entry
         if not force and (reason := history.reason_to_skip(changes, same_snapshot, config.data.min_new_rows)):
             say(f"{reason}. --force trains anyway.")
@@ -125,6 +126,16 @@ def _plan_job(context: StepContext, config: Config, start: Start, force: bool) -
     log_provenance(context.environment, run, JobSpec.of(plan))
     context.job.save(plan)
     return True
+
+
+def _require_own_start(config: Config, registry: Registry) -> None:
+    """Raise UserError if the model is to start from its own champion, and has none yet."""
+    own = f"models:/{config.name}"
+    if config.model.name in (own, f"{own}@{CHAMPION}") and CHAMPION not in registry.aliases(config.name):
+        raise UserError(
+            f"model.name is {config.model.name}, but {config.name!r} has no champion yet.\n"
+            "Train the first one from a pretrained model: run once with --set model.name=MODEL."
+        )
 
 
 def prepare_data(context: StepContext, config: Config, base: PinnedModel, registry: Registry) -> PreparedData:

@@ -46,7 +46,10 @@ def log_provenance(environment: Environment, run: Run, spec: JobSpec) -> None:
         "gate.metric": spec.metrics.gate,
     }
     resolved = apply_overrides(plan.settings, settled)
-    run.log_params({key: value for key, value in flattened(resolved).items() if value not in (None, [], {})})
+    params = flattened(resolved)
+    if not spec.config.sweep:  # whose trials each have their own
+        params |= spec.choice(spec.config).config_keys()
+    run.log_params({key: value for key, value in params.items() if value not in (None, [], {})})
     document = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
     upload_text(environment, run, without_credentials(document), "config.yaml")
     versions = library_versions("torch", "transformers", "mlflow", "kfp")

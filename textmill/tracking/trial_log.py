@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from concurrent import futures
 
-from textmill.config.schema import flattened
 from textmill.jobs.job import Job
 from textmill.jobs.records import Plan, Point, Tokens, Trial
 from textmill.jobs.spec import JobSpec
@@ -138,5 +137,5 @@ def _deliver(parent: Run, trial: TrialSpec, result: Trial) -> None:
 
 def _open_trial_run(parent: Run, trial: TrialSpec) -> Run:
     run = parent.open_trial(trial.number)
-    run.log_params(flattened(trial.settings))
+    run.log_params(trial.settings)
     return run

@@ -16,7 +16,8 @@ def notify(name: str | None, job_id: str, result: Result | None, failure: str | 
     if not url:
         return False
     if result:
-        text = f"{name} version {result.model.version}: {result.decision}. {result.reason}"
+        verdict = f"{name} version {result.model.version}: {result.decision}. {result.reason}"
+        text = "\n".join([verdict, *result.concerns])
     else:
         text = f"{name or 'textmill'}: {failure}"
     body = {

@@ -67,6 +67,10 @@ class Learner(ABC):
         named = self.model.named_parameters()
         return [weight for name, weight in named if weight in inside and name not in self._new_weights]
 
+    def head(self) -> list[torch.nn.Parameter]:
+        """Return the weights that learn at `head_learning_rate`: by default those that were not pretrained."""
+        return [weight for name, weight in self.model.named_parameters() if name in self._new_weights]
+
     def tokens_read_by_head(self, batch: Batch) -> Reads:
         """Return the tokens whose last states a BERT-like model's head looks at. The fast path finishes no others."""
         return "all"

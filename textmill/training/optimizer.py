@@ -1,6 +1,7 @@
 """AdamW with gradient clipping, in few passes over memory. The mathematics are torch's."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -91,8 +92,14 @@ class ClippingAdamW(torch.optim.AdamW):
                     words.write_back(group["lr"] * group["weight_decay"])
 
 
-def build_optimizer(model: nn.Module, recipe: Recipe, words: UsedRows | None) -> ClippingAdamW:
-    """Return AdamW over the model's trainable weights. Biases and normalisation weights get no weight decay."""
+def build_optimizer(
+    model: nn.Module, recipe: Recipe, words: UsedRows | None, head: Iterable[nn.Parameter] = ()
+) -> ClippingAdamW:
+    """Return AdamW over the model's trainable weights. Biases and normalisation weights get no weight decay.
+
+    The `head` has groups of its own only if the recipe gives it its own rate.
+    """
+    faster = set(head) if recipe.head_learning_rate else set()
     norms = [module for module in model.modules() if isinstance(module, nn.LayerNorm)]
     norm_weights = {weight for norm in norms for weight in norm.parameters()}
     decayed: list[nn.Parameter] = []
@@ -101,8 +108,13 @@ def build_optimizer(model: nn.Module, recipe: Recipe, words: UsedRows | None) ->
         if weight.requires_grad:
             group = not_decayed if weight in norm_weights or _NOT_DECAYED.search(name) else decayed
             group.append(weight)
-    groups = [{"params": decayed, "weight_decay": recipe.weight_decay}, {"params": not_decayed, "weight_decay": 0.0}]
-    return ClippingAdamW(groups, recipe.max_grad_norm, words, lr=recipe.learning_rate, betas=recipe.betas)
+    groups: list[dict[str, Any]] = []
+    head_groups: list[dict[str, Any]] = []
+    for weights, decay in ((decayed, recipe.weight_decay), (not_decayed, 0.0)):
+        groups.append({"params": [weight for weight in weights if weight not in faster], "weight_decay": decay})
+        if of_head := [weight for weight in weights if weight in faster]:
+            head_groups.append({"params": of_head, "weight_decay": decay, "lr": recipe.head_learning_rate})
+    return ClippingAdamW(groups + head_groups, recipe.max_grad_norm, words, lr=recipe.learning_rate, betas=recipe.betas)
 
 
 def _norm(gradients: list[torch.Tensor]) -> torch.Tensor:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Recipe:
-    """The config's keys of the same names, free of pydantic. The config holds the defaults."""
+    """The config's keys of the same names, with none left at `auto`, and free of pydantic."""
 
-    epochs: float
+    epochs: float | None
     max_steps: int | None
     batch_size: int
     micro_batch_size: int | None
@@ -24,6 +24,10 @@ class Recipe:
     fast: bool
     seed: int
     freeze_backbone: bool | float
+    head_learning_rate: float | None = None
+    """None: the head learns at `learning_rate`, like the rest."""
+    eval_epochs: int = 1
+    """The epochs between evaluations, unless `eval_steps` is set."""
 
     def steps_per_epoch(self, rows: int) -> int:
         """Return the optimizer steps that take in this many rows once."""
@@ -31,7 +35,14 @@ class Recipe:
 
     def total_steps(self, rows: int) -> int:
         """Return the steps of the whole trial, on this many training rows."""
-        return self.max_steps or math.ceil(self.epochs * self.steps_per_epoch(rows))
+        if self.max_steps:
+            return self.max_steps
+        assert self.epochs is not None
+        return math.ceil(self.epochs * self.steps_per_epoch(rows))
+
+    def steps_between_evaluations(self, rows: int) -> int:
+        """Return every how many steps the validation rows are scored."""
+        return self.eval_steps or self.eval_epochs * self.steps_per_epoch(rows)
 
     def frozen_steps(self, rows: int) -> int:
         """Return the steps for which the backbone is frozen, from the first on."""

@@ -86,7 +86,9 @@ class Trainer:
         self.model.to(self.device)
         learner.model.config.use_cache = False  # only generation needs the cache, and it costs memory
         self.step = 0
-        self.total_steps = recipe.total_steps(len(train_rows))
+        self.planned_steps = recipe.total_steps(len(train_rows))
+        self.total_steps = self.planned_steps
+        """The schedule's last step. `on_step` may move it, to any later step up to `planned_steps`."""
         self._validation_rows = validation_rows
         self._scorer = scorer
         self._callbacks = callbacks or Callbacks()
@@ -118,15 +120,16 @@ class Trainer:
         model.train()
         if batches is None:
             lengths = self.train_rows["length"].to_numpy()
-            steps = range(self.step, self.total_steps)
+            steps = range(self.step, self.planned_steps)
             batches = step_batches(lengths, self.recipe.batch_size, self.recipe.seed, steps)
-        log_every = math.ceil(self.total_steps / _CURVE_POINTS)
 
         with allowing_tf32(self.device, self.precision):
             # A checkpoint is taken before its step is evaluated.
             if checkpoint and self.evaluates_after(self.step) and self._validate():
                 return
             for batch in batches:
+                if self.step >= self.total_steps:
+                    return
                 started = time.perf_counter()
                 self._unlogged_loss += self.compute_gradients(model, batch)
                 learning_rate = float(self.schedule.get_last_lr()[0])
@@ -136,7 +139,7 @@ class Trainer:
                 self.step += 1
 
                 evaluates = self.evaluates_after(self.step)
-                logs = evaluates or self.step % log_every == 0
+                logs = evaluates or self.step % math.ceil(self.total_steps / _CURVE_POINTS) == 0
                 if logs:
                     self.optimizer.gradient_norm.item()  # logging waits for a GPU anyway, and that is training time
                 self._add_seconds(time.perf_counter() - started)
@@ -194,7 +197,7 @@ class Trainer:
 
     def evaluates_after(self, step: int) -> bool:
         """Return whether the validation rows are scored after this step."""
-        every = self.recipe.eval_steps or self.recipe.steps_per_epoch(len(self.train_rows))
+        every = self.recipe.steps_between_evaluations(len(self.train_rows))
         return step % every == 0 or step == self.total_steps
 
     def state(self) -> State:
@@ -205,6 +208,7 @@ class Trainer:
         return State.of(
             {
                 "step": self.step,
+                "total_steps": self.total_steps,
                 "weights": self.model.state_dict(),
                 "optimizer": self.optimizer.state_dict(),
                 "schedule": self.schedule.state_dict(),
@@ -214,6 +218,12 @@ class Trainer:
                 "token_counts": self._token_counts.state() if self._token_counts else None,
             }
         )
+
+    @functools.cached_property
+    def validation_batches(self) -> float:
+        """How many training steps have as many tokens as the validation rows."""
+        tokens_per_step = _count_tokens(self.train_rows) / self.recipe.steps_per_epoch(len(self.train_rows))
+        return _count_tokens(self._validation_rows) / tokens_per_step
 
     @functools.cached_property
     def forward(self) -> Forward:
@@ -228,13 +238,14 @@ class Trainer:
         saved = checkpoint.take_values() if checkpoint else None
         if saved:  # first, since `UsedRows` copies the embeddings
             self.model.load_state_dict(saved["weights"])
-        self.optimizer = build_optimizer(self.model, self.recipe, self._used_words())
+        self.optimizer = build_optimizer(self.model, self.recipe, self._used_words(), self.learner.head())
         self.schedule = LambdaLR(self.optimizer, lambda step: self.recipe.rate_factor(step, self.total_steps))
         if not saved:
             return
         self.optimizer.load_state_dict(saved["optimizer"])
         self.schedule.load_state_dict(saved["schedule"])
         self.step = saved["step"]
+        self.total_steps = saved.get("total_steps", self.planned_steps)
         self._logged_step = saved["logged_step"]
         self._unlogged_loss.fill_(restored_share(saved["unlogged_loss"], rank(), world_size(), summed=False))
         self._tokens, self._seconds = saved["speed"]

@@ -27,7 +27,7 @@ def test_the_defaults_from_scratch_survive_every_round_trip():
 def test_a_later_override_displaces_them():
     sent = json.loads(config_parameter(configured()))
     tuned = checked_config(apply_overrides(sent, {"model.name": "distilbert/distilgpt2"}), "sent")
-    assert (tuned.train.learning_rate, tuned.train.max_steps, tuned.model.scratch_length()) == (5e-5, None, None)
+    assert (tuned.train.learning_rate, tuned.train.max_steps, tuned.model.scratch_length()) == ("auto", None, None)
     assert type(tuned).model_validate(tuned.model_dump(mode="json")).model == tuned.model
     assert checked_config(apply_overrides(sent, {"train.epochs": 2}), "sent").train.max_steps is None
     assert configured(sweep={"train.epochs": [1, 2]}).train.max_steps is None

@@ -6,10 +6,10 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
+from support.tiny import recipe_of
 from textmill.data.spec import Targets
 from textmill.evaluation.metrics import score
 from textmill.runtime.errors import UserError
-from textmill.steps.train.runner import recipe_of
 from textmill.tasks import get_task
 from textmill.tasks.card import ModelCard
 from textmill.tasks.causal_lm import windows

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 import torch
 
-from textmill.steps.train.runner import recipe_of
+from support.tiny import recipe_of
 from textmill.tasks import get_task
 from textmill.tasks.card import ModelCard
 from textmill.tasks.model import TrainSetup

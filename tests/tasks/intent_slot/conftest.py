@@ -6,11 +6,10 @@ import random
 import pytest
 import torch
 
-from support.tiny import save_tiny_model
+from support.tiny import recipe_of, save_tiny_model
 from textmill.data import dataset
 from textmill.data.spec import Targets
 from textmill.evaluation.metrics import score
-from textmill.steps.train.runner import recipe_of
 from textmill.tasks import get_task
 from textmill.tasks.card import ModelCard
 from textmill.tasks.model import TrainSetup

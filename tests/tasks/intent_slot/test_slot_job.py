@@ -42,6 +42,10 @@ def test_the_whole_job_with_a_gazetteer_that_ships_with_the_model(mill, bench):
     report = mill.report_file.read_text()
     assert "lookup baseline" in report and "slot city" in report and "[band: " in report
 
+    # One step that changes nothing leaves a model that starts from the champion as good as that.
+    still = {"model.name": "models:/reviews@champion", "train.max_steps": 1, "train.learning_rate": 1e-9}
+    assert mill.run(still).metrics["frame_accuracy"] == 60 / 61
+
     (mill.folder / "g.csv").unlink()
     texts = [row["text"] for row in test]
     *predictions, empty = predict("reviews", [*texts, ""])

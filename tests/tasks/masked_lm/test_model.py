@@ -5,10 +5,10 @@ import torch
 from transformers import AutoConfig, AutoModelForMaskedLM
 
 from support.rows import WORDS
+from support.tiny import recipe_of
 from textmill.data.spec import Targets
 from textmill.evaluation.metrics import score
 from textmill.runtime.errors import UserError
-from textmill.steps.train.runner import recipe_of
 from textmill.tasks import get_task
 from textmill.tasks.card import ModelCard
 from textmill.tasks.masked_lm.masking import IGNORED, hidden_words

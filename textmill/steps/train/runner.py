@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from transformers import set_seed
 
+from textmill.config.auto import Choice
 from textmill.config.schema import Config
 from textmill.evaluation.metrics import Arrays, best_of, defined, is_finite, save_arrays, score
 from textmill.evaluation.settings import undefined_metric_error
@@ -26,12 +27,13 @@ from textmill.training.encoding import load_rows, load_tokenizer
 from textmill.training.hardware import best_device, require_gpus, respect_cpu_limit
 from textmill.training.recipe import Recipe
 from textmill.training.state import State
+from textmill.training.time_limit import TimeLimit
 from textmill.training.trainer import Callbacks, DivergedError, Trainer
 
 
-def recipe_of(config: Config) -> Recipe:
-    """Return the config's training keys in the form that the trainer takes."""
-    keys = {**config.train.model_dump(), "freeze_backbone": config.model.freeze_backbone}
+def recipe_of(config: Config, choice: Choice) -> Recipe:
+    """Return the config's training keys, with the choice in place of `auto`, in the form that the trainer takes."""
+    keys = {**config.train.model_dump(), **choice.model_dump(), "freeze_backbone": config.model.freeze_backbone}
     return Recipe(**{field.name: keys[field.name] for field in dataclasses.fields(Recipe)})
 
 
@@ -64,6 +66,8 @@ class TrialRunner(Callbacks):
         self._termination = termination
         self._scratch = context.scratch
         self._config = trial.config
+        self._choice = trial.choice
+        self._time_limit = TimeLimit(self._config.train.time_limit)
         self._metric = trial.spec.plan.metric
         self._checkpoints = Checkpoints(trial, context.scratch, in_background=_leaves_cpu_idle())
         self._ranks = Ranks()
@@ -80,7 +84,8 @@ class TrialRunner(Callbacks):
         where = self._hardware()["device"]
         if world_size() > 1:
             where = f"{world_size()} × {where}"
-        say(f"{self._trial.title}: {self.trainer.total_steps:,} steps on {where} in {self.trainer.precision}")
+        steps = f"{self.trainer.total_steps:,} steps"
+        say(f"{self._trial.title}: {steps} on {where} in {self.trainer.precision}; {self._choice}")
         announce(self._trial.title)
         checkpoint = self._resume()
         failure = None
@@ -90,6 +95,8 @@ class TrialRunner(Callbacks):
             failure = str(error)
         finally:
             self._checkpoints.wait()
+        if self._is_out_of_time():
+            say(f"  train.time_limit left time for {self.trainer.step:,} of the {steps}")
         if failure is None and self._best_step() is None:
             failure = f"its validation {self._metric} was never a number"
         if self._writes:
@@ -97,8 +104,13 @@ class TrialRunner(Callbacks):
         self._ranks.barrier()
 
     def on_step(self, step: int) -> None:
-        """Move the progress bar, and hold SIGTERM back until this step can be saved."""
+        """Hold SIGTERM back until this step can be saved, keep to the time limit, and move the progress bar."""
         self._termination.postpone()
+        trainer = self.trainer
+        if self._config.train.time_limit and step < trainer.total_steps:
+            last_step = self._time_limit.last_step(step, trainer.planned_steps, trainer.validation_batches)
+            trainer.total_steps = self._ranks.broadcast(last_step) or trainer.total_steps
+        self._meter.total = trainer.total_steps
         self._meter.update(step, self._detail)
 
     def on_log(self, step: int, values: dict[str, float]) -> None:
@@ -152,7 +164,7 @@ class TrialRunner(Callbacks):
         say(f"  step {step:>{width}}  validation {'  '.join(shown)}")
 
         since_best = [point for point in self._evaluations if best is None or point.step > best]
-        patience = self._config.train.patience
+        patience = self._choice.patience
         if patience is not None and len(since_best) >= patience and step < self.trainer.total_steps:
             say(f"  stopped early: {self._metric} did not improve in {patience} evaluations")
             return True
@@ -180,7 +192,8 @@ class TrialRunner(Callbacks):
             return scores
 
         validation_rows = load_rows(encoded / "validation.arrow")
-        return Trainer(learner, recipe_of(self._config), train_rows, validation_rows, scorer, callbacks=self)
+        recipe = recipe_of(self._config, self._choice)
+        return Trainer(learner, recipe, train_rows, validation_rows, scorer, callbacks=self)
 
     def _resume(self) -> State | None:
         """Return the newest checkpoint, and take over its history. Only rank 0 looks, so that all get the same."""
@@ -192,6 +205,7 @@ class TrialRunner(Callbacks):
         say(f"  resumed from step {step:,}")
         self._resumed_from = step
         self._evaluations = so_far.evaluations
+        self._time_limit.add_earlier(so_far.seconds)
         for point in so_far.curves:
             self._add_to_curves(point)
         self._meter = Meter(self._trial.title, self.trainer.total_steps, step)
@@ -207,7 +221,12 @@ class TrialRunner(Callbacks):
             failure=failure,
             job=self._trial.job.id,
             resumed_from_step=self._resumed_from,
+            seconds=self._time_limit.spent,
+            out_of_time=self._is_out_of_time(),
         )
+
+    def _is_out_of_time(self) -> bool:
+        return self.trainer.step == self.trainer.total_steps < self.trainer.planned_steps
 
     def _hardware(self) -> dict[str, str]:
         device = self.trainer.device

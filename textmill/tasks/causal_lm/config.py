@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from textmill.config.schema import Config, Count, Data, Gate, Model, Number, Section, Share, Train, Whole
+from textmill.config.schema import AUTO, Config, Count, Data, Gate, Model, Number, Section, Share, Train, Whole
 
 _FROM_SCRATCH: dict[str, Any] = {
     "batch_size": 64,
@@ -68,6 +68,8 @@ class Scratch(Section):
 class CausalModel(Model):
     """The `model` keys of causal-lm."""
 
+    multilingual = "Qwen/Qwen2.5-0.5B"
+
     name: Annotated[str, BeforeValidator(lambda name: "" if name is None else name)] = ""
     """A pretrained model to fine-tune, such as `distilbert/distilgpt2`. Without one, a GPT learns the characters from
     scratch, and `train` has [other defaults](causal-lm.md#training)."""
@@ -119,8 +121,8 @@ class CausalConfig(Config):
         """
         if not self.model.name:
             given = self.train.model_fields_set
-            displaced = set(given)
-            if "epochs" in given or "train.epochs" in self.sweep:
+            displaced = {key for key in given if getattr(self.train, key) != AUTO}
+            if "epochs" in displaced or "train.epochs" in self.sweep:
                 displaced.add("max_steps")
             values = dict(self.train) | {key: value for key, value in _FROM_SCRATCH.items() if key not in displaced}
             object.__setattr__(self, "train", Train.model_construct(set(given), **values))

@@ -27,7 +27,7 @@ def match_head_to_labels(
     numbers = [label.removeprefix("label_") for label in stored_labels]
     if set(numbers) == set(labels):
         stored_labels = numbers
-    layers = _layers_with_a_row_per_label(model)
+    layers = layers_with_a_row_per_label(model)
     if labels == stored_labels or not layers:
         return new_weights
 
@@ -55,7 +55,8 @@ def _label_keys(names: dict[int, str] | dict[str, str]) -> list[str]:
     return [label_key(str(name)) for _, name in sorted(names.items())]
 
 
-def _layers_with_a_row_per_label(model: PreTrainedModel) -> list[tuple[str, torch.nn.Linear]]:
+def layers_with_a_row_per_label(model: PreTrainedModel) -> list[tuple[str, torch.nn.Linear]]:
+    """Return the linear layers with as many outputs as there are labels, by name. The last gives the logits."""
     return [
         (name, module)
         for name, module in model.named_modules()

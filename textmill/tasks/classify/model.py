@@ -16,7 +16,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedModel, Pr
 from textmill.data.labels import label_key
 from textmill.evaluation.metrics import Arrays
 from textmill.tasks.card import ModelCard
-from textmill.tasks.classify.head import match_head_to_labels
+from textmill.tasks.classify.head import layers_with_a_row_per_label, match_head_to_labels
 from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, shortlisted
 from textmill.tasks.end_tokens import allow_end_tokens_in_texts
 from textmill.tasks.model import TaskModel, TrainSetup
@@ -94,6 +94,11 @@ class Classifier(TaskModel):
             "labels": torch.tensor(labels),
             "row_weights": torch.tensor(weights, dtype=torch.float32),
         }
+
+    def head(self) -> list[torch.nn.Parameter]:
+        """Return the new weights, and the last layer's even if it was kept: it may have rows for new labels."""
+        last_layers = layers_with_a_row_per_label(self.model)[-1:]
+        return super().head() + [weight for _, layer in last_layers for weight in layer.parameters()]
 
     def tokens_read_by_head(self, batch: Batch) -> Reads:
         return "first"

@@ -20,7 +20,7 @@ from textmill.tasks.intent_slot.words import Features, Gazetteer, word_spans
 
 NO_TAG = -100
 """The tag of padding, and of words in a slot that training never saw. The loss ignores them."""
-_HEADS_FILE = "heads.safetensors"
+HEADS_FILE = "heads.safetensors"
 
 Encoded = dict[str, Any]
 """One row, unpadded: `input_ids`, `feature_ids` and `feature_weights` by token; `word_starts`, `word_ends` and
@@ -79,12 +79,12 @@ class JointModel(nn.Module):
     def save_pretrained(self, folder: Path) -> None:
         """Write the encoder and the heads into a folder."""
         self.base_model.save_pretrained(folder)
-        save_file(self.heads.state_dict(), folder / _HEADS_FILE)
+        save_file(self.heads.state_dict(), folder / HEADS_FILE)
 
     @classmethod
     def from_pretrained(cls, folder: Path, **options: Any) -> "JointModel":
         """Load a model that `save_pretrained` wrote. `options` go to `AutoModel.from_pretrained`."""
-        heads = load_file(folder / _HEADS_FILE)
+        heads = load_file(folder / HEADS_FILE)
         sizes = (len(heads.get(f"{name}.weight", ())) for name in ("intent", "slot", "features"))
         model = cls(AutoModel.from_pretrained(folder, **options), *sizes)
         model.heads.load_state_dict(heads)

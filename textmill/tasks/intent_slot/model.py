@@ -9,13 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
+from safetensors.torch import load_file
 from torch.nn import functional
 from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 
 from textmill.data.labels import label_key
 from textmill.runtime.errors import UserError
+from textmill.runtime.progress import say
 from textmill.tasks.card import ModelCard
 from textmill.tasks.intent_slot.joint import (
+    HEADS_FILE,
     NO_TAG,
     JointModel,
     UtteranceEncoder,
@@ -113,10 +116,14 @@ class IntentSlotModel(TaskModel):
             encoder.get_parameter(name).requires_grad_(False)
         tag_count = 2 * len(card.options["slots"]) + 1
         model = JointModel(encoder, len(card.labels), tag_count, len(card.options["features"]))
+        _keep_heads_by_name(model, folder, card)
         row_weights = train.config.train.doc_weight, train.config.train.word_weight
         # Left out of the backbone, the unused weights stay frozen when it thaws.
         not_backbone = frozenset(f"base_model.{name}" for name in (*new_weights, *unused))
         return cls(model, tokenizer, row_weights, _class_weights(card, train), not_backbone)
+
+    def head(self) -> list[torch.nn.Parameter]:
+        return list(cast(JointModel, self.model).heads.parameters())
 
     def collate(self, rows: pa.Table) -> Batch:
         found = rows.to_pylist()
@@ -162,6 +169,32 @@ class IntentSlotModel(TaskModel):
         intent_loss, slot_loss = _losses(outputs, batch)
         loss = intent_loss + slot_loss
         return {"intent": intent, "confidence": confidence, "spans": torch.from_numpy(spans), "loss": loss}
+
+
+def _keep_heads_by_name(model: JointModel, folder: Path, card: ModelCard) -> None:
+    """If `folder` holds a registered joint model, copy its row for each intent, slot and feature that it knows."""
+    if not ((folder / HEADS_FILE).exists() and (folder / "textmill.json").exists()):
+        return
+    stored = load_file(folder / HEADS_FILE)
+    stored_names = _row_names(ModelCard.load(folder))
+    kept = {}
+    for head, names in _row_names(card).items():
+        stored_rows = {name: row for row, name in enumerate(stored_names[head])}
+        kept[head] = {row: stored_rows[name] for row, name in enumerate(names) if name in stored_rows}
+    with torch.no_grad():
+        for key, weight in model.heads.named_parameters():
+            if rows := kept[key.partition(".")[0]]:
+                weight[list(rows)] = stored[key][list(rows.values())]
+    say(
+        f"The starting model's heads know {len(kept['intent']):,} of the {len(card.labels):,} intents and "
+        f"{len(kept['slot']) // 2:,} of the {len(card.options['slots']):,} slots by name"
+    )
+
+
+def _row_names(card: ModelCard) -> dict[str, list[str]]:
+    """Return what each row of each head stands for."""
+    tags = [f"{place}-{slot}" for slot in card.options["slots"] for place in "BI"]
+    return {"intent": list(map(label_key, card.labels)), "slot": ["O", *tags], "features": card.options["features"]}
 
 
 def _class_weights(card: ModelCard, train: TrainSetup) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from textmill.config.schema import Column, Config, Count, Data, Gate, Model, NotNegative, Number, Train, Whole
+from textmill.config.schema import Column, Config, Count, Data, Gate, Model, NotNegative, Train, Whole
 
 
 class Seq2SeqData(Data):
@@ -20,6 +20,8 @@ class Seq2SeqData(Data):
 
 class Seq2SeqModel(Model):
     """The `model` keys of seq2seq."""
+
+    multilingual = "google/mt5-small"
 
     name: Annotated[str, Field(min_length=1)] = "google-t5/t5-small"
     """The encoder-decoder model to start from: a Hub id, a folder, `s3://` or an MLflow `models:/` URI."""
@@ -37,10 +39,10 @@ class Seq2SeqModel(Model):
 class Seq2SeqTrain(Train):
     """The `train` keys of seq2seq."""
 
+    fixed_defaults = Train.fixed_defaults | {"learning_rate": 3e-4}
+
     batch_size: Count = 16
     """Pairs of a text and a target per optimizer step, whatever the number of devices."""
-    learning_rate: Annotated[Number, Field(gt=0)] = 3e-4
-    """The peak learning rate of AdamW."""
 
 
 class Seq2SeqGate(Gate):
