@@ -28,7 +28,7 @@ def chosen(size=MINILM, rows=900, labels=77, **train):
     ],
 )
 def test_the_rate_falls_with_the_models_size(config, rate):
-    assert chosen(ModelSize.of(config)).learning_rate == rate
+    assert chosen(ModelSize.of(config), labels=0).learning_rate == rate
 
 
 @pytest.mark.parametrize(
@@ -55,14 +55,25 @@ def test_many_epochs_are_evaluated_seven_times_unless_the_config_counts_them():
 def test_a_rate_and_a_length_leave_nothing_to_choose(length):
     choice = chosen(learning_rate=2e-5, **length)
     assert (choice.learning_rate, choice.epochs) == (2e-5, length.get("epochs"))
-    assert (choice.head_learning_rate, choice.patience, choice.eval_epochs) == (None, None, 1)
+    assert (choice.head_learning_rate, choice.layer_decay, choice.patience, choice.eval_epochs) == (None, 1, None, 1)
 
 
 def test_only_an_auto_rate_gives_a_head_a_faster_one():
-    assert chosen().head_learning_rate == 7.5e-3
+    assert chosen().head_learning_rate == 1.2e-2
     assert chosen(labels=0).head_learning_rate is None
     assert chosen(learning_rate=1e-4).head_learning_rate is None
     assert chosen(learning_rate=1e-4, head_learning_rate=1e-3).head_learning_rate == 1e-3
+
+
+@pytest.mark.parametrize(("layers", "rate", "decay"), [(6, 2.4e-4, 0.79), (12, 1.2e-4, 0.89), (24, 6.1e-5, 0.94)])
+def test_with_labels_the_rate_falls_to_a_quarter_at_the_embeddings(layers, rate, decay):
+    choice = chosen(ModelSize(width=384, layers=layers))
+    assert (choice.learning_rate, choice.layer_decay) == (rate, decay)
+
+
+def test_without_a_layer_decay_the_rate_is_the_layers_mean():
+    for choice in (chosen(labels=0), chosen(layer_decay=1)):
+        assert (choice.learning_rate, choice.layer_decay) == (1.5e-4, 1)
 
 
 def test_auto_leaves_a_gpt_from_scratch_its_own_recipe():

@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from support.mill import QUICK
-from support.tiny import save_tiny_model
+from support.rows import make_rows
+from support.tiny import make_trainer, save_tiny_model
 from textmill import pipelines
 from textmill.evaluation.metrics import Metric
 from textmill.jobs.records import Point, Tokens, Trial
@@ -19,15 +20,26 @@ from textmill.training.tokenizer_fit import measure_fit
 ENGLISH = "the parcel came late and the box was wet so we want our money back"
 
 
-def test_with_no_train_key_it_chooses_a_recipe_and_shows_it(mill, capsys):
+@pytest.fixture
+def pretrained_model(tmp_path):
+    """A tiny backbone that has seen other rows. The recipe is one for fine-tuning: it spares the embeddings."""
+    folder = save_tiny_model(tmp_path / "pretrained")
+    trainer = make_trainer(folder, make_rows(400, seed=1), epochs=3, batch_size=16, learning_rate=0.01)
+    trainer.train()
+    trainer.model.base_model.save_pretrained(folder)
+    return folder
+
+
+def test_with_no_train_key_it_chooses_a_recipe_and_shows_it(mill, pretrained_model, capsys):
     config = yaml.safe_load(mill.config_file.read_text())
+    config["model"]["name"] = str(pretrained_model)
     del config["train"]
     mill.config_file.write_text(yaml.safe_dump(config))
     found = pipelines.check(mill.config_file)
     print_check(found)
     result = mill.run()
     printed = capsys.readouterr()
-    shown = "learning rate 0.0005, 0.025 for the head, 20 epochs, a patience of 3 evaluations"
+    shown = "learning rate 0.0005, 0.025 for the head, a layer decay of 0.5, 20 epochs, a patience of 3 evaluations"
     assert found.recipes == [result.recipe]
     assert shown in printed.out
     assert shown in printed.err
@@ -36,7 +48,8 @@ def test_with_no_train_key_it_chooses_a_recipe_and_shows_it(mill, capsys):
         params = {key: run.data.params[f"train.{key}"] for key in ("learning_rate", "head_learning_rate", "patience")}
         assert params == {"learning_rate": "0.0005", "head_learning_rate": "0.025", "patience": "3"}
     assert mill.job.load(Trial, 0).evaluations[0].step == 3 * -(-result.rows["train"] // 32)
-    assert (result.metrics["accuracy"] > 0.9, result.concerns) == (True, [])
+    assert result.concerns == []
+    assert result.metrics["accuracy"] > 0.9
     assert mill.snapshot() == "unchanged"
 
 

@@ -66,3 +66,17 @@ def test_the_head_learns_at_its_own_rate(tiny_model):
     moved = {name: (weight - before[name]).abs().max().item() for name, weight in trainer.model.named_parameters()}
     assert [moved["classifier.weight"], moved["classifier.bias"]] == pytest.approx([1e-2] * 2, rel=0.02)
     assert max(value for name, value in moved.items() if name.startswith("bert.")) == pytest.approx(1e-4, rel=0.02)
+
+
+def test_each_layer_learns_more_slowly_than_the_one_above(tiny_model):
+    trainer = make_trainer(tiny_model, max_steps=1, warmup=0, learning_rate=1e-3, layer_decay=0.5, weight_decay=0)
+    before = {name: weight.detach().clone() for name, weight in trainer.model.named_parameters()}
+    trainer.train()
+    moved = {name: (weight - before[name]).abs().max().item() for name, weight in trainer.model.named_parameters()}
+    parts = [
+        "embeddings.word_embeddings",
+        "encoder.layer.0.output.dense",
+        "encoder.layer.1.output.dense",
+        "pooler.dense",
+    ]
+    assert [moved[f"bert.{part}.weight"] for part in parts] == pytest.approx([2.5e-4, 5e-4, 1e-3, 1e-3], rel=0.02)

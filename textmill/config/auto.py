@@ -15,6 +15,10 @@ _LOWEST_RATE = 1e-5
 _HIGHEST_RATE = 5e-4
 _RATE_OF_UNKNOWN_SIZE = 5e-5
 _T5_RATE_FACTOR = 4  # its weights are that much larger, and AdamW's steps don't grow with them
+
+# With labels, the rate falls from the last layer to the embeddings. It starts higher, so that its mean stays the same.
+_LAST_LAYERS_FACTOR = 1.6
+_EMBEDDINGS_SHARE = 0.25
 _HEAD_RATE_FACTOR = 50
 
 # Small data is repeated until the model has seen enough rows, which takes longer the more labels there are.
@@ -58,6 +62,7 @@ class Choice(BaseModel):
     """None only in `textmill check`, if the model's size is not at hand."""
     head_learning_rate: float | None
     """None if there is no head, or if it has no rate of its own."""
+    layer_decay: float = 1.0
     epochs: float | None
     """None if train.max_steps decides."""
     eval_epochs: int
@@ -69,6 +74,8 @@ class Choice(BaseModel):
         parts = [f"learning rate {rate}"]
         if self.head_learning_rate:
             parts.append(f"{self.head_learning_rate:g} for the head")
+        if self.layer_decay < 1:
+            parts.append(f"a layer decay of {self.layer_decay:g}")
         if self.epochs:
             parts.append("1 epoch" if self.epochs == 1 else f"{self.epochs:g} epochs")
         if self.patience:
@@ -83,11 +90,14 @@ class Choice(BaseModel):
 def choose(train: Train, size: ModelSize | None, rows: int, labels: int) -> Choice:
     """Return the values to train with, for this many training rows and labels. Without labels there is no head."""
     head_rate = None if train.head_learning_rate == AUTO else train.head_learning_rate
+    layer_decay = None if train.layer_decay == AUTO else train.layer_decay
     rate: float | None = None
     if train.learning_rate != AUTO:
         rate = train.learning_rate
     elif size:
-        rate = _learning_rate(size)
+        if labels and size.layers and layer_decay is None:
+            layer_decay = round(_EMBEDDINGS_SHARE ** (1 / size.layers), 2)
+        rate = _learning_rate(size, decays=layer_decay not in (None, 1))
         if labels and head_rate is None:
             head_rate = _rounded(_HEAD_RATE_FACTOR * rate)
 
@@ -105,16 +115,23 @@ def choose(train: Train, size: ModelSize | None, rows: int, labels: int) -> Choi
         patience = train.patience
         eval_epochs = 1  # since that patience counts epochs
     return Choice(
-        learning_rate=rate, head_learning_rate=head_rate, epochs=epochs, eval_epochs=eval_epochs, patience=patience
+        learning_rate=rate,
+        head_learning_rate=head_rate,
+        layer_decay=layer_decay or 1,
+        epochs=epochs,
+        eval_epochs=eval_epochs,
+        patience=patience,
     )
 
 
-def _learning_rate(size: ModelSize) -> float:
+def _learning_rate(size: ModelSize, *, decays: bool) -> float:
     if not (size.width and size.layers):
         return _RATE_OF_UNKNOWN_SIZE
     rate = _RATE_TIMES_SIZE / (size.width * size.layers)
     if size.is_t5:
         rate *= _T5_RATE_FACTOR
+    if decays:
+        rate *= _LAST_LAYERS_FACTOR
     return _rounded(min(max(rate, _LOWEST_RATE), _HIGHEST_RATE))
 
 

@@ -135,6 +135,9 @@ class Train(Section):
     head_learning_rate: Auto | Positive = AUTO
     """The same for the layer that gives the labels, and for other new weights. `auto` is 50 times an `auto`
     `learning_rate` in a task with labels, and otherwise equals `learning_rate`."""
+    layer_decay: Auto | Annotated[Share, Field(gt=0)] = AUTO
+    """Each layer below the last learns at this share of the rate above it. `auto` gives the embeddings a quarter of an
+    `auto` `learning_rate` in a task with labels, and is otherwise 1."""
     warmup: NotNegative = 0.1
     """The linear warm-up: a share of all steps if under 1, else a number of steps."""
     decay: Literal["linear", "cosine"] = "linear"

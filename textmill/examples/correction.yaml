@@ -1,5 +1,4 @@
-# The rows are model-written and model-labelled, from a few sentence patterns and kinds of mistake:
-# good for trying textmill, not for measuring models.
+# The rows are model-written and model-labelled: good for trying textmill, not for measuring models.
 name: correction
 task: seq2seq
 data:

@@ -1,5 +1,4 @@
-# The rows are made-up notes of a bicycle workshop, put together from model-written phrases: good for trying
-# textmill, not for measuring models.
+# The rows are model-written notes of a made-up bicycle workshop: good for trying textmill, not for measuring models.
 name: domain
 task: masked-lm
 data:

@@ -50,6 +50,8 @@ def _chosen_settings(config: Config, choice: Choice) -> dict[str, Any]:
         chosen["epochs"] = choice.epochs or config.train.fixed_defaults["epochs"]
     if choice.head_learning_rate:
         chosen["head_learning_rate"] = choice.head_learning_rate
+    if choice.layer_decay < 1:
+        chosen["layer_decay"] = choice.layer_decay
     if choice.eval_epochs > 1:
         chosen["eval_epochs"] = choice.eval_epochs
     return chosen

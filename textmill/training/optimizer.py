@@ -13,6 +13,7 @@ from textmill.training.recipe import Recipe
 _WORTH_COMPACTING = 0.6
 _CLIP_EPSILON = 1e-6  # as in torch's clip_grad_norm_
 _NOT_DECAYED = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm($|\.)", re.IGNORECASE)
+_LAYER_NUMBER = re.compile(r"\.(\d+)\.")  # as in encoder.layer.3.output
 
 
 class UsedRows:
@@ -95,26 +96,36 @@ class ClippingAdamW(torch.optim.AdamW):
 def build_optimizer(
     model: nn.Module, recipe: Recipe, words: UsedRows | None, head: Iterable[nn.Parameter] = ()
 ) -> ClippingAdamW:
-    """Return AdamW over the model's trainable weights. Biases and normalisation weights get no weight decay.
-
-    The `head` has groups of its own only if the recipe gives it its own rate.
-    """
-    faster = set(head) if recipe.head_learning_rate else set()
+    """Return AdamW over the model's trainable weights. Biases and normalisation weights get no weight decay."""
+    rates = {weight: recipe.learning_rate * recipe.layer_decay**above for weight, above in _layers_above(model).items()}
+    rates |= dict.fromkeys(head, recipe.head_learning_rate or recipe.learning_rate)
     norms = [module for module in model.modules() if isinstance(module, nn.LayerNorm)]
     norm_weights = {weight for norm in norms for weight in norm.parameters()}
-    decayed: list[nn.Parameter] = []
-    not_decayed: list[nn.Parameter] = []
+    # These two come first: a checkpoint of format 1 has just them, and the curve shows the rate of the first.
+    weights: dict[tuple[float, bool], list[nn.Parameter]] = {
+        (recipe.learning_rate, True): [],
+        (recipe.learning_rate, False): [],
+    }
     for name, weight in model.named_parameters():
         if weight.requires_grad:
-            group = not_decayed if weight in norm_weights or _NOT_DECAYED.search(name) else decayed
-            group.append(weight)
-    groups: list[dict[str, Any]] = []
-    head_groups: list[dict[str, Any]] = []
-    for weights, decay in ((decayed, recipe.weight_decay), (not_decayed, 0.0)):
-        groups.append({"params": [weight for weight in weights if weight not in faster], "weight_decay": decay})
-        if of_head := [weight for weight in weights if weight in faster]:
-            head_groups.append({"params": of_head, "weight_decay": decay, "lr": recipe.head_learning_rate})
-    return ClippingAdamW(groups + head_groups, recipe.max_grad_norm, words, lr=recipe.learning_rate, betas=recipe.betas)
+            is_decayed = not (weight in norm_weights or _NOT_DECAYED.search(name))
+            weights.setdefault((rates[weight], is_decayed), []).append(weight)
+    groups = [
+        {"params": members, "lr": rate, "weight_decay": recipe.weight_decay if is_decayed else 0.0}
+        for (rate, is_decayed), members in weights.items()
+    ]
+    return ClippingAdamW(groups, recipe.max_grad_norm, words, lr=recipe.learning_rate, betas=recipe.betas)
+
+
+def _layers_above(model: nn.Module) -> dict[nn.Parameter, int]:
+    """Return for each weight how many of the model's layers come after it. All do after the embeddings."""
+    layers: dict[nn.Parameter, int] = {}
+    layer = 0
+    for name, weight in model.named_parameters():
+        if number := _LAYER_NUMBER.search(name):
+            layer = max(layer, int(number[1]) + 1)
+        layers[weight] = layer
+    return {weight: layer - own for weight, own in layers.items()}
 
 
 def _norm(gradients: list[torch.Tensor]) -> torch.Tensor:

@@ -26,6 +26,7 @@ class Recipe:
     freeze_backbone: bool | float
     head_learning_rate: float | None = None
     """None: the head learns at `learning_rate`, like the rest."""
+    layer_decay: float = 1.0
     eval_epochs: int = 1
     """The epochs between evaluations, unless `eval_steps` is set."""
 
