@@ -124,7 +124,7 @@ def test_a_model_that_had_the_old_defaults_stays_unchanged_until_it_asks_for_aut
     old.config_file.write_text(yaml.safe_dump(config))
     assert old.snapshot() == "unchanged"
     assert old.snapshot({"train.learning_rate": "auto"}) != "unchanged"
-    assert old.job.load(records.Plan).changes.config == ["train.learning_rate"]
+    assert old.job.load(records.Plan).changes.config == ["train.learning_rate", "train.epochs", "train.patience"]
 
 
 def test_files_that_only_a_later_release_pins_are_no_reason_to_train(old):

@@ -79,3 +79,8 @@ def test_without_a_layer_decay_the_rate_is_the_layers_mean():
 def test_auto_leaves_a_gpt_from_scratch_its_own_recipe():
     train = load_config("a.txt", ["task=causal-lm", "train.learning_rate=auto", "train.epochs=auto"]).train
     assert (train.learning_rate, train.max_steps) == (1e-3, 2500)
+
+
+def test_layers_that_share_their_weights_share_their_rate():
+    albert = ModelSize.of({"hidden_size": 768, "num_hidden_layers": 12, "num_hidden_groups": 1})
+    assert (chosen(albert).layer_decay, chosen(albert).learning_rate) == (1, 3.8e-5)

@@ -149,6 +149,9 @@ def test_starting_from_the_champion_works_week_after_week(mill, capsys):
     assert "knows 2 of the 3 labels by name" in capsys.readouterr().err
     assert (second.metrics["accuracy"] > 0.7, mill.aliases()["champion"]) == (True, 2)
     assert mill.snapshot(weekly) == "unchanged"
+    judged_again = mill.run(weekly | {"gate.margin": 0.01})
+    assert (judged_again.best, judged_again.model) == (second.best, second.model)
+    weekly["gate.margin"] = 0.01
     pipelines.rollback("reviews")
     assert mill.snapshot(weekly) == "unchanged"
 

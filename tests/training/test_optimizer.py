@@ -1,12 +1,15 @@
 import copy
+import types
 
 import numpy as np
 import pytest
 import torch
+from transformers import FlaubertConfig, FlaubertModel
 
 from support.rows import WORDS, make_rows
 from support.tiny import make_trainer, save_tiny_model
 from textmill.training.batches import step_batches
+from textmill.training.optimizer import build_optimizer
 from textmill.training.trainer import Callbacks
 
 
@@ -80,3 +83,15 @@ def test_each_layer_learns_more_slowly_than_the_one_above(tiny_model):
         "pooler.dense",
     ]
     assert [moved[f"bert.{part}.weight"] for part in parts] == pytest.approx([2.5e-4, 5e-4, 1e-3, 1e-3], rel=0.02)
+
+
+def test_layers_count_by_their_own_number_where_a_model_lists_them_by_part():
+    config = FlaubertConfig(vocab_size=10, emb_dim=8, n_layers=3, n_heads=2)
+    model = FlaubertModel(config)
+    recipe = types.SimpleNamespace(
+        learning_rate=1.0, head_learning_rate=None, layer_decay=0.5, weight_decay=0, max_grad_norm=0, betas=(0.9, 0.99)
+    )
+    rates = {
+        weight: group["lr"] for group in build_optimizer(model, recipe, None).param_groups for weight in group["params"]
+    }
+    assert [rates[layer.lin1.weight] for layer in model.ffns] == [0.25, 0.5, 1]

@@ -39,6 +39,8 @@ class ModelSize(BaseModel):
     width: int | None = None
     layers: int | None = None
     is_t5: bool = False
+    shares_layers: bool = False
+    """Whether all layers have the same weights, as ALBERT's do. Their rates can't differ then."""
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self:
@@ -52,6 +54,7 @@ class ModelSize(BaseModel):
             width=first("hidden_size", "d_model", "dim", "n_embd"),
             layers=first("num_hidden_layers", "num_layers", "n_layers", "n_layer", "encoder_layers"),
             is_t5=str(config.get("model_type")).endswith("t5"),
+            shares_layers="num_hidden_groups" in config,
         )
 
 
@@ -95,7 +98,7 @@ def choose(train: Train, size: ModelSize | None, rows: int, labels: int) -> Choi
     if train.learning_rate != AUTO:
         rate = train.learning_rate
     elif size:
-        if labels and size.layers and layer_decay is None:
+        if labels and size.layers and not size.shares_layers and layer_decay is None:
             layer_decay = round(_EMBEDDINGS_SHARE ** (1 / size.layers), 2)
         rate = _learning_rate(size, decays=layer_decay not in (None, 1))
         if labels and head_rate is None:

@@ -15,6 +15,7 @@ from textmill.store.entries import Store
 
 # `drift` changes no model. What the others do shows in the snapshot or the pinned model, which are compared by content.
 _JUDGED_BY_EFFECT = ("data.", "drift.", "model.name", "model.revision")
+_AFTER_TRAINING = ("gate.", "report.", "select.temperature", "select.threshold")
 _WITHOUT_EFFECT = ("train.checkpoint_minutes", "train.micro_batch_size")
 
 
@@ -88,6 +89,17 @@ def reason_to_skip(changes: Changes, same_snapshot: bool, min_new_rows: int | No
     if max(changes.rows_added, changes.rows_removed) < min_new_rows:
         return f"Only {changes.rows_added:,} of the {min_new_rows:,} rows that data.min_new_rows asks for are new"
     return None
+
+
+def only_judges_again(changes: Changes, same_snapshot: bool) -> bool:
+    """Return whether the last run's trials still hold, and only what follows training has changed."""
+    harmless = _JUDGED_BY_EFFECT + _AFTER_TRAINING
+    return same_snapshot and not changes.revision and all(key.startswith(harmless) for key in changes.config)
+
+
+def keys_that_became_auto(last: Plan, config: Config) -> list[str]:
+    """Return the keys for which the last run took the first release's default, and which are `auto` now."""
+    return sorted(_first_releases_defaults(config)) if _is_of_first_release(last) else []
 
 
 def _is_same_start(store: Store, last: Plan, base: PinnedModel, name: str) -> bool:

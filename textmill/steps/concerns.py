@@ -49,6 +49,8 @@ def _likely_cure(trial: TrialSpec, result: Trial) -> str:
         return "The likely cause is its tokenizer."
     if result.out_of_time:
         return _MORE_TIME
+    if config.model.scratch_length():
+        return "Train for longer with train.max_steps, or start from a pretrained model in model.name."
     if keys := config.train.keys_in_place_of_auto():
         return f"Let textmill choose a recipe that suits the data: remove {', '.join(keys)}."
     if config.model.freeze_backbone is True:

@@ -1,7 +1,7 @@
 """The snapshot step: turns a config into a plan, or finds that nothing has changed."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -103,7 +103,10 @@ def _plan_job(context: StepContext, config: Config, start: Start, force: bool) -
             say(f"{reason}. --force trains anyway.")
             context.job.save(_unchanged_result(last, changes, registry, context.store))
             return False
+        changes.config += [key for key in history.keys_that_became_auto(last.plan, config) if key not in changes.config]
         say(f"Changed since the last run: {changes}")
+        if not force and history.only_judges_again(changes, same_snapshot):
+            base, prepared = _with_last_start(context, last.plan.base, base, prepared)
 
     announce("Checking the data")
     nonce = last.plan.nonce if last else ""
@@ -126,6 +129,16 @@ def _plan_job(context: StepContext, config: Config, start: Start, force: bool) -
     log_provenance(context.environment, run, JobSpec.of(plan))
     context.job.save(plan)
     return True
+
+
+def _with_last_start(
+    context: StepContext, last: PinnedModel, base: PinnedModel, prepared: PreparedData
+) -> tuple[PinnedModel, PreparedData]:
+    """Return the start and the data under which the last run's trials are stored, though an alias has moved since."""
+    if last.entry in (None, base.entry) or not context.store.find(str(last.entry)):
+        return base, prepared
+    lineage = Lineage.of(prepared.reading, prepared.data, _stored_lineage(context, last.entry))
+    return base.model_copy(update={"entry": last.entry, "revision": last.revision}), replace(prepared, lineage=lineage)
 
 
 def _require_own_start(config: Config, registry: Registry) -> None:

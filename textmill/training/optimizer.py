@@ -120,12 +120,12 @@ def build_optimizer(
 def _layers_above(model: nn.Module) -> dict[nn.Parameter, int]:
     """Return for each weight how many of the model's layers come after it. All do after the embeddings."""
     layers: dict[nn.Parameter, int] = {}
-    layer = 0
+    last_so_far = 0
     for name, weight in model.named_parameters():
-        if number := _LAYER_NUMBER.search(name):
-            layer = max(layer, int(number[1]) + 1)
-        layers[weight] = layer
-    return {weight: layer - own for weight, own in layers.items()}
+        number = _LAYER_NUMBER.search(name)
+        layers[weight] = int(number[1]) + 1 if number else last_so_far
+        last_so_far = max(last_so_far, layers[weight])
+    return {weight: last_so_far - own for weight, own in layers.items()}
 
 
 def _norm(gradients: list[torch.Tensor]) -> torch.Tensor:

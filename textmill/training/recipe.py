@@ -51,9 +51,12 @@ class Recipe:
             return self.total_steps(rows)
         return math.ceil(self.freeze_backbone * self.steps_per_epoch(rows))
 
-    def rate_factor(self, step: int, total: int) -> float:
-        """Return the share of the peak learning rate for the step after `step` finished ones."""
-        warmup = math.ceil(self.warmup * total) if self.warmup < 1 else int(self.warmup)
+    def rate_factor(self, step: int, total: int, shortened_to: float = 1.0) -> float:
+        """Return the share of the peak learning rate for the step after `step` finished ones.
+
+        `shortened_to` is the share of the planned steps that `total` is.
+        """
+        warmup = math.ceil(self.warmup * total) if self.warmup < 1 else int(self.warmup * shortened_to)
         if step < warmup:
             return (step + 1) / warmup
         passed = min(1.0, (step - warmup) / max(1, total - warmup))

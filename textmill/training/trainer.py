@@ -35,6 +35,7 @@ from textmill.training.state import State
 from textmill.training.token_counts import TokenCounts
 
 _CURVE_POINTS = 200
+_FORWARD_SHARE = 1 / 3  # of the work of a step that trains the backbone
 _GUARD_ROWS = 256
 _SAMPLE_STREAM = 2**31  # keeps what a step samples apart from the order of batches and from dropout
 
@@ -156,7 +157,7 @@ class Trainer:
         `model` is the learner's, or its DDP wrapper. `batch` has the numbers of the training rows.
         """
         for weight in self._backbone:
-            weight.requires_grad_(self.step >= self._frozen_steps)
+            weight.requires_grad_(self._thaws and self.step >= self._frozen_steps * self._shortened_to)
         random = np.random.default_rng([self.recipe.seed, self.step, _SAMPLE_STREAM])
         rows = self.learner.sample(self.train_rows.take(batch), random)
         # Ranks get different dropout masks, and a step's masks don't depend on what ran before it.
@@ -220,10 +221,11 @@ class Trainer:
         )
 
     @functools.cached_property
-    def validation_batches(self) -> float:
-        """How many training steps have as many tokens as the validation rows."""
+    def validation_steps(self) -> float:
+        """About how many training steps take as long as scoring the validation rows."""
         tokens_per_step = _count_tokens(self.train_rows) / self.recipe.steps_per_epoch(len(self.train_rows))
-        return _count_tokens(self._validation_rows) / tokens_per_step
+        forward_share = 1 if self._frozen_steps else _FORWARD_SHARE
+        return forward_share * _count_tokens(self._validation_rows) / tokens_per_step
 
     @functools.cached_property
     def forward(self) -> Forward:
@@ -239,7 +241,9 @@ class Trainer:
         if saved:  # first, since `UsedRows` copies the embeddings
             self.model.load_state_dict(saved["weights"])
         self.optimizer = build_optimizer(self.model, self.recipe, self._used_words(), self.learner.head())
-        self.schedule = LambdaLR(self.optimizer, lambda step: self.recipe.rate_factor(step, self.total_steps))
+        self.schedule = LambdaLR(
+            self.optimizer, lambda step: self.recipe.rate_factor(step, self.total_steps, self._shortened_to)
+        )
         if not saved:
             return
         self.optimizer.load_state_dict(saved["optimizer"])
@@ -251,6 +255,11 @@ class Trainer:
         self._tokens, self._seconds = saved["speed"]
         if self._token_counts:
             self._token_counts.restore(saved["token_counts"])
+
+    @property
+    def _shortened_to(self) -> float:
+        """The share of the planned steps that will be taken. The warm-up and the frozen stage shrink with it."""
+        return self.total_steps / self.planned_steps
 
     def _used_words(self) -> UsedRows | None:
         """Return the word embeddings that the training rows reach, if it pays to optimize only those.

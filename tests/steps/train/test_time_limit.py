@@ -5,6 +5,7 @@ import types
 import pytest
 
 from support.attempts import Attempts
+from support.tiny import make_trainer
 from textmill.training import time_limit
 from textmill.training.trainer import Trainer
 
@@ -65,3 +66,35 @@ def test_a_limit_that_is_over_at_once_still_gives_a_model_and_says_so(mill):
     assert result.best.step == 2
     assert result.concerns[-1].startswith("Time ran out at step 2")
     assert all("train.time_limit" in concern for concern in result.concerns)
+
+
+def test_a_warm_up_in_steps_and_a_frozen_stage_shrink_with_the_schedule(tiny_model):
+    trainer = make_trainer(tiny_model, freeze_backbone=500, max_steps=1000, warmup=200)
+    trainer.total_steps = 10
+    pooler = trainer.model.bert.pooler.dense.weight
+    before = pooler.detach().clone()
+    trainer.train()
+    assert trainer.schedule.get_last_lr()[0] == 0
+    assert not pooler.equal(before)
+
+
+def test_one_slow_step_does_not_end_the_trial(clock):
+    limit = time_limit.TimeLimit(10)
+    ends = []
+    for step in range(1, 1000):
+        clock.now += 2 if step == 2 else 0.05
+        ends.append(limit.last_step(step, 100_000, validation_steps=500))
+    assert min(filter(None, ends)) > 10_000
+
+
+def test_time_is_left_for_an_evaluation_as_slow_as_the_last(clock):
+    limit = time_limit.TimeLimit(10)
+    step, end = 0, 100_000
+    while step < end:
+        step += 1
+        clock.now += 1
+        end = end if step == end else limit.last_step(step, 100_000, validation_steps=1) or end
+        if step in (100, end):
+            clock.now += 90
+            limit.note_evaluation()
+    assert 580 < limit.spent <= 600

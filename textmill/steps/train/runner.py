@@ -108,7 +108,7 @@ class TrialRunner(Callbacks):
         self._termination.postpone()
         trainer = self.trainer
         if self._config.train.time_limit and step < trainer.total_steps:
-            last_step = self._time_limit.last_step(step, trainer.planned_steps, trainer.validation_batches)
+            last_step = self._time_limit.last_step(step, trainer.planned_steps, trainer.validation_steps)
             trainer.total_steps = self._ranks.broadcast(last_step) or trainer.total_steps
         self._meter.total = trainer.total_steps
         self._meter.update(step, self._detail)
@@ -156,6 +156,7 @@ class TrialRunner(Callbacks):
             self._checkpoints.save_best(step, lambda folder: self._write_model(folder, outputs))
         self._ranks.barrier()
         self._termination.postpone()
+        self._time_limit.note_evaluation()
 
         shown = [f"{name} {scores[name]:.4f}" for name in dict.fromkeys(["loss", self._metric]) if name in scores]
         if best == step:
