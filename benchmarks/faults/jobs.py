@@ -15,7 +15,7 @@ from benchmarks.faults.spying import Spy, Trap
 from benchmarks.faults.workloads import Workload
 from textmill.components import evaluate, finish, promote, select, snapshot, tokenize, train
 from textmill.config.parameters import config_parameter
-from textmill.evaluation import bootstrap, gate
+from textmill.evaluation import bootstrap, permutation
 from textmill.jobs.job import Job
 from textmill.jobs.liveness import runner_heartbeat
 from textmill.jobs.records import Result
@@ -50,7 +50,7 @@ class Attempt:
         os.environ.update(self.environment | {PROCESSES_VARIABLE: str(self.workload.processes)})
         spy = Spy(line, self.trap, self.paced)
         if self.workload.hasty:
-            bootstrap._INTERVAL_RESAMPLES = bootstrap.RESAMPLES = gate.RESAMPLES = 40
+            bootstrap._INTERVAL_RESAMPLES = bootstrap._MOST_RESAMPLES = permutation._MOST_BLOCKS = 40
             plots._png = lambda *_, **__: b""
         with runner_heartbeat(self._job()) if self.attended else contextlib.nullcontext():
             self.drive(spy.begins)

@@ -108,6 +108,7 @@ def pipeline_name(name: str) -> str:
 def local_inputs(config: Config) -> dict[str, str]:
     """Return the config's keys that name a path on this machine, with their paths."""
     sources = {f"data.{key}": getattr(config.data, key) for key in config.data.path_keys}
+    sources["gate.must_pass"] = config.gate.must_pass
     found = {key: source for key, source in sources.items() if source and not is_remote(source)}
     if Path(config.model.name).is_absolute():
         found["model.name"] = config.model.name

@@ -7,7 +7,8 @@ import pytest
 from textmill.config.schema import Gate
 from textmill.data.spec import Targets
 from textmill.evaluation.bootstrap import intervals
-from textmill.evaluation.gate import compare, decide, failed_guards
+from textmill.evaluation.gate import compare, decide
+from textmill.evaluation.guards import failed_guards
 from textmill.evaluation.paired import Slice
 from textmill.runtime.errors import TextmillError
 from textmill.tasks.classify.metrics import build_metrics

@@ -93,6 +93,10 @@ class Data(Section):
         """Return whether labels that a labelling tool has joined in one cell are to be taken apart."""
         return False
 
+    def renames(self) -> Mapping[str, str]:
+        """Return data.label_map, which is empty in a task without labels."""
+        return {}
+
 
 class Model(Section):
     """The `model` section: the model that training starts from."""
@@ -189,8 +193,10 @@ class Gate(Section):
     """The test metric that champion and challenger are compared by. Default: `select.metric` if set, or the task's."""
     confidence: Annotated[Number, Field(gt=0.5, le=0.999)] = 0.95
     """The confidence level of each one-sided bound on the gain."""
+    looks: Annotated[Count, Field(le=10_000)] = 1
+    """The verdicts over which the confidence holds: 52 for a year of weekly runs."""
     margin: NotNegative = 0.0
-    """How much worse a fresher model may be."""
+    """How much worse a fresher model may be, than the champion and than the last one that won outright."""
     on_inconclusive: Literal["keep", "promote"] = "keep"
     """What happens when the test rows can't tell the two apart."""
     floors: dict[str, Number] = {}
@@ -199,6 +205,13 @@ class Gate(Section):
     """Reject a model that is worse than the champion by more than this on any slice."""
     min_slice_rows: Count = 30
     """Smaller slices are exempt from `max_slice_drop`."""
+    max_class_drop: Share | None = 0.2
+    """Reject a model whose F1 on any one class, label or slot is lower than the champion's by more than this, and by
+    more than chance explains. `null` turns this off."""
+    max_broken: Share | None = None
+    """Reject a model that gets more than this share of the champion's right answers wrong."""
+    must_pass: Source | None = None
+    """A file like `data.test`, with rows that a champion has to get right. Their texts are kept out of training."""
 
 
 class DriftLimits(Section):

@@ -19,8 +19,9 @@ from textmill.data.findings import (
 from textmill.data.reading import Table
 from textmill.data.reading.exports.adapter import describe_skipped
 from textmill.data.sources import read_sources
-from textmill.data.spec import DataSpec, Parsed, Targets
+from textmill.data.spec import MUST_PASS, DataSpec, Parsed, Targets, key_of_source
 from textmill.runtime.errors import UserError
+from textmill.runtime.privacy import listed_cells
 from textmill.runtime.text import counted
 
 SPLITS = ("train", "validation", "test")
@@ -66,6 +67,13 @@ class Dataset:
     duplicates: int
     """How many rows of data.train were merged into an equal one."""
     warnings: list[str]
+    must_pass: pa.Table | None = None
+    """The rows of gate.must_pass."""
+
+    @property
+    def stored_splits(self) -> dict[str, pa.Table]:
+        """The splits, and the rows of gate.must_pass if there are any."""
+        return self.splits if self.must_pass is None else self.splits | {MUST_PASS: self.must_pass}
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -80,8 +88,9 @@ class Dataset:
 
     @property
     def extras_digest(self) -> list[str]:
-        """A hash of the groups and slices of each split."""
-        return [extras.extras_digest(self.splits[split]) for split in SPLITS]
+        """A hash of the groups and slices of each split, and one of the rows of gate.must_pass if there are any."""
+        digests = [extras.extras_digest(self.splits[split]) for split in SPLITS]
+        return digests if self.must_pass is None else [*digests, splits.fingerprint(self.must_pass)]
 
     def findings(self, reading: Reading) -> list[str]:
         """Return warnings on spoiled cells, conflicting labels and near-duplicates.
@@ -101,7 +110,7 @@ class Dataset:
     def save(self, folder: Path) -> None:
         """Write each split to `<split>.parquet` in the folder."""
         folder.mkdir(parents=True, exist_ok=True)
-        for split, rows in self.splits.items():
+        for split, rows in self.stored_splits.items():
             pq.write_table(rows.drop_columns("source_row"), folder / f"{split}.parquet", compression="zstd")
 
 
@@ -110,7 +119,7 @@ def read(config: Config, spec: DataSpec, known: Targets, scratch: Path) -> Readi
 
     `known` holds the champion's labels. Remote sources are copied to `scratch`.
     """
-    tables = read_sources(spec, config.data, scratch)
+    tables = read_sources(spec, config.data, scratch, config.gate.must_pass)
     spec = spec.variant_for_tables(config, tables, known)
     parsed = spec.parse(config, tables, known)
     warnings = warn_of_mixed_splits(tables["train"]) + parsed.notes
@@ -118,14 +127,15 @@ def read(config: Config, spec: DataSpec, known: Targets, scratch: Path) -> Readi
     for split, table in tables.items():
         notes = [_dropped_note(table, reason, rows) for reason, rows in parsed.dropped[split].items()]
         warnings += notes
+        key = key_of_source(split)
         if table.skipped:
-            warnings.append(f"Left out of data.{split}, as its export marks them: {describe_skipped(table.skipped)}.")
+            warnings.append(f"Left out of {key}, as its export marks them: {describe_skipped(table.skipped)}.")
         dropped = sum(map(len, parsed.dropped[split].values()))
         if not len(parsed.rows[split]):
-            raise UserError("\n".join([f"data.{split} has no usable rows. Check the file and its columns.", *notes]))
+            raise UserError("\n".join([f"{key} has no usable rows. Check the file and its columns.", *notes]))
         if dropped > max(2, config.data.max_dropped * len(table.cells)):
             refusal = (
-                f"{dropped:,} of the {len(table.cells):,} rows of data.{split} can't be used. {' '.join(notes)}\n"
+                f"{dropped:,} of the {len(table.cells):,} rows of {key} can't be used. {' '.join(notes)}\n"
                 f"Mend them, check the columns, or raise data.max_dropped from {config.data.max_dropped}."
             )
     rows, notes = extras.with_extras(parsed.rows, tables, config.data)
@@ -150,7 +160,19 @@ def prepare(config: Config, reading: Reading, known: Targets) -> Dataset:
     for split, rows in sampled.items():
         if not len(rows):
             raise UserError(f"There are too few rows to leave any for {split}. Add rows, or give a data.{split}.")
-    return Dataset(sampled, targets, found.given, found.duplicates, found.warnings + task_warnings)
+    must_pass = found.rows.get(MUST_PASS)
+    if must_pass is not None:
+        _require_learnable(spec, must_pass, sampled["train"])
+    return Dataset(sampled, targets, found.given, found.duplicates, found.warnings + task_warnings, must_pass)
+
+
+def _require_learnable(spec: DataSpec, must_pass: pa.Table, train: pa.Table) -> None:
+    """Raise UserError if gate.must_pass has a label that no model can give."""
+    if unknown := sorted(spec.label_counts(must_pass).keys() - spec.label_counts(train).keys()):
+        raise UserError(
+            f"gate.must_pass has the labels {listed_cells(unknown)}, which no training row has, so no model can pass.\n"
+            "Spell them as in data.train, add other rows with them there, or take them out."
+        )
 
 
 @dataclass(frozen=True)
@@ -170,7 +192,7 @@ def _split_rows(spec: DataSpec, reading: Reading) -> _Unsampled:
     given = {split: splits.sort_by_content(rows) for split, rows in reading.parsed.rows.items()}
     source = given.pop("train")
     notes = []
-    if given.keys() == {"validation", "test"} and _has_only_texts_of(given["validation"], given["test"]):
+    if given.keys() >= {"validation", "test"} and _has_only_texts_of(given["validation"], given["test"]):
         del given["validation"]
         notes.append("Every validation row is also in test, which must not steer choices. A tenth of train validates.")
     distinct = source if spec.gathers_answers else splits.without_duplicates(source)
@@ -183,14 +205,22 @@ def _drop_overlap(found: dict[str, pa.Table]) -> tuple[dict[str, pa.Table], list
     """Return the splits with each text and each group in only one of them, and warnings. Test stays whole."""
     kept = dict(found)
     warnings = []
-    for split, other in (("train", "test"), ("train", "validation"), ("validation", "test")):
+    pairs = [("train", "test"), ("train", "validation"), ("validation", "test")]
+    if MUST_PASS in found:
+        pairs += [("train", MUST_PASS), ("validation", MUST_PASS)]
+    for split, other in pairs:
         for shared_by in ("text", "group"):
             column = f"{shared_by}_id"
-            if column not in kept[split].column_names:
+            if column not in kept[split].column_names or column not in kept[other].column_names:
                 continue
             shared = np.isin(kept[split][column].to_numpy(), kept[other][column].to_numpy())
             if not shared.any():
                 continue
+            if shared.all() and other == MUST_PASS:
+                raise UserError(
+                    f"Every {split} row is also in gate.must_pass, whose rows no model may learn from.\n"
+                    "Keep only a few telling rows in that file."
+                )
             if shared.all():
                 held_out = other if split == "train" else split
                 raise UserError(

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from textmill.config.schema import Data
 from textmill.data import splits
 from textmill.data.reading import Table
+from textmill.data.spec import MUST_PASS
 from textmill.runtime.errors import UserError
 
 SLICE_PREFIX = "slice:"
@@ -29,7 +30,7 @@ def with_extras(
     warnings = []
     source_of_test = "test" if "test" in tables else "train"
     for split, table in tables.items():
-        if data.group is not None:
+        if data.group is not None and split != MUST_PASS:
             column = table.column(data.group, "data.group") if split == "train" else _find_column(table, data.group)
             if column is None:
                 warnings.append(f"data.{split} has no column {data.group!r}, so each of its rows is its own group.")

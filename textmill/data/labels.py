@@ -33,6 +33,19 @@ def label_key(spelling: str) -> str:
     return _tidy(unicodedata.normalize("NFKC", spelling).casefold())
 
 
+class LabelMap:
+    """Gives a label, however it is spelled, its name under data.label_map."""
+
+    def __init__(self, renames: Mapping[str, str]) -> None:
+        # A new name stands for itself, so that it also decides how the class is spelled.
+        self._names = {label_key(new): new for new in renames.values()}
+        self._names |= {label_key(old): new for old, new in renames.items()}
+
+    def __call__(self, label: str) -> str:
+        """Return the label's new name, or the label itself if it has none."""
+        return self._names.get(label_key(label), label) if self._names else label
+
+
 def name_classes(counts: Mapping[str, int], known: Sequence[str] = ()) -> tuple[dict[str, str], list[str]]:
     """Return the class name of each spelling, and notes on the spellings that were merged.
 
@@ -55,13 +68,17 @@ def name_classes(counts: Mapping[str, int], known: Sequence[str] = ()) -> tuple[
 
 
 def name_classes_of_splits(
-    counts: Mapping[str, Mapping[str, int]], known: Sequence[str]
+    counts: Mapping[str, Mapping[str, int]], known: Sequence[str], label_map: Mapping[str, str]
 ) -> tuple[dict[str, str], list[str]]:
-    """Return `name_classes` of all splits. Training's spellings name the classes, so a test file can't rename one."""
+    """Return `name_classes` of all splits, after data.label_map.
+
+    Training's spellings name the classes, so a test file can't rename one.
+    """
     names_in_train, notes = name_classes(counts["train"], known)
     spellings = sum(map(Counter, counts.values()), Counter[str]())
     names, all_notes = name_classes(spellings, sorted(set(names_in_train.values())))
-    return names, all_notes or notes
+    rename = LabelMap(label_map)
+    return {spelling: rename(name) for spelling, name in names.items()}, all_notes or notes
 
 
 def order_classes(names: Iterable[str]) -> list[str]:

@@ -1,5 +1,7 @@
 """What is remembered of a run's data, without its text: to count changes, measure drift and judge fairly."""
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Self
@@ -11,6 +13,7 @@ from pydantic import BaseModel
 
 from textmill.data.dataset import Dataset, Reading
 from textmill.data.extras import groups_of
+from textmill.data.labels import LabelMap
 from textmill.data.spec import Targets
 from textmill.data.splits import Ids
 
@@ -20,12 +23,22 @@ PROFILE_FILE = "profile.json"
 
 
 class Profile(BaseModel):
-    """A summary of data.train."""
+    """A summary of data.train. That of an imported model has no rows."""
 
     rows: int
     classes: dict[str, int]
     median_characters: float
     targets: Targets
+
+    def relabelled(self, label_map: Mapping[str, str]) -> Self:
+        """Return the profile with its classes renamed and merged by data.label_map."""
+        rename = LabelMap(label_map)
+        classes = Counter[str]()
+        for label, rows in self.classes.items():
+            classes[rename(label)] += rows
+        positive = self.targets.positive and rename(self.targets.positive)
+        targets = replace(self.targets, labels=list(map(rename, self.targets.labels)), positive=positive)
+        return self.model_copy(update={"classes": dict(classes), "targets": targets})
 
     def without_unseen(self) -> Self:
         """Return the profile without the labels that training lacks, which may be texts that slipped a column."""
@@ -72,6 +85,16 @@ class Lineage:
             train_texts=_union([reading.source["text_id"].to_numpy()]),
             seen=_union(seen),
         )
+
+    @classmethod
+    def unknown(cls) -> Self:
+        """Return the lineage of a model that was trained elsewhere."""
+        return cls(*[np.zeros(0, np.uint64)] * len(fields(cls)))
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether the model was trained elsewhere, on rows that textmill has never read."""
+        return not len(self.rows)
 
     def has_seen(self, rows: pa.Table) -> "np.typing.NDArray[np.bool_]":
         """Return which rows have a text or a group that training or selection saw."""

@@ -10,13 +10,16 @@ from textmill.data.changing_sources import file_states, require_unchanged, retry
 from textmill.data.reading import ReadOptions, Table, offered_splits, source_files
 from textmill.data.reading.exports import with_plain_labels
 from textmill.data.reading.hub import download_hub_file, is_hub_file, missing_split_error
-from textmill.data.spec import DataSpec
+from textmill.data.spec import MUST_PASS, DataSpec
 from textmill.runtime.environment import is_remote
 from textmill.runtime.errors import UserError
 
 
-def read_sources(spec: DataSpec, data: Data, scratch: Path) -> dict[str, Table]:
-    """Return the table of each split that has a source, be it named in the config or part of data.train."""
+def read_sources(spec: DataSpec, data: Data, scratch: Path, must_pass: str | None = None) -> dict[str, Table]:
+    """Return the table of each split that has a source, be it named in the config or part of data.train.
+
+    `must_pass` is gate.must_pass.
+    """
     held_out = {"validation": data.validation, "test": data.test}
     given = {split: source for split, source in held_out.items() if source is not None}
 
@@ -27,6 +30,9 @@ def read_sources(spec: DataSpec, data: Data, scratch: Path) -> dict[str, Table]:
             for split, source in given.items():
                 local = held.enter_context(open_source(source, folder / split))
                 tables |= _read_splits(spec, source, local, data, split, set())
+            if must_pass:
+                local = held.enter_context(open_source(must_pass, folder / MUST_PASS))
+                tables[MUST_PASS] = _read_splits(spec, must_pass, local, data, "test", set())["test"]
         return tables
 
     return retry_if_changed(read, scratch / "sources")

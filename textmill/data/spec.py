@@ -15,8 +15,16 @@ from textmill.data.reading import ReadOptions, Table, read_table
 from textmill.data.reading.blocks import read_blocks
 from textmill.data.reading.table import Part
 
+MUST_PASS = "must_pass"
+"""The rows of gate.must_pass, which are read and stored like one more split."""
+
 TaskConfig: TypeAlias = Any
 """An instance of the task's own `config` class."""
+
+
+def key_of_source(split: str) -> str:
+    """Return the config key that names a split's source."""
+    return f"gate.{split}" if split == MUST_PASS else f"data.{split}"
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,15 @@ from numpy.typing import NDArray
 
 from textmill.evaluation.metrics import Arrays, Metric
 
-RESAMPLES = 2000
+_FEWEST_RESAMPLES = 2000
+_MOST_RESAMPLES = 20_000
+_RESAMPLES_IN_TAIL = 10
 _INTERVAL_RESAMPLES = 1000
+
+
+def resamples_for(share: float) -> int:
+    """Return how many resamples it takes to find the quantile at this small share."""
+    return min(max(round(_RESAMPLES_IN_TAIL / share), _FEWEST_RESAMPLES), _MOST_RESAMPLES)
 
 
 def resamples(groups: NDArray[Any], count: int, seed: int = 0) -> Iterator[NDArray[Any]]:
@@ -24,10 +31,10 @@ def resamples(groups: NDArray[Any], count: int, seed: int = 0) -> Iterator[NDArr
         yield np.bincount(random.integers(size, size=size), minlength=size).astype(float)[group_of_row]
 
 
-def gains(metric: Metric, new: Arrays, old: Arrays, groups: NDArray[Any]) -> NDArray[Any]:
+def gains(metric: Metric, new: Arrays, old: Arrays, groups: NDArray[Any], count: int) -> NDArray[Any]:
     """Return by how much `new` beats `old` on each resample where that is defined. Both are scored on the same one."""
     found = []
-    for counts in resamples(groups, RESAMPLES):
+    for counts in resamples(groups, count):
         found.append(metric.gain(metric.compute(new, counts), metric.compute(old, counts)))
     return np.array(found)[np.isfinite(found)]
 

@@ -1,8 +1,7 @@
 """Decides whether a model is really better than another. docs/retraining.md gives the method and its limits."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any, Literal
 
@@ -11,9 +10,10 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from textmill.config.schema import Gate
-from textmill.evaluation.bootstrap import RESAMPLES, gains
+from textmill.evaluation.bootstrap import gains, resamples_for
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
-from textmill.evaluation.paired import CHALLENGER, CHAMPION, PairedResults, Slice
+from textmill.evaluation.paired import ANCHOR, CHALLENGER, CHAMPION, PairedResults
+from textmill.evaluation.permutation import p_value
 from textmill.runtime.errors import TextmillError
 
 # Resamples of fewer independent units than this say nothing about the spread.
@@ -41,6 +41,10 @@ class Comparison(BaseModel):
     """The rows or groups that were resampled."""
     rows_needed: int | None
     """The test rows that would decide a gain of this size, at 80% power."""
+    looks: int = 1
+    """The verdicts that the confidence of `lower` is spread over."""
+    p_value: float | None = None
+    """Of the exact test, which is made only if `lower` would promote the challenger."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Verdict:
     decision: Decision
     reason: str
     comparison: Comparison | None
+    anchor: str | None = None
+    """The older of `ANCHOR` and `CHAMPION` that a promoted model has not beaten outright: its own anchor."""
 
 
 def judge(
@@ -57,48 +63,73 @@ def judge(
     metrics: MetricSet,
     results: PairedResults,
     groups: NDArray[Any],
-    scores: Mapping[str, float],
-    slices: list[Slice],
+    failures: list[str],
     *,
     is_champion: bool,
     rolled_back: bool,
 ) -> Verdict:
-    """Apply the gate: its floors and slice guards, and then the test against the champion or a baseline.
+    """Apply the gate: its guards, and then the test against the champion and its anchor, or against a baseline.
 
-    `scores` and `slices` are the challenger's, and `groups` has each test row's group. `is_champion` and
-    `rolled_back` are about the challenger's version, which may have been judged before.
+    `groups` has each test row's group, and `failures` a sentence for each guard that the challenger fails.
+    `is_champion` and `rolled_back` are about the challenger's version, which may have been judged before.
     """
     if not gate.enabled and not rolled_back:
         return Verdict("promoted", "The gate is off.", None)
-
-    failures = failed_guards(gate, metrics.gate, metrics.all, scores, slices)
     if is_champion:
         if failures:
             return Verdict("rejected", f"{' '.join(failures)} It is the champion, and stays until a rollback.", None)
         return Verdict("promoted", "It is the champion already.", None)
 
-    is_first_model = CHAMPION not in results.statistics
-    against = metrics.baseline if is_first_model else CHAMPION
-    metric = metrics.baseline_metric if is_first_model else metrics.gate
-    comparison = compare(
+    if CHAMPION in results.statistics:
+        verdict = _against_champion(gate, metrics, results, groups)
+    else:
+        comparison = _compare_with(metrics.baseline, metrics.baseline_metric, gate, metrics, results, groups)
+        verdict = Verdict(*decide(comparison, is_first_model=True), comparison)
+    if rolled_back:
+        failures = ["This version was rolled back, so only `textmill promote` brings it back.", *failures]
+    return Verdict("rejected", " ".join(failures), verdict.comparison) if failures else verdict
+
+
+def _against_champion(gate: Gate, metrics: MetricSet, results: PairedResults, groups: NDArray[Any]) -> Verdict:
+    """Return the verdict of the test against the champion, which that against its anchor can overrule."""
+    verdict = _against(CHAMPION, gate, metrics, results, groups)
+    if verdict.decision != "promoted" or ANCHOR not in results.statistics:
+        return verdict
+    second = _against(ANCHOR, gate, metrics, results, groups)
+    if second.decision == "promoted":
+        return replace(verdict, anchor=second.anchor or verdict.anchor)
+    reason = (
+        "It would pass against the champion, but losses within gate.margin must not add up. So it also faces the "
+        f"anchor, an earlier champion that no model has beaten since: {second.reason}"
+    )
+    return replace(second, reason=reason)
+
+
+def _against(other: str, gate: Gate, metrics: MetricSet, results: PairedResults, groups: NDArray[Any]) -> Verdict:
+    comparison = _compare_with(other, metrics.gate, gate, metrics, results, groups)
+    decision, reason = decide(comparison)
+    if decision == "inconclusive" and comparison.units >= FEWEST_UNITS and gate.on_inconclusive == "promote":
+        return Verdict(
+            "promoted", f"{reason} That is inconclusive, and gate.on_inconclusive is promote.", comparison, other
+        )
+    return Verdict(decision, reason, comparison, anchor=None if comparison.lower > 0 else other)
+
+
+def _compare_with(
+    other: str, metric: str, gate: Gate, metrics: MetricSet, results: PairedResults, groups: NDArray[Any]
+) -> Comparison:
+    is_baseline = other not in (CHAMPION, ANCHOR)
+    return compare(
         metric,
         metrics.all[metric],
         results.on_compared(CHALLENGER),
-        results.on_compared(against),
+        results.on_compared(other),
         groups[results.compared],
-        against=against,
+        against=other,
         confidence=gate.confidence,
-        margin=0.0 if is_first_model else gate.margin,
+        margin=0.0 if is_baseline else gate.margin,
+        looks=1 if is_baseline else gate.looks,
     )
-    if rolled_back:
-        failures.insert(0, "This version was rolled back, so only `textmill promote` brings it back.")
-    if failures:
-        return Verdict("rejected", " ".join(failures), comparison)
-    decision, reason = decide(comparison, is_first_model=is_first_model)
-    was_tested = not is_first_model and comparison.units >= FEWEST_UNITS
-    if decision == "inconclusive" and was_tested and gate.on_inconclusive == "promote":
-        return Verdict("promoted", f"{reason} That is inconclusive, and gate.on_inconclusive is promote.", comparison)
-    return Verdict(decision, reason, comparison)
 
 
 def compare(
@@ -111,34 +142,40 @@ def compare(
     against: str,
     confidence: float,
     margin: float = 0.0,
+    looks: int = 1,
 ) -> Comparison:
     """Return the challenger's gain over the other model, with its bounds from a paired bootstrap of the same rows."""
     once = np.ones(len(groups))
     challenger_score = metric.compute(challenger, once)
     other_score = metric.compute(other, once)
     gain = metric.gain(challenger_score, other_score)
-    spread = gains(metric, challenger, other, groups)
-    if not metric.can_judge(challenger) or not math.isfinite(gain) or len(spread) < RESAMPLES / 2:
+    risk = _risk(confidence, looks)
+    resamples = resamples_for(risk)
+    spread = gains(metric, challenger, other, groups, resamples)
+    if not metric.can_judge(challenger) or not math.isfinite(gain) or len(spread) < resamples / 2:
         raise TextmillError(
             f"The new model can't be compared with the {against}: {name} is undefined on these {len(groups):,} "
             "test rows. Add test rows of each class, or choose another gate.metric."
         )
     # The usual power analysis: the gain has to lie this many standard errors from the margin.
-    standard_errors = NormalDist().inv_cdf(confidence) + NormalDist().inv_cdf(_POWER)
+    standard_errors = NormalDist().inv_cdf(1 - risk) + NormalDist().inv_cdf(_POWER)
     distance = round(abs(gain + margin), 12)
+    lower = float(np.quantile(spread, risk, method="lower"))
     return Comparison(
         against=against,
         metric=name,
         challenger=challenger_score,
         other=other_score,
         gain=gain,
-        lower=float(np.quantile(spread, 1 - confidence, method="lower")),
+        lower=lower,
         upper=float(np.quantile(spread, confidence, method="higher")),
         confidence=confidence,
         margin=margin,
         rows=len(groups),
         units=len(np.unique(groups)),
         rows_needed=math.ceil(len(groups) * (standard_errors * spread.std() / distance) ** 2) if distance else None,
+        looks=looks,
+        p_value=p_value(metric, challenger, other, groups, margin) if lower > -margin else None,
     )
 
 
@@ -153,12 +190,20 @@ def decide(comparison: Comparison, *, is_first_model: bool = False) -> tuple[Dec
         f"{comparison.other:.4f} on {comparison.rows:,} test rows, a gain of {comparison.gain:+.4f}"
     )
     confidence_text = f"with {comparison.confidence * 100:g}% confidence"
+    if comparison.looks > 1:
+        confidence_text += f" over {comparison.looks:,} verdicts"
     margin_text = f"; the margin is {comparison.margin:g}" if comparison.margin else ""
     certainty = confidence_text + margin_text
     if is_first_model and comparison.gain <= 0:
         return "rejected", f"{facts}. A first model has to beat that baseline."
     if comparison.units < FEWEST_UNITS:
         return "inconclusive", f"{facts}. It takes at least {FEWEST_UNITS} independent rows or groups to judge that."
+    risk = _risk(comparison.confidence, comparison.looks)
+    if comparison.p_value is not None and comparison.p_value > risk:
+        return "inconclusive", (
+            f"{facts}. By an exact test, chance gives that with a probability of {comparison.p_value:.2g}, where "
+            f"{risk:.2g} is allowed. More test rows would settle it."
+        )
     if comparison.lower > threshold:
         return "promoted", f"{facts} (at least {comparison.lower:+.4f} {certainty})."
     if comparison.upper < threshold:
@@ -171,24 +216,9 @@ def decide(comparison: Comparison, *, is_first_model: bool = False) -> tuple[Dec
     return "inconclusive", f"{facts} ({bounds} {certainty}). {cure}"
 
 
-def failed_guards(
-    gate: Gate, name: str, metrics: Mapping[str, Metric], scores: Mapping[str, float], slices: list[Slice]
-) -> list[str]:
-    """Return a sentence for each floor and slice guard that the challenger fails. `name` is the gate's metric."""
-    failures = []
-    for floored, floor in gate.floors.items():
-        value = scores.get(floored, math.nan)
-        if not metrics[floored].gain(value, floor) >= 0:  # NaN fails too
-            failures.append(f"{floored} is {value:.4f}, which misses its floor of {floor:g}.")
-    if gate.max_slice_drop is None:
-        return failures
-    for part in slices:
-        if part.gain is not None and part.compared_rows >= gate.min_slice_rows and -part.gain > gate.max_slice_drop:
-            failures.append(
-                f"Where {part.column} is {part.value!r}, {name} is {-part.gain:.4f} worse than the champion's on "
-                f"{part.compared_rows:,} rows; gate.max_slice_drop is {gate.max_slice_drop:g}."
-            )
-    return failures
+def _risk(confidence: float, looks: int) -> float:
+    """Return the chance of a wrong promotion that one verdict may take."""
+    return (1 - confidence) / looks
 
 
 def _rounded_up(number: int) -> int:

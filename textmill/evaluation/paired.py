@@ -18,6 +18,8 @@ from textmill.evaluation.metrics import Arrays, Metric, defined, load_arrays, sa
 
 CHALLENGER = "challenger"
 CHAMPION = "champion"
+ANCHOR = "anchor"
+"""The earlier champion that gate.margin is also counted from, so that losses don't add up."""
 _MOST_VALUES = 50
 _FILE = "contest.npz"
 

@@ -14,8 +14,8 @@ from textmill.jobs.spec import JobSpec
 from textmill.store.entries import Store
 
 # `drift` changes no model. What the others do shows in the snapshot or the pinned model, which are compared by content.
-_JUDGED_BY_EFFECT = ("data.", "drift.", "model.name", "model.revision")
-_AFTER_TRAINING = ("gate.", "report.", "select.temperature", "select.threshold")
+_JUDGED_BY_EFFECT = ("data.", "drift.", "model.name", "model.revision", "gate.must_pass")
+_AFTER_TRAINING = ("gate.", "report.", "select.temperature", "select.threshold", "select.abstain")
 _WITHOUT_EFFECT = ("train.checkpoint_minutes", "train.micro_batch_size")
 
 
@@ -81,6 +81,8 @@ def reason_to_skip(changes: Changes, same_snapshot: bool, min_new_rows: int | No
     """Return why these changes need no training, or None if they do."""
     if changes.revision or any(not key.startswith(_JUDGED_BY_EFFECT) for key in changes.config):
         return None
+    if "data.label_map" in changes.config:  # which also applies to the champion's answers
+        return None
     if same_snapshot:
         return "Nothing has changed that training would see"
     only_rows = set(changes.config) <= {"data.train", "data.validation", "data.test", "data.min_new_rows"}
@@ -91,10 +93,10 @@ def reason_to_skip(changes: Changes, same_snapshot: bool, min_new_rows: int | No
     return None
 
 
-def only_judges_again(changes: Changes, same_snapshot: bool) -> bool:
+def only_judges_again(changes: Changes, same_rows: bool) -> bool:
     """Return whether the last run's trials still hold, and only what follows training has changed."""
     harmless = _JUDGED_BY_EFFECT + _AFTER_TRAINING
-    return same_snapshot and not changes.revision and all(key.startswith(harmless) for key in changes.config)
+    return same_rows and not changes.revision and all(key.startswith(harmless) for key in changes.config)
 
 
 def keys_that_became_auto(last: Plan, config: Config) -> list[str]:

@@ -12,6 +12,7 @@ from textmill.config.auto import Choice, ModelSize
 from textmill.data.drift import Drift
 from textmill.data.spec import Targets
 from textmill.evaluation.gate import Comparison, Decision
+from textmill.evaluation.guards import Regressions
 from textmill.evaluation.paired import Slice
 from textmill.runtime.errors import HardwareError, TextmillError, UserError
 from textmill.runtime.text import counted
@@ -77,6 +78,8 @@ class Snapshot(BaseModel):
     """Warnings that may quote a cell."""
     warnings: list[str]
     drift: Drift | None
+    places: str | None = None
+    """The entry with the file and line of each row, in a task whose rows are right or wrong."""
 
 
 class Start(Record):
@@ -174,6 +177,22 @@ class Selection(Record):
     """Of the first trial that this job took up half done."""
 
 
+class LabelChange(BaseModel):
+    """How the data's labels differ from the champion's after data.label_map, and both models' scores by that."""
+
+    counted_as: dict[str, str]
+    """For each of its labels that the data has lost, the one that its answers were counted as."""
+    looks_renamed: dict[str, str]
+    """Those of them that were probably renamed or merged."""
+    new: list[str]
+    shared_rows: int
+    """Compared rows whose labels both models know."""
+    on_shared: dict[str, float]
+    """The gate's metric there, for `challenger` and `champion`."""
+    new_rows: int
+    on_new: dict[str, float]
+
+
 class Champion(BaseModel):
     """The model that was in production when the test rows were scored."""
 
@@ -187,6 +206,10 @@ class Champion(BaseModel):
     """Compared rows that were not in its data."""
     on_new_rows: dict[str, float]
     """The gate's metric there, for `challenger` and `champion`."""
+    training_rows_known: bool = True
+    """False if it was imported. It may then have trained on test rows."""
+    labels: LabelChange | None = None
+    """Set if the data's labels are not its own."""
 
 
 class Evaluation(Record):
@@ -208,6 +231,9 @@ class Evaluation(Record):
     """What the alias pointed at. The verdict holds only while it still does."""
     champion: Champion | None
     """Set if the champion was scored: it was not, if it is the very model that is evaluated."""
+    anchor_version: int | None = None
+    """Set if the champion's anchor was scored too."""
+    regressions: Regressions = Regressions()
 
 
 class Failure(Record):

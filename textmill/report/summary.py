@@ -63,6 +63,7 @@ def scoreboard(result: Result, evaluation: Evaluation) -> Table:
     names = {
         "challenger": f"challenger (v{result.model.version})",
         "champion": f"champion (v{evaluation.champion_version})",
+        "anchor": f"anchor (v{evaluation.anchor_version})",
     }
     rows = []
     for model, scores in evaluation.scoreboard.items():

@@ -6,9 +6,13 @@ from collections.abc import Iterable
 
 def listed(names: Iterable[object], most: int = 8) -> str:
     """Return at most `most` names, quoted, and a count of the rest: `'a', 'b' and 3 more`."""
-    shown = [repr(name) for name in names]
-    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
+    return first_few([repr(name) for name in names], most)
+
+
+def first_few(items: list[str], most: int = 3) -> str:
+    """Return at most `most` items as they are, and a count of the rest."""
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
 
 
 def counted(number: int, noun: str) -> str:

@@ -4,10 +4,12 @@ import math
 from collections.abc import Mapping
 
 from textmill.config.auto import Choice
-from textmill.evaluation.metrics import Metric
-from textmill.evaluation.paired import CHALLENGER, CHAMPION
-from textmill.jobs.records import Evaluation, Trial
+from textmill.evaluation.metrics import Metric, MetricSet
+from textmill.evaluation.paired import ANCHOR, CHALLENGER, CHAMPION
+from textmill.jobs.records import Champion, Evaluation, Trial
 from textmill.jobs.trials import TrialSpec
+from textmill.runtime.text import counted, first_few, listed
+from textmill.tasks.relabelling import label_map_option
 
 # What the last evaluation must have gained for training to count as unfinished.
 _SCORE_GAIN = 0.01
@@ -19,8 +21,43 @@ _MORE_TIME = "Raise train.time_limit, or start from a smaller model."
 def concerns_about(trial: TrialSpec, result: Trial, evaluation: Evaluation) -> list[str]:
     """Return the concerns about the selected trial's model, the gravest first."""
     unfinished = still_improving(result, trial.spec.plan.metric, trial.spec.metrics.all, trial.choice)
-    found = [_behind_a_baseline(trial, result, evaluation), *trial.tokens.concerns, unfinished]
+    renamed = _renamed_labels(trial, evaluation.champion)
+    found = [renamed, _behind_a_baseline(trial, result, evaluation), *trial.tokens.concerns, unfinished]
     return [concern for concern in found if concern]
+
+
+def caveats(champion: Champion, metrics: MetricSet) -> list[str]:
+    """Return the sentences that a comparison with this champion has to be read with."""
+    sentences = []
+    if not champion.training_rows_known:
+        sentences.append("The champion was imported, so its training rows are unknown: it may have seen test rows.")
+    if (labels := champion.labels) is None:
+        return sentences
+    if labels.counted_as:
+        pairs = [f"{old!r} as {new!r}" for old, new in labels.counted_as.items()]
+        sentences.append(f"The labels have changed, and the champion's answers count {first_few(pairs)}.")
+    if labels.new:
+        sentences.append(f"The champion doesn't know {listed(labels.new, 3)}.")
+    metric = metrics.all[metrics.gate]
+    gains = []
+    for rows, kind, scores in [
+        (labels.shared_rows, "labels that both know", labels.on_shared),
+        (labels.new_rows, "new ones", labels.on_new),
+    ]:
+        if scores:
+            gain = metric.gain(scores[CHALLENGER], scores[CHAMPION])
+            gains.append(f"{gain:+.4f} on {counted(rows, 'row')} with {kind}")
+    return [*sentences, f"The gain is {', and '.join(gains)}."] if gains else sentences
+
+
+def _renamed_labels(trial: TrialSpec, champion: Champion | None) -> str | None:
+    """Return a concern if some of the champion's labels look renamed or merged, with the map that says so."""
+    if not (champion and champion.labels and (renames := champion.labels.looks_renamed)):
+        return None
+    return (
+        f"The champion's {listed(renames, 3)} {'looks' if len(renames) == 1 else 'look'} renamed or merged. If so, run "
+        f"with {label_map_option(trial.config.data.renames(), renames)}."
+    )
 
 
 def _behind_a_baseline(trial: TrialSpec, result: Trial, evaluation: Evaluation) -> str | None:
@@ -30,7 +67,7 @@ def _behind_a_baseline(trial: TrialSpec, result: Trial, evaluation: Evaluation) 
     name = spec.task.metrics(spec.targets).gate
     metric = spec.metrics.all[name]
     scores = {model: found[name] for model, found in evaluation.scoreboard.items() if name in found}
-    baselines = [model for model in scores if model not in (CHALLENGER, CHAMPION)]
+    baselines = [model for model in scores if model not in (CHALLENGER, CHAMPION, ANCHOR)]
     if CHALLENGER not in scores or not baselines:
         return None
     own = scores[CHALLENGER]

@@ -71,6 +71,11 @@ class StepContext:
         """Return the raw rows of one split of the job's snapshot."""
         return pq.read_table(self.fetch_file(self.spec.plan.snapshot.entry, f"{split}.parquet"))
 
+    def places(self, split: str) -> pa.Table:
+        """Return the `file` and the `row` that each of a split's rows came from."""
+        assert self.spec.plan.snapshot.places
+        return pq.read_table(self.fetch_file(self.spec.plan.snapshot.places, f"{split}.parquet"))
+
 
 @contextlib.contextmanager
 def step_context(

@@ -1,25 +1,28 @@
 """The evaluate step: scores the challenger, the champion and the baselines on the same test rows."""
 
 import uuid
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from textmill.data.extras import groups_of
-from textmill.data.profile import LINEAGE_FILE, Lineage
+from textmill.data.spec import MUST_PASS
 from textmill.evaluation.bootstrap import intervals
 from textmill.evaluation.figures import Figures
+from textmill.evaluation.guards import Regressions
 from textmill.evaluation.metrics import Arrays, defined, is_finite, load_arrays, save_arrays, score
-from textmill.evaluation.paired import CHALLENGER, CHAMPION, PairedResults
-from textmill.jobs.records import Champion, Evaluation, Selection
+from textmill.evaluation.paired import ANCHOR, CHALLENGER, CHAMPION, PairedResults
+from textmill.jobs.records import Evaluation, Selection
 from textmill.runtime.errors import TextmillError
 from textmill.runtime.progress import announce
 from textmill.steps import base_model
 from textmill.steps.context import StepContext
+from textmill.steps.inference import infer
+from textmill.steps.rivals import Rival, describe_champion, regressions, score_anchor, score_rival
 from textmill.store.entries import content_key
 from textmill.tasks.card import ModelCard
-from textmill.tracking.aliases import AliasManager, age_in_days
+from textmill.tracking.aliases import AliasManager
 from textmill.tracking.champion import ChampionModel, champion_required
 from textmill.tracking.health import require_mlflow
 from textmill.tracking.job_log import log_scores
@@ -60,18 +63,18 @@ class Evaluator:
         challenger = self._statistics(outputs, self._selection.card)
         if not is_finite(challenger):
             raise TextmillError("The selected model puts out NaN on the test rows. Lower train.learning_rate.")
-        statistics = {CHALLENGER: challenger}
 
         champion = ChampionModel.find(self._registry, spec.config.name, self._context.scratch)
-        lineage = None
-        if champion and not self._is_challenger(champion.version):
-            with champion_required(spec.config.gate.enabled):
-                statistics[CHAMPION], lineage = self._score_champion(champion)
+        rivals = self._score_rivals(champion)
+        statistics = {CHALLENGER: challenger}
+        compared = np.ones(len(self.rows), dtype=bool)
+        for role, rival in rivals.items():
+            statistics[role] = rival.aligned.statistics
+            compared &= ~rival.left_out
 
         announce("Scoring the baselines")
         train_rows = self._context.rows("train")
         statistics |= spec.task.baselines(train_rows, self.rows, spec.targets, self._score_starting_model)
-        compared = ~self._seen_in_training(lineage) if lineage else np.ones(len(self.rows), dtype=bool)
         results = PairedResults(statistics, compared)
         key = f"jobs/{self._context.job.id}/contest-{uuid.uuid4().hex[:8]}"
         self._context.store.ensure(key, self._context.scratch, results.save)
@@ -89,7 +92,9 @@ class Evaluator:
             scoreboard=results.scoreboard(headline),
             compared_rows=int(compared.sum()),
             champion_version=champion.version if champion else None,
-            champion=self._describe_champion(champion, lineage, results) if champion and lineage else None,
+            champion=describe_champion(spec, rivals[CHAMPION], self.rows, results) if rivals else None,
+            anchor_version=rivals[ANCHOR].model.version if ANCHOR in rivals else None,
+            regressions=self._with_must_pass(regressions(spec, self.rows, results)),
         )
         return evaluation, results
 
@@ -130,62 +135,51 @@ class Evaluator:
         )
 
         def save(folder: Path) -> None:
-            outputs = self._infer(context.fetch(checkpoint), card, "Scoring the test rows")
+            outputs = self._infer(context.fetch(checkpoint), card, self.rows, "Scoring the test rows")
             save_arrays(folder / "test.npz", outputs)
 
         context.store.ensure(key, context.scratch, save)
         return load_arrays(context.fetch_file(key, "test.npz"))
 
-    def _score_champion(self, champion: ChampionModel) -> tuple[Arrays, Lineage]:
-        """Score the champion from the registry's own files, since those are what production loads."""
-        folder = champion.folder()
-        with champion.loading():
-            card = ModelCard.load(folder)
-            lineage = Lineage.load(folder / LINEAGE_FILE)
-        if card.task != self._spec.card.task:
-            raise champion.refusal(f"its task is {card.task}")
-        if mismatch := self._spec.task.mismatch(card, self._spec.targets):
-            raise champion.refusal(mismatch)
-        if self._seen_in_training(lineage).all():
-            raise champion.refusal("every test row was trained on")
-        with champion.loading():
-            statistics = self._statistics(self._infer(folder, card, "Scoring the champion"), card)
-        if not is_finite(statistics):
-            raise champion.refusal("it puts out NaN")
-        return statistics, lineage
+    def _score_rivals(self, champion: ChampionModel | None) -> dict[str, Rival]:
+        """Return the champion's results, and with a margin its anchor's, unless it is the challenger itself."""
+        gate = self._spec.config.gate
+        rivals = {}
+        if champion and not self._is_challenger(champion.version):
+            with champion_required(gate.enabled):
+                rivals[CHAMPION] = score_rival(self._context, champion, self.rows, CHAMPION)
+        if (
+            rivals
+            and gate.enabled
+            and gate.margin
+            and (anchor := score_anchor(self._context, rivals[CHAMPION], self.rows))
+        ):
+            rivals[ANCHOR] = anchor
+        return rivals
+
+    def _with_must_pass(self, found: Regressions) -> Regressions:
+        """Return the regressions with the rows of gate.must_pass that the challenger gets wrong."""
+        spec = self._spec
+        if not spec.config.gate.must_pass:
+            return found
+        rows = self._context.rows(MUST_PASS)
+        card = self._selection.card
+        outputs = self._infer(self._context.fetch(self._selection.checkpoint), card, rows, "Scoring gate.must_pass")
+        answers = spec.task.answers(spec.task.statistics(outputs, rows, card, spec.targets), rows, spec.targets)
+        assert answers, "the config of another task is refused"
+        wrong = self._context.places(MUST_PASS).filter(~answers.correct).to_pylist()
+        places = sorted((PurePath(place["file"]).name, place["row"]) for place in wrong)
+        failures = [f"{file}:{row}" for file, row in places]
+        return found.model_copy(update={"must_pass_rows": len(rows), "must_pass_failures": failures})
 
     def _score_starting_model(self) -> Arrays:
         spec = self._spec
         folder = base_model.fetch(spec.plan.base, self._context.store, self._context.scratch, weights=True)
-        return self._statistics(self._infer(folder, spec.card, "Scoring the starting model"), spec.card)
-
-    def _seen_in_training(self, champions: Lineage) -> NDArray[np.bool_]:
-        """Return which test rows either model has seen. The challenger has, if it started from a model that had."""
-        own = Lineage.load(self._context.fetch_file(self._spec.plan.snapshot.lineage, LINEAGE_FILE))
-        return champions.has_seen(self.rows) | own.has_seen(self.rows)
-
-    def _describe_champion(self, champion: ChampionModel, lineage: Lineage, results: PairedResults) -> Champion:
-        metrics = self._spec.metrics
-        is_new = ~np.isin(self.rows["text_id"].to_numpy(), lineage.texts) & results.compared
-        return Champion(
-            version=champion.version,
-            age_days=age_in_days(self._registry.client.get_model_version(champion.name, str(champion.version))),
-            inconclusive_in_a_row=self._aliases.inconclusive_in_a_row(champion.version),
-            rows_left_out=int((~results.compared).sum()),
-            new_rows=int(is_new.sum()),
-            on_new_rows=results.head_to_head(metrics.all[metrics.gate], is_new),
-        )
+        outputs = self._infer(folder, spec.card, self.rows, "Scoring the starting model")
+        return self._statistics(outputs, spec.card)
 
     def _statistics(self, outputs: Arrays, card: ModelCard) -> Arrays:
         return self._spec.task.statistics(outputs, self.rows, card, self._spec.targets)
 
-    def _infer(self, folder: Path, card: ModelCard, activity: str) -> Arrays:
-        """Return the outputs of the model in `folder` on the test rows."""
-        announce(activity)
-        # This loads torch, which a model whose outputs are stored doesn't need.
-        from textmill.training.hardware import require_gpus, respect_cpu_limit
-
-        require_gpus()
-        respect_cpu_limit()
-        model = self._spec.task.model_class().open(folder, card)
-        return model.infer(self.rows, card, activity, fast=self._spec.config.train.fast)
+    def _infer(self, folder: Path, card: ModelCard, rows: pa.Table, activity: str) -> Arrays:
+        return infer(self._spec.task, folder, card, rows, activity, fast=self._spec.config.train.fast)

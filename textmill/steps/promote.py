@@ -3,17 +3,19 @@
 Any part of it can be cut short, and done again to the same end.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 from textmill.data.extras import groups_of
 from textmill.evaluation.gate import Verdict, judge
-from textmill.evaluation.paired import PairedResults
+from textmill.evaluation.guards import failed_behaviour, failed_guards
+from textmill.evaluation.paired import ANCHOR, CHAMPION, PairedResults
 from textmill.jobs.history import mark_completed
 from textmill.jobs.records import Best, Evaluation, Result, Selection, Tokens, Trial, Version
 from textmill.jobs.trials import TrialSpec
 from textmill.report.publish import ReportInputs, publish
 from textmill.runtime.progress import announce, say
-from textmill.steps.concerns import concerns_about
+from textmill.steps.concerns import caveats, concerns_about
 from textmill.steps.context import StepContext
 from textmill.steps.evaluate import Evaluator
 from textmill.store.claims import claimed
@@ -119,23 +121,31 @@ class Promoter:
     def _apply_gate(self, version: int) -> Verdict | None:
         """Judge the version and move the aliases. Return None if the champion has changed since the evaluation."""
         evaluation = self._evaluation
+        gate = self._spec.config.gate
+        metrics = self._spec.metrics
+        failures = failed_guards(gate, metrics.gate, metrics.all, evaluation.metrics, evaluation.slices)
+        failures += failed_behaviour(gate, evaluation.regressions)
         with self._aliases.exclusive() as aliases:
             verdict = judge(
-                self._spec.config.gate,
-                self._spec.metrics,
+                gate,
+                metrics,
                 self._results,
                 groups_of(self._evaluator.rows),
-                evaluation.metrics,
-                evaluation.slices,
+                failures,
                 is_champion=evaluation.champion_version == version,
                 rolled_back=aliases.was_rolled_back(version),
             )
+            if verdict.comparison and evaluation.champion:
+                verdict = replace(verdict, reason=" ".join([verdict.reason, *caveats(evaluation.champion, metrics)]))
             champion = aliases.champion
             promoted = verdict.decision == "promoted"
             if promoted and champion == version:  # an earlier attempt, or a run with the same model, got this far
                 return verdict
             if champion != evaluation.champion_version:
                 return None
+            if promoted and gate.margin:
+                anchors = {CHAMPION: champion, ANCHOR: evaluation.anchor_version}
+                aliases.set_anchor(version, anchors.get(verdict.anchor or "") or version)
             if promoted:
                 aliases.promote(version, verdict.reason)
             else:

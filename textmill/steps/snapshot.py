@@ -1,6 +1,7 @@
 """The snapshot step: turns a config into a plan, or finds that nothing has changed."""
 
 import json
+import uuid
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -10,6 +11,7 @@ from textmill.config.overrides import apply_overrides
 from textmill.config.schema import Config
 from textmill.config.yaml_text import parse_yaml
 from textmill.data import dataset, drift
+from textmill.data.places import save_places
 from textmill.data.profile import LINEAGE_FILE, PROFILE_FILE, Lineage, Profile, profile_of
 from textmill.data.spec import Targets
 from textmill.data.splits import Ids
@@ -105,7 +107,7 @@ def _plan_job(context: StepContext, config: Config, start: Start, force: bool) -
             return False
         changes.config += [key for key in history.keys_that_became_auto(last.plan, config) if key not in changes.config]
         say(f"Changed since the last run: {changes}")
-        if not force and history.only_judges_again(changes, same_snapshot):
+        if not force and history.only_judges_again(changes, prepared.data.digest == last.plan.snapshot.digest):
             base, prepared = _with_last_start(context, last.plan.base, base, prepared)
 
     announce("Checking the data")
@@ -158,7 +160,7 @@ def prepare_data(context: StepContext, config: Config, base: PinnedModel, regist
     known = Targets()
     if model := ChampionModel.find(registry, config.name, context.scratch):
         with champion_required(config.gate.enabled):
-            profile = model.profile()
+            profile = model.profile().relabelled(config.data.renames())
             champion = (model, profile)
             known = profile.targets
     reading = dataset.read(config, get_task(config.task), known, context.scratch)
@@ -208,6 +210,10 @@ def store_snapshot(context: StepContext, config: Config, prepared: PreparedData,
     lineage_key = content_key("lineages", _LOGIC, *lineage_parts)
     context.store.ensure(prepared.key, context.scratch, data.save)
     context.store.ensure(lineage_key, context.scratch, save_lineage)
+    places = None
+    if get_task(config.task).has_answers:
+        places = f"jobs/{context.job.id}/places-{uuid.uuid4().hex[:8]}"
+        context.store.ensure(places, context.scratch, lambda folder: save_places(reading, data, folder))
     return Snapshot(
         entry=prepared.key,
         lineage=lineage_key,
@@ -218,12 +224,15 @@ def store_snapshot(context: StepContext, config: Config, prepared: PreparedData,
         file_notes=reading.file_notes,
         warnings=warnings,
         drift=measured,
+        places=places,
     )
 
 
 def _measure_drift(config: Config, prepared: PreparedData, profile: Profile) -> drift.Drift | None:
-    if prepared.champion:
-        model, then = prepared.champion
+    if prepared.champion is None:
+        return None
+    model, then = prepared.champion
+    if then.rows:
         with champion_required(config.gate.enabled):
             return drift.measure(then, model.lineage().train_texts, profile, prepared.lineage.train_texts)
     return None

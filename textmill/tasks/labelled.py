@@ -7,15 +7,42 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import field_validator
 
-from textmill.config.schema import Column, Data
+from textmill.config.schema import Column, Data, Text
 from textmill.data.columns import choose_columns
 from textmill.data.extras import extra_columns
+from textmill.data.labels import LabelMap, label_key
 from textmill.data.reading import Table
 from textmill.runtime.errors import UserError
 
 
-class LabelledData(Data):
+class RenamingData(Data):
+    """The `data` keys of a task whose labels can be renamed."""
+
+    label_map: dict[Text, Text] = {}
+    """`{old: new}`: [renames and merges](gate.md#changed-labels) of labels, intents or slots, for the rows and for the
+    champion's answers alike."""
+
+    @field_validator("label_map")
+    @classmethod
+    def _check_label_map(cls, label_map: dict[str, str]) -> dict[str, str]:
+        """Refuse a map that does more when it is applied again: the champion may have been trained by it."""
+        rename = LabelMap(label_map)
+        for old, new in label_map.items():
+            if not label_key(new):
+                raise ValueError(f"gives {old!r} an empty name.")
+            if label_key(rename(old)) != label_key(new):
+                raise ValueError(f"gives {old!r} two names, {new!r} and {rename(old)!r}. Keep one.")
+            if label_key(rename(new)) != label_key(new):
+                raise ValueError(f"renames {old!r} to {new!r}, and that again. Give each old label its final name.")
+        return label_map
+
+    def renames(self) -> Mapping[str, str]:
+        return self.label_map
+
+
+class LabelledData(RenamingData):
     """The `data` keys of a task whose rows have a text, perhaps a second one, and a label."""
 
     column_keys = (*Data.column_keys, "text_pair", "label")

@@ -55,7 +55,11 @@ def checked_config(values: Mapping[str, Any], place: str) -> Config:
             _require_readable(f"{section}.{leaf}", location)
     config = validate(_schema(values), values, place)
     check_sweep(config)
-    check_metric_names(config, get_task(config.task).possible_metrics())
+    task = get_task(config.task)
+    check_metric_names(config, task.possible_metrics())
+    for key in ("must_pass", "max_broken"):
+        if getattr(config.gate, key) is not None and not task.has_answers:
+            raise UserError(f"gate.{key} needs rows that are right or wrong, which {config.task} lacks. Leave it out.")
     return config
 
 
@@ -67,7 +71,7 @@ def with_macros_filled(values: Mapping[str, Any], scheduled: datetime | None = N
 def path_keys(schema: type[Config]) -> list[str]:
     """Return the dotted keys whose values may be paths."""
     data: Any = schema.model_fields["data"].annotation
-    return [*(f"data.{key}" for key in data.path_keys), "model.name"]
+    return [*(f"data.{key}" for key in data.path_keys), "gate.must_pass", "model.name"]
 
 
 def _is_config_file(target: str) -> bool:

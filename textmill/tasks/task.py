@@ -14,6 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from textmill.data.spec import DataSpec, Targets, TaskConfig
+from textmill.evaluation.classes import ClassCounts
 from textmill.evaluation.figures import Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.tasks.card import ModelCard
@@ -43,7 +44,7 @@ class Serving:
     """Its `ServedModel`, as `module:Class`. That module's source is copied into the model, with what it imports
     from textmill."""
     outputs: dict[str, Any]
-    """The type of each field of a prediction: str, float, int, `[item]`, `{"name": type}` or `{str: type}`."""
+    """The type of each field of a prediction: str, float, int, bool, `[item]`, `{"name": type}` or `{str: type}`."""
     example: dict[str, list[str]]
     """An input frame. Columns other than `text` are inputs of the model too."""
     params: dict[str, float | int] = field(default_factory=dict)
@@ -60,6 +61,8 @@ class Task(DataSpec):
     """
     model: str
     """Its `TaskModel`, as `module:Class`, so that torch is imported only by the steps that need it."""
+    label_options: tuple[str, ...] = ()
+    """The keys of `Targets.options` that list more labels, such as slots."""
 
     @abstractmethod
     def metrics(self, targets: Targets) -> MetricSet:
@@ -101,10 +104,23 @@ class Task(DataSpec):
         return card, []
 
     def mismatch(self, card: ModelCard, targets: Targets) -> str | None:
-        """Return why the model with this card can't be scored fairly on these targets, or None if it can."""
+        """Return why the model with this card can't be run on these targets' rows, or None if it can."""
         return None
 
+    def unrelated_labels(self, card: ModelCard, targets: Targets) -> str | None:
+        """Return a description of both sets of labels if they share too few for a comparison, or else None."""
+        return None
+
+    def class_counts(self, statistics: Arrays, targets: Targets) -> list[ClassCounts]:
+        """Return each row's outcome on each class, for every kind of class that the task has."""
+        return []
+
     # Optional: display
+
+    @property
+    def has_answers(self) -> bool:
+        """Whether a row is right or wrong."""
+        return type(self).answers is not Task.answers
 
     def answers(self, statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers | None:
         """Return each row's outcome for the report, or None if rows are not right or wrong."""

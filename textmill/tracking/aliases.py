@@ -20,6 +20,7 @@ ROLLED_BACK = "rolled back"
 _EVENT = "textmill.event."
 _AGAINST = "textmill.against"
 _REPLACED = "textmill.replaced"
+_ANCHOR = "textmill.anchor"
 _MOVE = "textmill.move"
 _TAG_CHARACTERS = 5000  # the most that older MLflow servers take
 
@@ -106,6 +107,14 @@ class AliasManager:
                 f"`textmill status` lists its versions, and `textmill promote` makes any of them the champion."
             )
         self._make_move(_Move(kind="rollback", champion=previous, replaced=champion, reason=reason[:_TAG_CHARACTERS]))
+
+    def anchor_of(self, version: int) -> int:
+        """Return the version that gate.margin is counted from while this one is the champion. That may be itself."""
+        return int(self._client.get_model_version(self._name, str(version)).tags.get(_ANCHOR, version))
+
+    def set_anchor(self, version: int, anchor: int) -> None:
+        """Record what `anchor_of` is to return."""
+        self._set_tags(version, {_ANCHOR: str(anchor)})
 
     def was_rolled_back(self, version: int) -> bool:
         """Return whether this version was rolled back, and has not been promoted since."""

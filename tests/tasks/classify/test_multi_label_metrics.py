@@ -87,7 +87,7 @@ def test_a_champion_of_another_variant_is_a_mismatch():
     assert "it gives one label per row" in TASK.mismatch(replace(CARD, options={}), TARGETS)
     assert "it gives any number of labels" in TASK.mismatch(CARD, replace(TARGETS, options={}))
     assert "it reads pairs" in TASK.mismatch(replace(CARD, options={**OPTIONS, "text_pair": True}), TARGETS)
-    assert "its labels are" in TASK.mismatch(replace(CARD, labels=["x", "y"]), TARGETS)
+    assert "its labels are" in TASK.unrelated_labels(replace(CARD, labels=["x", "y"]), TARGETS)
 
 
 def test_a_model_that_puts_out_nan_scores_nan():

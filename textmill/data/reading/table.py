@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
+import numpy as np
 import pyarrow as pa
 
 from textmill.data.reading.arrays import Numbers
@@ -181,6 +182,14 @@ class Table:
             row = int(self.source_rows[row])
         index = bisect_right(self._starts, row) - 1
         return self.origins[index].place(row - self._starts[index])
+
+    def locate(self, rows: Numbers) -> tuple[list[str], Numbers, Numbers]:
+        """Return the files, and for each of these rows the number of its file and its line, or else its row from 1."""
+        if self.source_rows is not None:
+            rows = self.source_rows[rows]
+        lines = [np.arange(origin.rows) + 1 if origin.lines is None else origin.lines for origin in self.origins]
+        file_numbers = np.searchsorted(self._starts, rows, side="right") - 1
+        return [origin.file for origin in self.origins], file_numbers, np.concatenate(lines)[rows]
 
     def places(self, rows: Sequence[int]) -> str:
         """Return the files and lines of the first three of these rows, for a message."""

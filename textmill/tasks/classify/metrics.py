@@ -228,7 +228,10 @@ def _probability_of_truth(statistics: Arrays) -> Vector:
 
 
 def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
-    """Return each row's statistics from a model's logits, or its shortlists. Its labels may differ from the data's."""
+    """Return each row's statistics from a model's logits, or its shortlists.
+
+    Its labels may differ from the data's, and data.label_map may have given several of them one name.
+    """
     numbers = {label_key(label): number for number, label in enumerate(targets.labels + targets.unseen)}
     data_numbers = np.array([numbers.get(label_key(label), len(numbers)) for label in card.labels])
     truth = np.array([numbers[answer] for answer in rows["answer"].to_pylist()], dtype=np.int64)
@@ -241,7 +244,8 @@ def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Ta
         model_probabilities = probabilities_of(outputs["logits"], card.temperature)
         classes = np.broadcast_to(np.arange(len(card.labels)), model_probabilities.shape)
         probabilities = np.zeros((len(truth), len(numbers) + 1))
-        probabilities[:, data_numbers] = model_probabilities
+        for column, number in enumerate(data_numbers):
+            probabilities[:, number] += model_probabilities[:, column]
         by_class = {"probabilities": np.ascontiguousarray(probabilities[:, :-1])}
     else:
         entry = UNCALIBRATED if card.temperature == 1 else CALIBRATED
@@ -249,12 +253,15 @@ def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Ta
         model_probabilities = by_class["probabilities"]
         classes = outputs["classes"]
         by_class["classes"] = data_numbers[classes].astype(np.int32)
+        listed_truth = (model_probabilities * (by_class["classes"] == truth[:, None])).sum(axis=1)
+        by_class["of_truth"] = np.maximum(by_class["of_truth"], listed_truth)
 
     # The threshold puts the positive class above or below every probability. serving.py chooses by the same rule.
-    preference = model_probabilities.copy()
+    preference = model_probabilities
     if card.threshold is not None and card.positive is not None:
-        positive = classes == card.labels.index(card.positive)
-        preference[positive] = np.where(model_probabilities[positive] >= card.threshold, np.inf, -np.inf)
+        positive = np.array([label == card.positive for label in card.labels])[classes]
+        reaches = (model_probabilities * positive).sum(axis=1, keepdims=True) >= card.threshold
+        preference = np.where(positive, np.where(reaches, np.inf, -np.inf), model_probabilities)
     chosen = np.arange(len(truth)), preference.argmax(axis=1)
     predicted = data_numbers[classes[chosen]]
     return {"truth": truth, "predicted": predicted, **by_class, "confidence": model_probabilities[chosen]}
@@ -265,9 +272,7 @@ def probability_of(number: int, statistics: Arrays) -> Vector:
     if "classes" not in statistics:
         return statistics["probabilities"][:, number]
     rows, columns = np.nonzero(statistics["classes"] == number)
-    probability = np.zeros(len(statistics["truth"]))
-    probability[rows] = statistics["probabilities"][rows, columns]
-    return probability
+    return np.bincount(rows, statistics["probabilities"][rows, columns], len(statistics["truth"]))
 
 
 def build_answers(statistics: Arrays, targets: Targets) -> Answers:

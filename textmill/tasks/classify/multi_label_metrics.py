@@ -49,7 +49,18 @@ def truth_matrix(rows: pa.Table, labels: list[str]) -> NDArray[np.bool_]:
 def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
     """Return each row's statistics from a model's logits."""
     threshold = DEFAULT_THRESHOLD if card.threshold is None else card.threshold
-    return compare_labels(sigmoid(outputs["logits"], card.temperature), card.labels, threshold, rows, targets)
+    logits, labels = _merged(outputs["logits"], card.labels)
+    return compare_labels(sigmoid(logits, card.temperature), labels, threshold, rows, targets)
+
+
+def _merged(logits: NDArray[Any], labels: list[str]) -> tuple[NDArray[Any], list[str]]:
+    """Return the logits and labels with one column for each name. Of labels that were merged, the likeliest counts."""
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+    if len(numbers) == len(labels):
+        return logits, labels
+    merged = np.full((len(numbers), len(logits)), -np.inf)
+    np.maximum.at(merged, [numbers[label] for label in labels], logits.T)
+    return merged.T, list(numbers)
 
 
 def compare_labels(

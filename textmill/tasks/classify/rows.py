@@ -11,9 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textmill.data.label_cells import are_flags, check_not_nested, find_joined_labels, parse_labels
-from textmill.data.labels import check_class_count, guess_positive, label_key, name_classes_of_splits, order_classes
+from textmill.data.labels import (
+    LabelMap,
+    check_class_count,
+    guess_positive,
+    label_key,
+    name_classes_of_splits,
+    order_classes,
+)
 from textmill.data.reading.exports.adapter import yes_or_no
-from textmill.data.spec import Parsed, Targets
+from textmill.data.spec import Parsed, Targets, key_of_source
 from textmill.data.splits import value_counts
 from textmill.runtime.errors import UserError
 from textmill.runtime.privacy import listed_cells, unless_hidden
@@ -44,7 +51,7 @@ def parse_single_label(config: ClassifyConfig, sources: Mapping[str, Source], kn
             check_not_nested(source.cells("label"), source.columns["label"], source.table.where, _NESTED_CURE)
         usable[split], dropped[split] = source.usable()
     counts = {split: value_counts(rows["label"]) for split, rows in usable.items()}
-    names, notes = name_classes_of_splits(counts, known.labels)
+    names, notes = name_classes_of_splits(counts, known.labels, config.data.label_map)
     if config.data.label_separator is None and (found := find_joined_labels(counts["train"])):
         separator, joined = found
         notes.append(
@@ -112,7 +119,7 @@ def _with_classes(rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
     def column(values: Iterable[str]) -> pa.ChunkedArray:
         return pc.take(pa.array(values, pa.large_string()), spelling_numbers)
 
-    keys = column(map(label_key, names))
+    keys = column(map(label_key, names.values()))
     named = rows.drop_columns("label").append_column("label", column(names.values()))
     return named.append_column("answer", keys).append_column("stratum", keys)
 
@@ -168,7 +175,8 @@ def _choose_positive(
 ) -> str | None:
     """Return the positive class, if any: the config's, the champion's, or of two the one `asked` about or a guess."""
     by_key = {label_key(label): label for label in counts}
-    if (wanted := config.data.positive) is not None:
+    if config.data.positive is not None:
+        wanted = LabelMap(config.data.label_map)(config.data.positive)
         if label_key(wanted) not in by_key:
             raise UserError(
                 f"data.positive is {wanted!r}, which is not a label in the data. "
@@ -204,13 +212,15 @@ def parse_multi_label(config: ClassifyConfig, sources: Mapping[str, Source], kno
         for cell, labels in lists[split].items():
             counts[split].update(dict.fromkeys(labels, cells[cell]))
         if empty := sum(rows for cell, rows in cells.items() if not cell.strip()):
-            notes.append(f"An empty label cell means that no label applies: data.{split} has {counted(empty, 'row')}.")
+            notes.append(
+                f"An empty label cell means that no label applies: {key_of_source(split)} has {counted(empty, 'row')}."
+            )
     if separator is None and all(len(labels) == 1 for labels in lists["train"].values()):
         notes.append(
             "The labels are lists, so the data is multi-label, though every row has one. "
             "To get one class per row, save them without brackets."
         )
-    names, merged = name_classes_of_splits(counts, known.labels)
+    names, merged = name_classes_of_splits(counts, known.labels, config.data.label_map)
     rows = {split: _with_label_lists(usable[split], lists[split], names, counts[split]) for split in sources}
     return Parsed(rows, sources["train"].columns, dropped, merged + notes)
 

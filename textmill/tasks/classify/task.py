@@ -11,6 +11,7 @@ from textmill.data.labels import label_key
 from textmill.data.reading import Table
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import value_counts
+from textmill.evaluation.classes import ClassCounts
 from textmill.evaluation.figures import Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.runtime.text import listed, one_line
@@ -86,6 +87,10 @@ class Classify(Task):
     def figures(self, statistics: Arrays, targets: Targets) -> Figures:
         return metrics.build_figures(statistics, targets)
 
+    def class_counts(self, statistics: Arrays, targets: Targets) -> list[ClassCounts]:
+        names = targets.labels + targets.unseen
+        return [ClassCounts.of_one_per_row("class", names, statistics["truth"], statistics["predicted"])]
+
     def possible_metrics(self) -> Mapping[str, Metric]:
         return {**Classify().metrics(Targets()).all, **MultiLabelClassify().metrics(Targets()).all}
 
@@ -94,6 +99,9 @@ class Classify(Task):
             return f"it gives {_describe_labels(card)}, while the data has {_describe_labels(targets)}"
         if _describe_inputs(card) != _describe_inputs(targets):
             return f"it reads {_describe_inputs(card)}, while the data has {_describe_inputs(targets)}"
+        return None
+
+    def unrelated_labels(self, card: ModelCard, targets: Targets) -> str | None:
         if len({label_key(label) for label in card.labels} & {label_key(label) for label in targets.labels}) < 2:
             return f"its labels are {listed(card.labels)}, while the data's are {listed(targets.labels)}"
         return None
@@ -144,6 +152,10 @@ class MultiLabelClassify(Classify):
 
     def figures(self, statistics: Arrays, targets: Targets) -> Figures:
         return multi_label_metrics.build_figures(statistics, targets)
+
+    def class_counts(self, statistics: Arrays, targets: Targets) -> list[ClassCounts]:
+        numbers = (statistics[name] - 1 for name in ("truth", "predicted", "correct"))
+        return [ClassCounts.of("label", targets.labels + targets.unseen, *numbers)]
 
     def serving(self, card: ModelCard) -> Serving:
         outputs = {"labels": [str], "probabilities": {str: float}}

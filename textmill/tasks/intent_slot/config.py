@@ -3,9 +3,10 @@
 from typing import Literal
 
 from textmill.config.schema import Column, Config, Data, NotNegative, Select, Text, Train
+from textmill.tasks.labelled import RenamingData
 
 
-class IntentSlotData(Data):
+class IntentSlotData(RenamingData):
     """The `data` keys of intent-slot."""
 
     path_keys = (*Data.path_keys, "gazetteer")

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from textmill.data.labels import label_key
 from textmill.data.spec import Targets
 from textmill.data.splits import sample, value_counts
+from textmill.evaluation.classes import ClassCounts
 from textmill.evaluation.figures import Confusion, Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.tasks.card import ModelCard
@@ -27,6 +28,7 @@ from textmill.tasks.intent_slot.words import Phrases, phrase_key
 from textmill.tasks.task import Answers
 
 MAJORITY = "majority baseline"
+_SPANS = ("true_spans", "found_spans")
 _OTHER = "(not in training)"
 # These keep the lookup baseline to seconds on any data.
 _MOST_ROWS = 20_000
@@ -120,6 +122,16 @@ def build_figures(statistics: Arrays, targets: Targets) -> Figures:
     found = _count_by_slot(statistics["found_spans"], len(names))
     by_slot = _class_scores("slot", names, right, true, found)
     return Figures(Confusion.of(intents, truth, predicted), by_intent | by_slot)
+
+
+def count_classes(statistics: Arrays, targets: Targets) -> list[ClassCounts]:
+    """Return each row's outcome on each intent, and on each slot."""
+    intents = targets.labels + targets.unseen
+    true, found = (np.where(statistics[name][..., 1] > 0, statistics[name][..., 2], -1) for name in _SPANS)
+    return [
+        ClassCounts.of_one_per_row("intent", intents, statistics["truth"], statistics["predicted"]),
+        ClassCounts.of("slot", targets.options["slots"], true, found, np.where(statistics["hits"], found, -1)),
+    ]
 
 
 def _count_by_slot(spans: NDArray[Any], slot_count: int) -> NDArray[Any]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from textmill.data.columns import choose_text
 from textmill.data.extras import extra_columns
 from textmill.data.label_cells import check_not_nested, find_joined_labels, parse_list
-from textmill.data.labels import check_class_count, label_key, name_classes_of_splits, order_classes
+from textmill.data.labels import LabelMap, check_class_count, label_key, name_classes_of_splits, order_classes
 from textmill.data.reading import ReadOptions, Table, read_table
 from textmill.data.reading.names import name_key
 from textmill.data.sources import open_source
@@ -77,10 +77,10 @@ def parse_rows(config: IntentSlotConfig, tables: Mapping[str, Table], known: Tar
         check_not_nested(table.cells[label], label, table.where, "Name the column of intents in data.label.")
         slots, found_notes = _read_slots(table, columns[split])
         offset_notes += found_notes
-        rows[split], dropped[split] = _usable_rows(table, columns[split], slots)
+        rows[split], dropped[split] = _usable_rows(table, columns[split], slots, LabelMap(config.data.label_map))
 
     counts = {split: value_counts(found["label"]) for split, found in rows.items()}
-    names, notes = name_classes_of_splits(counts, known.labels)
+    names, notes = name_classes_of_splits(counts, known.labels, config.data.label_map)
     notes += offset_notes
     if joined := find_joined_labels(counts["train"]):
         notes.append(
@@ -189,7 +189,7 @@ def _read_slots(table: Table, columns: Mapping[str, str]) -> tuple[list[WrittenS
 
 
 def _usable_rows(
-    table: Table, columns: Mapping[str, str], slots: Sequence[WrittenSlots]
+    table: Table, columns: Mapping[str, str], slots: Sequence[WrittenSlots], rename: LabelMap
 ) -> tuple[pa.Table, dict[str, list[int]]]:
     """Return the rows that can be trained on, and the numbers of the others by reason.
 
@@ -202,7 +202,7 @@ def _usable_rows(
     for number, line in enumerate(zip(*cells_by_column, strict=False)):
         cells = {key: cell or "" for key, cell in zip(keys, line, strict=True)}
         try:
-            rows.append(_parse_row(cells, list(slots[number])) | {"source_row": number})
+            rows.append(_parse_row(cells, list(slots[number]), rename) | {"source_row": number})
         except _UnusableRowError as reason:
             dropped.setdefault(str(reason), []).append(number)
         except ValueError as error:
@@ -210,15 +210,15 @@ def _usable_rows(
     return pa.Table.from_pylist(rows, _SCHEMA), dropped
 
 
-def _parse_row(cells: Mapping[str, str], untrimmed: list[Slot]) -> dict[str, Any]:
+def _parse_row(cells: Mapping[str, str], untrimmed: list[Slot], rename: LabelMap) -> dict[str, Any]:
     """Return the values of one row. Raise _UnusableRowError if it can't be trained on."""
     text, context = split_last_turn(cells["text"], cells["context"])
     listed_intents = parse_list(cells["label"].strip())
     intents = [cells["label"]] if listed_intents is None else listed_intents
-    label = intents[0] if intents else ""
+    label = rename(intents[0]) if intents else ""
     features = parse_features(cells["features"])
     weights = {name: _parse_weight(cells[name], name) for name in _WEIGHTS}
-    slots = sorted({_trim_slot(slot, text) for slot in untrimmed})
+    slots = sorted({_trim_slot(slot, text)._replace(name=rename(slot.name)) for slot in untrimmed})
     # A list of turns can spell a lone surrogate. Failing on it here gives a message with its line.
     (context + text).encode()
     faults = {

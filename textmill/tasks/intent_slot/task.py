@@ -10,6 +10,7 @@ from textmill.data.reading import ReadOptions, Table
 from textmill.data.reading.table import Part
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import value_counts
+from textmill.evaluation.classes import ClassCounts
 from textmill.evaluation.figures import Figures
 from textmill.evaluation.metrics import Arrays, MetricSet
 from textmill.runtime.text import counted, listed, one_line
@@ -20,6 +21,7 @@ from textmill.tasks.intent_slot.metrics import (
     build_answers,
     build_figures,
     build_metrics,
+    count_classes,
     row_statistics,
     score_baselines,
 )
@@ -34,6 +36,7 @@ class IntentSlot(Task):
     config = IntentSlotConfig
     model = "textmill.tasks.intent_slot.model:IntentSlotModel"
     strata = "label"
+    label_options = ("slots",)
 
     def read(self, source: str, data: IntentSlotData, options: ReadOptions, split: str) -> Table:
         return files.read_source(source, options, split)
@@ -81,7 +84,10 @@ class IntentSlot(Task):
     def figures(self, statistics: Arrays, targets: Targets) -> Figures:
         return build_figures(statistics, targets)
 
-    def mismatch(self, card: ModelCard, targets: Targets) -> str | None:
+    def class_counts(self, statistics: Arrays, targets: Targets) -> list[ClassCounts]:
+        return count_classes(statistics, targets)
+
+    def unrelated_labels(self, card: ModelCard, targets: Targets) -> str | None:
         if not set(map(label_key, card.labels)) & set(map(label_key, targets.labels)):
             return f"its intents are {listed(card.labels)}, while the data's are {listed(targets.labels)}"
         model_slots = card.options["slots"]
