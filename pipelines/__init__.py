@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     )
     from textmill.pipelines.cluster.submit import submit
     from textmill.pipelines.commands.check import check
+    from textmill.pipelines.commands.evaluate import evaluate
     from textmill.pipelines.commands.gc import gc
+    from textmill.pipelines.commands.importing import import_model
     from textmill.pipelines.commands.predict import predict, predict_file
     from textmill.pipelines.commands.runs import cancel, logs, runs
     from textmill.pipelines.commands.versions import promote, rollback, status
@@ -37,7 +39,9 @@ __all__ = [
     "compile_pipeline",
     "delete_schedule",
     "doctor",
+    "evaluate",
     "gc",
+    "import_model",
     "list_schedules",
     "logs",
     "pause_schedule",
@@ -60,7 +64,9 @@ _MODULE_OF = {
     "compile_pipeline": "cluster.compile",
     "delete_schedule": "cluster.schedules",
     "doctor": "cluster.doctor",
+    "evaluate": "commands.evaluate",
     "gc": "commands.gc",
+    "import_model": "commands.importing",
     "list_schedules": "cluster.schedules",
     "logs": "commands.runs",
     "pause_schedule": "cluster.schedules",

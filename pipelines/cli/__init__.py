@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from textmill import __version__
-from textmill.pipelines.cli import cluster, gc, local, runs, versions
+from textmill.pipelines.cli import cluster, gc, local, models, runs, versions
 from textmill.pipelines.display import printable
 from textmill.runtime.disk import explaining_full_disk
 from textmill.runtime.errors import TextmillError, UserError
@@ -28,6 +28,7 @@ app = typer.Typer(
 app.add_typer(local.commands)
 app.add_typer(runs.commands)
 app.add_typer(versions.commands)
+app.add_typer(models.commands)
 app.add_typer(gc.commands)
 app.add_typer(cluster.commands)
 

@@ -83,7 +83,8 @@ def predict(
         float | None, typer.Option(min=0, help="For causal-lm. 0 takes the likeliest token.")
     ] = None,
     top_k: Annotated[
-        int | None, typer.Option(min=0, help="For causal-lm: draw from this many tokens; 0 is all.")
+        int | None,
+        typer.Option(min=0, help="Give only this many likeliest labels or fillers, or draw from as many tokens."),
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="For causal-lm.")] = None,
     max_new_tokens: Annotated[int | None, typer.Option(min=1, help="For causal-lm.")] = None,

@@ -6,14 +6,14 @@ import shutil
 import sys
 import tempfile
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import typer
 
 from textmill.jobs.records import Result
 from textmill.pipelines.display import printable
-from textmill.report.summary import champion_notes, title
+from textmill.report.summary import champion_notes, doubtful_note, title
 from textmill.runtime.environment import TRAINING_VIEW
 from textmill.runtime.text import counted, one_line
 from textmill.tasks.task import Task
@@ -36,18 +36,28 @@ def print_result(result: Result, as_json: bool, require_promotion: bool, cluster
 
 def _result_lines(result: Result, cluster: str | None) -> list[str]:
     """Return the test scores, the verdict, and how to review the run and use its model."""
-    lines = ["", _scores_heading(result)]
-    for name, (low, high) in result.intervals.items():
-        lines.append(f"  {name:<20}{result.metrics[name]:.4f}   {low:.3f} to {high:.3f}")
+    lines = ["", _scores_heading(result), *interval_lines(result.metrics, result.intervals)]
     verdict = " ".join([f"{title(result)}.", result.reason, *champion_notes(result)])
     return [
         *lines,
         "",
         textwrap.fill(verdict, 100),
-        *(textwrap.fill(f"Warning: {concern}", 100) for concern in result.concerns),
+        *(_wrapped(f"Warning: {concern}") for concern in result.concerns),
         f"  Review:   {_review_link(result)}",
+        *([f"  Labels:   {doubtful_note(result.doubtful_labels)}"] if result.doubtful_labels else []),
         f"  Predict:  {_predict_command(result, cluster)}",
     ]
+
+
+def interval_lines(metrics: Mapping[str, float], intervals: Mapping[str, tuple[float, float]]) -> list[str]:
+    """Return a line with the score and the interval of each metric that has one."""
+    return [f"  {name:<20}{metrics[name]:.4f}   {low:.3f} to {high:.3f}" for name, (low, high) in intervals.items()]
+
+
+def _wrapped(text: str) -> str:
+    """Wrap a text, except for a closing option, which has to stay on one line to be pasted."""
+    words, separator, option = text.partition("--set '")
+    return f"{textwrap.fill(words, 100)}\n  {separator}{option}" if option else textwrap.fill(words, 100)
 
 
 def _scores_heading(result: Result) -> str:
@@ -56,6 +66,8 @@ def _scores_heading(result: Result) -> str:
         details.append(f"positive class {result.positive!r}")
     if result.threshold is not None:
         details.append(f"threshold {result.threshold:.3f}")
+    if result.abstain_below is not None:
+        details.append(f"abstaining below {result.abstain_below:.3f}")
     opening = "Unchanged. The last run's model, on" if result.status == "unchanged" else "On"
     return f"{opening} {result.rows['test']:,} test rows ({', '.join(details)}), with 95% intervals:"
 

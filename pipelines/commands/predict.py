@@ -39,6 +39,12 @@ Row = str | Mapping[str, str | None] | None
 """A text, or the inputs of a model that takes several."""
 
 _ROWS_AT_ONCE = 2048
+_ARROW_TYPES = {
+    DataType.string: pa.string(),
+    DataType.double: pa.float64(),
+    DataType.long: pa.int64(),
+    DataType.boolean: pa.bool_(),
+}
 
 
 def predict(
@@ -216,7 +222,7 @@ def _arrow_type(kind: Any) -> pa.DataType:
         return pa.map_(pa.string(), _arrow_type(kind.value_type))
     if isinstance(kind, Object):
         return pa.struct({field.name: _arrow_type(field.dtype) for field in kind.properties})
-    return {DataType.string: pa.string(), DataType.double: pa.float64(), DataType.long: pa.int64()}[kind]
+    return _ARROW_TYPES[kind]
 
 
 @contextmanager

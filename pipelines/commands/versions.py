@@ -22,7 +22,7 @@ class VersionStatus(BaseModel):
     created: datetime
     run_id: str | None
     decision: str | None
-    """promoted, rejected, inconclusive, rolled back or restored."""
+    """promoted, rejected, inconclusive, imported, rolled back or restored."""
     reason: str | None
     metric: str | None
     score: float | None

@@ -1,6 +1,7 @@
 """Turns a config into the rows that a run trains, selects and tests on: `read`, then `prepare`."""
 
 import hashlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -120,14 +121,24 @@ def read(config: Config, spec: DataSpec, known: Targets, scratch: Path) -> Readi
     `known` holds the champion's labels. Remote sources are copied to `scratch`.
     """
     tables = read_sources(spec, config.data, scratch, config.gate.must_pass)
-    spec = spec.variant_for_tables(config, tables, known)
+    return parse(config, spec.variant_for_tables(config, tables, known), tables, known)
+
+
+def parse(
+    config: Config,
+    spec: DataSpec,
+    tables: Mapping[str, Table],
+    known: Targets,
+    name_of: Callable[[str], str] = key_of_source,
+) -> Reading:
+    """Return the usable rows of each split's table. `name_of` gives what messages call a split's source."""
     parsed = spec.parse(config, tables, known)
     warnings = warn_of_mixed_splits(tables["train"]) + parsed.notes
     refusal = None
     for split, table in tables.items():
         notes = [_dropped_note(table, reason, rows) for reason, rows in parsed.dropped[split].items()]
         warnings += notes
-        key = key_of_source(split)
+        key = name_of(split)
         if table.skipped:
             warnings.append(f"Left out of {key}, as its export marks them: {describe_skipped(table.skipped)}.")
         dropped = sum(map(len, parsed.dropped[split].values()))

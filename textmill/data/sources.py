@@ -38,6 +38,16 @@ def read_sources(spec: DataSpec, data: Data, scratch: Path, must_pass: str | Non
     return retry_if_changed(read, scratch / "sources")
 
 
+def read_test_source(spec: DataSpec, data: Data, scratch: Path) -> Table:
+    """Return the table of data.train, read as data.test would be: of a source with splits, the test split."""
+
+    def read(folder: Path) -> Table:
+        with open_source(data.train, folder) as local:
+            return _read_splits(spec, data.train, local, data, "test", set())["test"]
+
+    return retry_if_changed(read, scratch / "sources")
+
+
 @contextmanager
 def open_source(source: str, scratch: Path) -> Iterator[str]:
     """Yield the source in a form that the reader can open: a remote file is downloaded, from S3 to `scratch`.

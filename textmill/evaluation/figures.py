@@ -45,6 +45,8 @@ class Curve:
     thresholds: list[float] = field(default_factory=list)
     diagonal: bool = False
     """Whether the line y = x is drawn for comparison."""
+    lowest_y: float = 0.0
+    """Where the y axis starts."""
 
 
 @dataclass(frozen=True)

@@ -234,6 +234,8 @@ class Evaluation(Record):
     anchor_version: int | None = None
     """Set if the champion's anchor was scored too."""
     regressions: Regressions = Regressions()
+    doubtful_labels: int | None = None
+    """How many rows' labels are probably wrong, in a task with labels."""
 
 
 class Failure(Record):
@@ -321,6 +323,10 @@ class Result(Record):
     """95% intervals of the headline metrics."""
     temperature: float = 1.0
     threshold: float | None = None
+    abstain_below: float | None = None
+    """The confidence under which the model hands a row to a person, with select.abstain."""
+    doubtful_labels: int | None = None
+    """The rows in doubtful_labels.csv, in a task with labels."""
     decision: Decision
     reason: str
     comparison: Comparison | None = None

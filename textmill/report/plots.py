@@ -45,7 +45,8 @@ def _draw_curve(curve: Curve) -> bytes:
     if curve.diagonal:
         axes.plot([0, 1], [0, 1], color="0.8", linestyle="--")
     axes.plot(curve.x, curve.y, marker="o" if len(curve.x) < 30 else None, markersize=3)
-    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    margin = 0.02 * (1 - curve.lowest_y)
+    axes.set(xlim=(-0.02, 1.02), ylim=(curve.lowest_y - margin, 1 + margin))
     return _png(axes)
 
 

@@ -56,6 +56,7 @@ def publish(run: Run, inputs: ReportInputs, folder: Path) -> str:
         source=without_credentials(spec.config.data.train),
         title=summary.title(result),
         warnings=summary.other_warnings(result),
+        doubtful_note=summary.doubtful_note(result.doubtful_labels or 0),
         champion_notes=summary.champion_notes(result),
         scoreboard=summary.scoreboard(result, evaluation),
         scores=tables.scores(evaluation),

@@ -52,6 +52,11 @@ def champion_notes(result: Result) -> list[str]:
     return notes
 
 
+def doubtful_note(count: int) -> str:
+    """Return the sentence that points to the rows whose labels are probably wrong."""
+    return f"{counted(count, 'row')} may be labelled wrongly: see doubtful_labels.csv among the run's artifacts."
+
+
 def other_warnings(result: Result) -> list[str]:
     """Return the warnings that don't stand beside the verdict already."""
     return [warning for warning in result.warnings if warning not in result.concerns]
@@ -77,6 +82,8 @@ def run_description(result: Result, evaluation: Evaluation, kfp_url: str | None 
     facts = champion_notes(result)
     if result.positive is not None:
         facts.append(f"The positive class is {result.positive!r}.")
+    if result.doubtful_labels:
+        facts.append(doubtful_note(result.doubtful_labels))
     if result.changes:
         facts.append(f"Changed since the last run: {result.changes}.")
     parts = [

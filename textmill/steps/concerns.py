@@ -56,7 +56,7 @@ def _renamed_labels(trial: TrialSpec, champion: Champion | None) -> str | None:
         return None
     return (
         f"The champion's {listed(renames, 3)} {'looks' if len(renames) == 1 else 'look'} renamed or merged. If so, run "
-        f"with {label_map_option(trial.config.data.renames(), renames)}."
+        f"with {label_map_option(trial.config.data.renames(), renames)}"
     )
 
 

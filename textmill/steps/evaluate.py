@@ -1,5 +1,6 @@
 """The evaluate step: scores the challenger, the champion and the baselines on the same test rows."""
 
+import tempfile
 import uuid
 from pathlib import Path, PurePath
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 from textmill.data.extras import groups_of
 from textmill.data.spec import MUST_PASS
 from textmill.evaluation.bootstrap import intervals
+from textmill.evaluation.doubtful_labels import MOST_LABELS
 from textmill.evaluation.figures import Figures
 from textmill.evaluation.guards import Regressions
 from textmill.evaluation.metrics import Arrays, defined, is_finite, load_arrays, save_arrays, score
@@ -20,6 +22,7 @@ from textmill.steps import base_model
 from textmill.steps.context import StepContext
 from textmill.steps.inference import infer
 from textmill.steps.rivals import Rival, describe_champion, regressions, score_anchor, score_rival
+from textmill.steps.row_files import write_doubtful_labels, write_predictions
 from textmill.store.entries import content_key
 from textmill.tasks.card import ModelCard
 from textmill.tracking.aliases import AliasManager
@@ -94,13 +97,14 @@ class Evaluator:
             champion_version=champion.version if champion else None,
             champion=describe_champion(spec, rivals[CHAMPION], self.rows, results) if rivals else None,
             anchor_version=rivals[ANCHOR].model.version if ANCHOR in rivals else None,
-            regressions=self._with_must_pass(regressions(spec, self.rows, results)),
+            regressions=self._with_must_pass(regressions(spec.task, spec.targets, self.rows, results)),
         )
         return evaluation, results
 
     def record(self, run: Run, evaluation: Evaluation, results: PairedResults) -> Figures:
         """Log an evaluation to MLflow, save it in the job, and return its figures."""
         figures = self._spec.figures(results.statistics[CHALLENGER])
+        evaluation.doubtful_labels = self._log_row_files(run, results)
         log_scores(run, self._selection, evaluation, figures)
         self._context.job.save(evaluation)
         return figures
@@ -121,6 +125,19 @@ class Evaluator:
         if earlier and champion and self._is_challenger(champion) and (results := self.stored_results(earlier)):
             return earlier, results
         return None
+
+    def _log_row_files(self, run: Run, results: PairedResults) -> int | None:
+        """Log the test predictions and the doubtful labels where the task has them, and return how many of those."""
+        if not self._spec.plan.snapshot.places:
+            return None
+        folder = Path(tempfile.mkdtemp(dir=self._context.scratch))
+        write_predictions(self._context, self.rows, results, folder)
+        doubtful = None
+        if 2 <= len(self._spec.targets.labels) <= MOST_LABELS:
+            announce("Looking for doubtful labels")
+            doubtful = write_doubtful_labels(self._context, folder)
+        run.log_folder(folder)
+        return doubtful
 
     def _is_challenger(self, version: int) -> bool:
         return self._registry.identity_of(self._spec.config.name, version) == self._selection.identity

@@ -179,6 +179,8 @@ class Promoter:
             intervals=evaluation.intervals,
             temperature=selection.card.temperature,
             threshold=selection.card.threshold,
+            abstain_below=selection.card.options.get("abstain_below"),
+            doubtful_labels=evaluation.doubtful_labels,
             decision=verdict.decision,
             reason=verdict.reason,
             comparison=verdict.comparison,

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from textmill.data.extras import groups_of
 from textmill.data.profile import LINEAGE_FILE, Lineage
+from textmill.data.spec import Targets
 from textmill.evaluation.guards import Regressions, class_drops
 from textmill.evaluation.metrics import is_finite
 from textmill.evaluation.paired import CHALLENGER, CHAMPION, PairedResults
@@ -18,6 +19,7 @@ from textmill.steps.context import StepContext
 from textmill.steps.inference import infer
 from textmill.tasks.card import ModelCard
 from textmill.tasks.relabelling import Aligned, align, relabelled, rows_with
+from textmill.tasks.task import Task
 from textmill.tracking.aliases import AliasManager, age_in_days
 from textmill.tracking.champion import ChampionError, ChampionModel
 
@@ -115,17 +117,17 @@ def _label_change(spec: JobSpec, champion: Aligned, results: PairedResults) -> L
     )
 
 
-def regressions(spec: JobSpec, rows: pa.Table, results: PairedResults) -> Regressions:
+def regressions(task: Task, targets: Targets, rows: pa.Table, results: PairedResults) -> Regressions:
     """Return the classes and the right answers that the challenger has lost against the champion."""
     if CHAMPION not in results.statistics:
         return Regressions()
     rows = rows.filter(results.compared)
     both = [results.on_compared(model) for model in (CHALLENGER, CHAMPION)]
     found = Regressions()
-    new_counts, old_counts = (spec.task.class_counts(statistics, spec.targets) for statistics in both)
+    new_counts, old_counts = (task.class_counts(statistics, targets) for statistics in both)
     if new_counts:
         found.classes = class_drops(new_counts, old_counts, groups_of(rows))
-    new, old = (spec.task.answers(statistics, rows, spec.targets) for statistics in both)
+    new, old = (task.answers(statistics, rows, targets) for statistics in both)
     if new and old:
         found.champion_right = int(old.correct.sum())
         found.broken = int((old.correct & ~new.correct).sum())

@@ -8,6 +8,8 @@ from typing import Any, Self
 from textmill.runtime.errors import UserError
 from textmill.runtime.text import listed
 
+CARD_FILE = "textmill.json"
+
 
 @dataclass(frozen=True)
 class ModelCard:
@@ -30,12 +32,12 @@ class ModelCard:
 
     def save(self, folder: Path) -> None:
         """Write the card into a model's folder."""
-        (folder / "textmill.json").write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
+        (folder / CARD_FILE).write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Read the card of a model's folder. Raise UserError if it has keys that only a newer textmill knows."""
-        values = json.loads((folder / "textmill.json").read_text(encoding="utf-8"))
+        values = json.loads((folder / CARD_FILE).read_text(encoding="utf-8"))
         if unknown := sorted(values.keys() - {known.name for known in fields(cls)}):
             raise UserError(f"Its textmill.json has {listed(unknown)}, from a newer textmill. Upgrade textmill.")
         return cls(**values)

@@ -115,6 +115,21 @@ class Task(DataSpec):
         """Return each row's outcome on each class, for every kind of class that the task has."""
         return []
 
+    def guess_positive(self, label_counts: Mapping[str, int]) -> str | None:
+        """Return the class that precision and recall refer to where nobody has named one, or None."""
+        return None
+
+    # Optional: models from elsewhere
+
+    @property
+    def is_importable(self) -> bool:
+        """Whether `textmill import` takes a Hugging Face model for this task."""
+        return type(self).imported_card is not Task.imported_card
+
+    def imported_card(self, card: ModelCard, config: TaskConfig, model_config: Mapping[str, Any]) -> ModelCard:
+        """Return the card with the labels and options of a model that was trained elsewhere, given its config.json."""
+        raise NotImplementedError
+
     # Optional: display
 
     @property

@@ -105,10 +105,10 @@ def _signature(serving: Serving) -> ModelSignature:
 
 
 def _mlflow_type(kind: Any) -> Any:
-    """Return MLflow's type for `str`, `float`, `int`, `[item]`, `{str: value}` or `{"field": value, ...}`."""
+    """Return MLflow's type for `str`, `float`, `int`, `bool`, `[item]`, `{str: value}` or `{"field": value, ...}`."""
     if isinstance(kind, list):
         return Array(_mlflow_type(kind[0]))
     if isinstance(kind, dict):
         fields = {name: _mlflow_type(value) for name, value in kind.items()}
         return Map(fields[str]) if str in fields else Object([Property(*field) for field in fields.items()])
-    return {str: DataType.string, float: DataType.double, int: DataType.long}[kind]
+    return {str: DataType.string, float: DataType.double, int: DataType.long, bool: DataType.boolean}[kind]

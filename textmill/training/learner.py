@@ -33,7 +33,7 @@ class Learner(ABC):
         """`new_weights` names the weights that were not pretrained."""
         self.model = model
         self.tokenizer = tokenizer
-        self._new_weights = new_weights
+        self.new_weights = new_weights
         # The learner computes the loss. Given labels, the model would compute it a second time.
         self._accepted = set(inspect.signature(model.forward).parameters) - {"labels"}
 
@@ -65,11 +65,11 @@ class Learner(ABC):
         """Return the pretrained weights, which `freeze_backbone` holds still."""
         inside = set(self.model.base_model.parameters())
         named = self.model.named_parameters()
-        return [weight for name, weight in named if weight in inside and name not in self._new_weights]
+        return [weight for name, weight in named if weight in inside and name not in self.new_weights]
 
     def head(self) -> list[torch.nn.Parameter]:
         """Return the weights that learn at `head_learning_rate`: by default those that were not pretrained."""
-        return [weight for name, weight in self.model.named_parameters() if name in self._new_weights]
+        return [weight for name, weight in self.model.named_parameters() if name in self.new_weights]
 
     def tokens_read_by_head(self, batch: Batch) -> Reads:
         """Return the tokens whose last states a BERT-like model's head looks at. The fast path finishes no others."""

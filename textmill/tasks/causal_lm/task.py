@@ -1,6 +1,7 @@
 """The causal-lm task, as the steps see it."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -65,6 +66,9 @@ class CausalLM(Task):
 
     def figures(self, statistics: Arrays, targets: Targets) -> Figures:
         return Figures(samples=read_samples(statistics))
+
+    def imported_card(self, card: ModelCard, config: CausalConfig, model_config: Mapping[str, Any]) -> ModelCard:
+        return replace(card, options={"pretrained": True})
 
     def serving(self, card: ModelCard) -> Serving:
         return Serving(

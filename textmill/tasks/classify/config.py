@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 from textmill.config.schema import Config, NotNegative, Number, Section, Select, Share, Text, Train
 from textmill.tasks.labelled import LabelledData
 
+ABSTENTION_METRICS = ("coverage", "answered_accuracy")
+
 
 class ClassifyData(LabelledData):
     """The `data` keys of classify."""
@@ -41,6 +43,13 @@ class Requirement(Section):
         return self
 
 
+class Abstain(Section):
+    """The accuracy that the rows which a model answers have to reach on validation."""
+
+    accuracy: Annotated[Share, Field(gt=0)]
+    """The share of answered rows that are right."""
+
+
 class ClassifySelect(Select):
     """The `select` keys of classify."""
 
@@ -53,6 +62,8 @@ class ClassifySelect(Select):
     """The probability from which a row is positive: a number, `best_f1`, `{precision: 0.9}` or `{recall: 0.9}`,
     as reached on validation. Default: the likeliest label wins, which for two classes is 0.5.
     For multi-label data it applies to every label, and defaults to 0.5."""
+    abstain: Abstain | None = None
+    """Mark the rows that the model is too unsure of as [`abstained`](classify.md#abstaining), for a person to see."""
 
 
 class ClassifyConfig(Config):
@@ -61,3 +72,10 @@ class ClassifyConfig(Config):
     data: ClassifyData
     train: ClassifyTrain = ClassifyTrain()
     select: ClassifySelect = ClassifySelect()
+
+    @model_validator(mode="after")
+    def _abstains_if_judged_by_it(self) -> Self:
+        for name in (self.gate.metric, *self.gate.floors):
+            if name in ABSTENTION_METRICS and self.select.abstain is None:
+                raise ValueError(f"judges by {name}, which needs select.abstain. Set that, or choose another metric.")
+        return self

@@ -132,10 +132,15 @@ def build_metrics(targets: Targets) -> MetricSet:
     )
 
 
+def is_correct(statistics: Arrays) -> Vector:
+    """Return whether each row got its label."""
+    return np.asarray(statistics["truth"] == statistics["predicted"])
+
+
 def reliability(statistics: Arrays, counts: Vector) -> tuple[Vector, Vector, Vector]:
     """Return the rows, mean confidence and share correct, in each of the equal bins of confidence that has rows."""
     confidence = statistics["confidence"]
-    correct = statistics["truth"] == statistics["predicted"]
+    correct = is_correct(statistics)
     bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
     rows = np.bincount(bins, counts)
     claimed = np.bincount(bins, counts * confidence)

@@ -51,8 +51,8 @@ class Classifier(TaskModel):
         cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard, train: TrainSetup | None = None
     ) -> Self:
         if train is None:
-            model, _ = load_pretrained(AutoModelForSequenceClassification, folder, tokenizer)
-            return cls(model, tokenizer)
+            model, new_weights = load_pretrained(AutoModelForSequenceClassification, folder, tokenizer)
+            return cls(model, tokenizer, new_weights)
         model, new_weights = load_pretrained(
             AutoModelForSequenceClassification,
             folder,
@@ -132,7 +132,7 @@ class MultiLabelClassifier(Classifier):
             self._weights = label_weights(wanted, labels, counts)
         # A new head starts at each label's odds. From even odds, it takes many steps to learn that most are rare.
         name, bias = list(self.model.named_parameters())[-1]
-        if name in self._new_weights and name.endswith("bias") and bias.shape == counts.shape:
+        if name in self.new_weights and name.endswith("bias") and bias.shape == counts.shape:
             odds = (self._weights * counts + 0.5) / (len(rows) - counts + 0.5)
             with torch.no_grad():
                 bias.copy_(torch.from_numpy(np.log(odds)))

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from textmill.data.label_cells import is_multi_label
-from textmill.data.labels import label_key
+from textmill.data.labels import guess_positive, label_key
 from textmill.data.reading import Table
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import value_counts
@@ -16,10 +16,11 @@ from textmill.evaluation.figures import Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.runtime.text import listed, one_line
 from textmill.tasks.card import ModelCard
-from textmill.tasks.classify import metrics, multi_label_metrics
+from textmill.tasks.classify import abstention, metrics, multi_label_metrics
 from textmill.tasks.classify.baselines import multi_label_baselines, single_label_baselines
 from textmill.tasks.classify.calibration import calibrate_multi_label, calibrate_single_label
 from textmill.tasks.classify.config import ClassifyConfig
+from textmill.tasks.classify.imported import imported_card
 from textmill.tasks.classify.rows import (
     count_labels,
     multi_label_targets,
@@ -37,6 +38,7 @@ class Classify(Task):
     config = ClassifyConfig
     model = "textmill.tasks.classify.model:Classifier"
     strata = "stratum"
+    is_correct = staticmethod(metrics.is_correct)
 
     def variant_for_tables(self, config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Task:
         sources = find_sources(config.data, tables)
@@ -66,10 +68,10 @@ class Classify(Task):
         return value_counts(rows["label"])
 
     def metrics(self, targets: Targets) -> MetricSet:
-        return metrics.build_metrics(targets)
+        return abstention.with_metrics(metrics.build_metrics(targets), self.is_correct)
 
     def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
-        return metrics.row_statistics(outputs, rows, card, targets)
+        return abstention.mark(metrics.row_statistics(outputs, rows, card, targets), card)
 
     def baselines(
         self, train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]
@@ -79,13 +81,27 @@ class Classify(Task):
     def calibrate(
         self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: ClassifyConfig
     ) -> tuple[ModelCard, list[str]]:
-        return calibrate_single_label(outputs, rows, card, targets, config)
+        if card.options.get("multi_label"):
+            card, warnings = calibrate_multi_label(outputs, rows, card, config)
+        else:
+            card, warnings = calibrate_single_label(outputs, rows, card, targets, config)
+        if config.select.abstain is None:
+            return card, warnings
+        statistics = self.statistics(outputs, rows, card, targets)
+        card, more = abstention.fit(card, statistics, self.is_correct, config.select.abstain)
+        return card, warnings + more
+
+    def guess_positive(self, label_counts: Mapping[str, int]) -> str | None:
+        return guess_positive(label_counts) if len(label_counts) == 2 else None
+
+    def imported_card(self, card: ModelCard, config: ClassifyConfig, model_config: Mapping[str, Any]) -> ModelCard:
+        return imported_card(card, config, model_config)
 
     def answers(self, statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
         return metrics.build_answers(statistics, targets)
 
     def figures(self, statistics: Arrays, targets: Targets) -> Figures:
-        return metrics.build_figures(statistics, targets)
+        return abstention.with_curve(metrics.build_figures(statistics, targets), statistics, self.is_correct)
 
     def class_counts(self, statistics: Arrays, targets: Targets) -> list[ClassCounts]:
         names = targets.labels + targets.unseen
@@ -108,16 +124,17 @@ class Classify(Task):
 
     def serving(self, card: ModelCard) -> Serving:
         outputs = {"label": str, "score": float, "probabilities": {str: float}}
-        return Serving("textmill.tasks.classify.serving:TextClassifier", outputs, _input_example(card))
+        return _serving("TextClassifier", outputs, card)
 
     def show(self, text: str, prediction: Mapping[str, Any]) -> str:
-        return f"{prediction['label']}  {prediction['score']:.3f}  {one_line(text)}"
+        return f"{_unsure(prediction)}{prediction['label']}  {prediction['score']:.3f}  {one_line(text)}"
 
 
 class MultiLabelClassify(Classify):
     """Any number of labels for each row."""
 
     model = "textmill.tasks.classify.model:MultiLabelClassifier"
+    is_correct = staticmethod(multi_label_metrics.is_exact)
 
     def parse(self, config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
         return parse_multi_label(config, find_sources(config.data, tables), known)
@@ -132,26 +149,26 @@ class MultiLabelClassify(Classify):
         return count_labels(rows)
 
     def metrics(self, targets: Targets) -> MetricSet:
-        return multi_label_metrics.build_metrics(targets)
+        return abstention.with_metrics(multi_label_metrics.build_metrics(targets), self.is_correct)
 
     def statistics(self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
-        return multi_label_metrics.row_statistics(outputs, rows, card, targets)
+        return abstention.mark(multi_label_metrics.row_statistics(outputs, rows, card, targets), card)
 
     def baselines(
         self, train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]
     ) -> dict[str, Arrays]:
         return multi_label_baselines(train, test, targets)
 
-    def calibrate(
-        self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: ClassifyConfig
-    ) -> tuple[ModelCard, list[str]]:
-        return calibrate_multi_label(outputs, rows, card, config)
+    def guess_positive(self, label_counts: Mapping[str, int]) -> None:
+        return None
 
     def answers(self, statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
         return multi_label_metrics.build_answers(statistics, targets)
 
     def figures(self, statistics: Arrays, targets: Targets) -> Figures:
-        return multi_label_metrics.build_figures(statistics, targets)
+        return abstention.with_curve(
+            multi_label_metrics.build_figures(statistics, targets), statistics, self.is_correct
+        )
 
     def class_counts(self, statistics: Arrays, targets: Targets) -> list[ClassCounts]:
         numbers = (statistics[name] - 1 for name in ("truth", "predicted", "correct"))
@@ -159,11 +176,11 @@ class MultiLabelClassify(Classify):
 
     def serving(self, card: ModelCard) -> Serving:
         outputs = {"labels": [str], "probabilities": {str: float}}
-        return Serving("textmill.tasks.classify.serving:MultiLabelTextClassifier", outputs, _input_example(card))
+        return _serving("MultiLabelTextClassifier", outputs, card)
 
     def show(self, text: str, prediction: Mapping[str, Any]) -> str:
         labels = ", ".join(f"{label} {prediction['probabilities'][label]:.3f}" for label in prediction["labels"])
-        return f"{labels or '(none)'}  {one_line(text)}"
+        return f"{_unsure(prediction)}{labels or '(none)'}  {one_line(text)}"
 
 
 def _with_pair_option(targets: Targets, parsed: Parsed) -> Targets:
@@ -173,11 +190,17 @@ def _with_pair_option(targets: Targets, parsed: Parsed) -> Targets:
     return replace(targets, options={**targets.options, "text_pair": True})
 
 
-def _input_example(card: ModelCard) -> dict[str, list[str]]:
+def _serving(class_name: str, outputs: dict[str, Any], card: ModelCard) -> Serving:
+    if abstention.ABSTAIN_BELOW in card.options:
+        outputs = outputs | {"abstained": bool}
     example = {"text": ["Any text, of any length."]}
     if card.options.get("text_pair"):
         example["text_pair"] = ["The text that goes with it."]
-    return example
+    return Serving(f"textmill.tasks.classify.serving:{class_name}", outputs, example, params={"top_k": 0})
+
+
+def _unsure(prediction: Mapping[str, Any]) -> str:
+    return "(abstained) " if prediction.get("abstained") else ""
 
 
 def _describe_labels(holder: Targets | ModelCard) -> str:

@@ -51,8 +51,8 @@ class MaskedLanguageModel(TaskModel):
         if train is None:
             with torch.random.fork_rng(devices=[]):  # a starting model without a head gets the same new one each time
                 torch.default_generator.manual_seed(0)
-                model, _ = load_pretrained(AutoModelForMaskedLM, folder, tokenizer)
-            return cls(model, tokenizer)
+                model, new_weights = load_pretrained(AutoModelForMaskedLM, folder, tokenizer)
+            return cls(model, tokenizer, new_weights=new_weights)
         model, new_weights = load_pretrained(AutoModelForMaskedLM, folder, tokenizer)
         if new_weights:
             name = train.config.model.name

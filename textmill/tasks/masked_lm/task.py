@@ -80,6 +80,9 @@ class MaskedLM(Task):
     ) -> dict[str, Arrays]:
         return {STARTING_MODEL: score_base()}
 
+    def imported_card(self, card: ModelCard, config: MaskedConfig, model_config: Mapping[str, Any]) -> ModelCard:
+        return card
+
     def serving(self, card: ModelCard) -> Serving:
         return Serving(
             "textmill.tasks.masked_lm.serving:BlankFiller",

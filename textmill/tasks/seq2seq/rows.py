@@ -7,6 +7,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import pyarrow as pa
 
@@ -57,9 +58,13 @@ def choose_targets(config: Seq2SeqConfig, parsed: Parsed) -> Targets:
             f"Every target in {parsed.columns['target']!r} equals its text, so there is nothing to learn.\n"
             "Name the column of rewritten text in data.target."
         )
+    return Targets(options=generation_options(config))
+
+
+def generation_options(config: Seq2SeqConfig) -> dict[str, Any]:
+    """Return the config's settings of generation, which the model carries in its card."""
     model = config.model
-    options = {"prefix": config.data.prefix, "num_beams": model.num_beams, "max_new_tokens": model.max_new_tokens}
-    return Targets(options=options)
+    return {"prefix": config.data.prefix, "num_beams": model.num_beams, "max_new_tokens": model.max_new_tokens}
 
 
 def _group_by_text(table: Table, text: str, target_columns: list[str]) -> tuple[pa.Table, dict[str, list[int]]]:

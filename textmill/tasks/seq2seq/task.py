@@ -1,6 +1,7 @@
 """The seq2seq task, as the steps see it."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +13,14 @@ from textmill.evaluation.metrics import Arrays, MetricSet
 from textmill.tasks.card import ModelCard
 from textmill.tasks.seq2seq.config import Seq2SeqConfig, Seq2SeqData
 from textmill.tasks.seq2seq.metrics import COPY, build_answers, build_metrics, copy_baseline, row_statistics
-from textmill.tasks.seq2seq.rows import choose_input_text, choose_targets, parse_rows, read_source, read_source_inputs
+from textmill.tasks.seq2seq.rows import (
+    choose_input_text,
+    choose_targets,
+    generation_options,
+    parse_rows,
+    read_source,
+    read_source_inputs,
+)
 from textmill.tasks.task import Answers, Serving, Task
 
 _WARNINGS = {
@@ -59,6 +67,9 @@ class Seq2Seq(Task):
 
     def answers(self, statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
         return build_answers(statistics, rows)
+
+    def imported_card(self, card: ModelCard, config: Seq2SeqConfig, model_config: Mapping[str, Any]) -> ModelCard:
+        return replace(card, options=generation_options(config))
 
     def serving(self, card: ModelCard) -> Serving:
         outputs = {"output": str, "warnings": [str]}

@@ -1,0 +1,30 @@
+import pyarrow as pa
+
+from support.rows import CUES, make_rows
+from textmill.data.splits import with_ids
+from textmill.evaluation.doubtful_labels import find_doubts
+
+
+def table(texts, labels, kind):
+    return with_ids(pa.table({"text": texts, "answer": list(map(str, labels)), "label": pa.array(labels, kind)}))
+
+
+def test_changed_labels_come_first_with_their_true_ones():
+    texts, labels = map(list, zip(*make_rows(900, list(CUES)), strict=True))
+    changed = {row: labels[row] for row in range(0, 900, 50)}
+    for row in changed:
+        labels[row] = "neutral" if labels[row] != "neutral" else "positive"
+    labels[1] = "too rare to judge"
+    doubts = find_doubts(table(texts, labels, pa.large_string()), [*CUES, "too rare to judge"])
+    assert {doubt.row: doubt.suggested[0] for doubt in doubts} == changed
+    assert [doubt.score for doubt in doubts] == sorted((doubt.score for doubt in doubts), reverse=True)
+
+
+def test_of_several_labels_a_missing_and_a_stray_one_are_found():
+    pairs = zip(make_rows(900, list(CUES)), make_rows(900, ["neutral", "neutral", "negative", "positive"], seed=1), strict=True)
+    texts, labels = map(list, zip(*((f"{a} {b}", sorted({x, y})) for (a, x), (b, y) in pairs), strict=True))
+    true = {0: labels[0], 5: labels[5]}
+    assert true == {0: ["negative", "neutral"], 5: ["neutral"]}
+    labels[0], labels[5] = ["negative", "rare"], ["neutral", "positive"]
+    doubts = find_doubts(table(texts, labels, pa.large_list(pa.large_string())), [*CUES, "rare"])
+    assert {doubt.row: doubt.suggested for doubt in doubts} == {0: [*true[0], "rare"], 5: true[5]}

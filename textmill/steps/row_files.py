@@ -1,0 +1,81 @@
+"""The run's CSV files with a line for each row: its test predictions, and its doubtful labels.
+
+Without report.examples they only say where a row is, and hold none of its cells.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from textmill.data.dataset import SPLITS
+from textmill.data.reading.arrays import as_cell, text_column
+from textmill.data.reading.spool import Block
+from textmill.data.writing import write_blocks
+from textmill.evaluation.doubtful_labels import find_doubts
+from textmill.evaluation.paired import CHALLENGER, CHAMPION, PairedResults
+from textmill.steps.context import StepContext
+
+PREDICTIONS_FILE = "test_predictions.csv"
+DOUBTFUL_FILE = "doubtful_labels.csv"
+_TEXT_COLUMNS = ("text", "text_pair")
+_CELLS = (*_TEXT_COLUMNS, "label", "suggested", "expected", "predicted", "champion_predicted")
+
+
+def write_predictions(context: StepContext, rows: pa.Table, results: PairedResults, folder: Path) -> None:
+    """Write the challenger's answer to each test row, and the champion's, in the order of the data's files."""
+    spec = context.spec
+    statistics = results.statistics[CHALLENGER]
+    answers = spec.task.answers(statistics, rows, spec.targets)
+    assert answers
+    places = context.places("test")
+    columns = places.to_pydict() | _texts(rows)
+    columns |= {"expected": answers.expected, "predicted": answers.given, "correct": answers.correct}
+    if answers.confidence is not None:
+        columns["confidence"] = answers.confidence.astype(float).round(4)
+    if "abstained" in statistics:
+        columns["abstained"] = statistics["abstained"]
+    if CHAMPION in results.statistics and (old := spec.task.answers(results.statistics[CHAMPION], rows, spec.targets)):
+        columns |= {"champion_predicted": old.given, "champion_correct": old.correct}
+    order = sorted(range(len(rows)), key=lambda row: (columns["file"][row], columns["row"][row]))
+    _write(context, folder / PREDICTIONS_FILE, columns, order)
+
+
+def write_doubtful_labels(context: StepContext, folder: Path) -> int:
+    """Write the rows of all splits whose labels are probably wrong, the most doubtful first. Return how many."""
+    parts = []
+    for split in SPLITS:
+        rows = context.rows(split)
+        places = context.places(split)
+        columns = {
+            name: rows[name] for name in (*_TEXT_COLUMNS, "label", "text_id", "group_id") if name in rows.schema.names
+        }
+        parts.append(
+            pa.table(columns | {"file": places["file"], "row": places["row"], "split": pa.repeat(split, len(rows))})
+        )
+    rows = pa.concat_tables(parts)
+    doubts = find_doubts(rows, context.spec.targets.labels)
+    found = rows.take(np.array([doubt.row for doubt in doubts], dtype=int))
+    has_several = pa.types.is_large_list(rows["label"].type)
+    columns = found.select(["file", "row", "split", "label"]).to_pydict()
+    columns["suggested"] = [doubt.suggested if has_several else doubt.suggested[0] for doubt in doubts]
+    columns["doubt"] = [round(doubt.score, 2) for doubt in doubts]
+    _write(context, folder / DOUBTFUL_FILE, columns | _texts(found), range(len(doubts)))
+    return len(doubts)
+
+
+def _texts(rows: pa.Table) -> dict[str, Any]:
+    return {name: rows[name].to_pylist() for name in _TEXT_COLUMNS if name in rows.column_names}
+
+
+def _write(context: StepContext, path: Path, columns: dict[str, Any], order: Sequence[int]) -> None:
+    """Write these rows of the columns, which are lists or arrays, as a CSV that is safe to open in a spreadsheet."""
+    hidden = () if context.spec.config.report.examples else _CELLS
+    cells = {}
+    for name, column in columns.items():
+        if name not in hidden:
+            values = column.tolist() if isinstance(column, np.ndarray) else column
+            cells[name] = text_column([as_cell(values[row]) for row in order])
+    write_blocks(path, [Block(pa.table(cells), pa.table(cells))])
