@@ -27,7 +27,9 @@ def test_over_all_swaps_no_p_value_comes_more_often_than_it_says(metric):
     found = []
     for swaps in itertools.product([False, True], repeat=6):
         rows = np.array([0, 1, 2, 3, 5, 7])
-        found.append(p_value(METRICS[metric], model(rows[list(swaps)], 12), model(rows[~np.array(swaps)], 12), np.arange(12)))
+        found.append(
+            p_value(METRICS[metric], model(rows[list(swaps)], 12), model(rows[~np.array(swaps)], 12), np.arange(12))
+        )
     assert min(found) == 1 / 64
     assert all(np.mean(np.array(found) <= level) <= level + 1e-9 for level in found)
 

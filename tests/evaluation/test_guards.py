@@ -18,7 +18,9 @@ def drops(truth, challenger, champion, groups=None):
 def test_a_lost_class_is_clear_once_it_has_a_few_rows(rows, is_clear):
     truth = np.repeat(np.arange(77), [rows] + [40] * 76)
     found = drops(truth, np.where(truth == 0, 1, truth), truth)
-    assert [(drop.name, drop.champion, drop.challenger, drop.rows) for drop in found[:1]] == [("c0", 1, 0, rows)] * is_clear
+    assert [(drop.name, drop.champion, drop.challenger, drop.rows) for drop in found[:1]] == [
+        ("c0", 1, 0, rows)
+    ] * is_clear
 
 
 def test_rows_of_one_group_count_once():
@@ -47,6 +49,8 @@ def test_only_a_drop_past_the_limit_fails():
     ]
 
 
-@pytest.mark.parametrize(("limit", "broken", "fails"), [(None, 90, False), (0.05, 5, False), (0.05, 6, True), (0, 0, False), (0, 1, True)])
+@pytest.mark.parametrize(
+    ("limit", "broken", "fails"), [(None, 90, False), (0.05, 5, False), (0.05, 6, True), (0, 0, False), (0, 1, True)]
+)
 def test_broken_answers_are_a_share_of_the_champions_right_ones(limit, broken, fails):
     assert bool(failed_behaviour(Gate(max_broken=limit), Regressions(champion_right=100, broken=broken))) == fails

@@ -70,7 +70,7 @@ def test_labels_under_other_names_get_their_map_printed(mill, theirs):
 
     second = pipelines.import_model("reviews", theirs, NAMES)
     assert (second.is_champion, mill.aliases()) == (False, {"champion": 1, "challenger": 2})
-    with pytest.raises(UserError, match="Leave out 'train.epochs'"):
+    with pytest.raises(UserError, match=r"Leave out 'train\.epochs'"):
         pipelines.evaluate("reviews", mill.data_file, ["train.epochs=1"])
 
 

@@ -18,7 +18,7 @@ from textmill.data.splits import sample, whole_texts
 MOST_LABELS = 1000  # with more, the rows that fit into the time leave too few for each
 _FOLDS = 5
 _FEWEST_EXAMPLES = 3  # of a label, for the model to have an opinion on it
-_LEAST_DOUBT = 1.0  # a score is about 1 for a label that clearly applies, and about -1 for one that clearly doesn't
+_LEAST_DOUBT = 0.75  # a score is about 1 for a label that clearly applies, and about -1 for one that clearly doesn't
 # These keep the fits to seconds on any data.
 _MOST_ROWS = 20_000
 _MOST_SCORES = 4_000_000  # rows times labels

@@ -2,7 +2,7 @@
 
 import tempfile
 import uuid
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -185,7 +185,7 @@ class Evaluator:
         answers = spec.task.answers(spec.task.statistics(outputs, rows, card, spec.targets), rows, spec.targets)
         assert answers, "the config of another task is refused"
         wrong = self._context.places(MUST_PASS).filter(~answers.correct).to_pylist()
-        places = sorted((PurePath(place["file"]).name, place["row"]) for place in wrong)
+        places = sorted((place["file"], place["row"]) for place in wrong)
         failures = [f"{file}:{row}" for file, row in places]
         return found.model_copy(update={"must_pass_rows": len(rows), "must_pass_failures": failures})
 
