@@ -53,7 +53,8 @@ def make_trainer(model_folder, pairs=None, callbacks=None, freeze_backbone=False
     learner = task.model_class().load(model_folder, tokenizer, CARD, TrainSetup(rows, config))
 
     def scorer(outputs):
-        return score(task.metrics(TARGETS).all, task.statistics(outputs, raw, CARD, TARGETS))
+        metrics = {name: metric for name, metric in task.metrics(TARGETS).all.items() if metric.on_validation}
+        return score(metrics, task.statistics(outputs, raw, CARD, TARGETS))
 
     recipe = dataclasses.replace(recipe_of(config), freeze_backbone=freeze_backbone)
     return Trainer(learner, recipe, rows, rows, scorer, callbacks)

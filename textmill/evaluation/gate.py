@@ -1,4 +1,4 @@
-"""Decides whether a model is really better than another. docs/retraining.md gives the method and its limits."""
+"""Decides whether a model is really better than another. docs/gate.md gives the method and its limits."""
 
 import math
 from dataclasses import dataclass, replace

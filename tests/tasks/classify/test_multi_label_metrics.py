@@ -50,6 +50,8 @@ def test_metrics_equal_scikit_learns_on_any_resample(seed, size, density, thresh
         "pr_auc": reference.average_precision_score(truth, scores, average="micro") if truth.any() else math.nan,
         "loss": reference.log_loss(truth.ravel(), scores.ravel(), labels=[False, True]),
         "brier": reference.mean_squared_error(truth, scores),
+        "coverage": math.nan,  # this model never abstains
+        "answered_accuracy": math.nan,
     }
     bins = (scores * 15).astype(int)
     expected["ece"] = sum(abs((scores - truth)[bins == number].sum()) for number in range(15)) / truth.size
