@@ -47,12 +47,14 @@ def simulate(true_gain: float, replications: int, metric: str = "accuracy", seed
     wins = (DISAGREEMENT + true_gain) / 2
     losses = (DISAGREEMENT - true_gain) / 2
     reducer = build_metrics(Targets(["no", "yes"], "yes")).all[metric]
+    test = _compare_once if metric == "accuracy" else compare
+    settings = {"against": "champion", "confidence": 0.95, "margin": 0.0, "looks": 1}
     for _ in range(replications):
         truth = random.integers(2, size=ROWS)
         kind = random.choice(4, ROWS, p=[wins, losses, BOTH_WRONG, 1 - DISAGREEMENT - BOTH_WRONG])
         challenger = _model(truth, np.isin(kind, [1, 2]))
         champion = _model(truth, np.isin(kind, [0, 2]))
-        found = compare(metric, reducer, challenger, champion, np.arange(ROWS), against="champion", confidence=0.95)
+        found = test(metric, reducer, challenger, champion, np.arange(ROWS), **settings)
         outcomes[decide(found)[0]] += 1
         if found.gain >= 0:
             outcomes["naive"] += 1
@@ -61,7 +63,7 @@ def simulate(true_gain: float, replications: int, metric: str = "accuracy", seed
 
 def _model(truth: NDArray[np.int64], wrong: NDArray[np.bool_]) -> dict[str, NDArray[np.generic]]:
     predicted = truth ^ wrong
-    return {"truth": truth, "predicted": predicted, "probabilities": np.eye(2)[predicted]}
+    return {"truth": truth, "predicted": predicted, "probabilities": np.eye(2)[predicted], "correct": 1.0 - wrong}
 
 
 # A year of verdicts

@@ -35,16 +35,18 @@ from textmill.steps.rivals import regressions
 from textmill.tasks import get_task
 from textmill.tasks.card import ModelCard
 from textmill.tasks.loading import load_config
-from textmill.tasks.relabelling import align, label_map_option, relabelled
+from textmill.tasks.relabelling import align, names_of, relabelled, renaming_advice
 from textmill.tasks.task import Task
 from textmill.tracking.outages import mlflow_timeouts
 from textmill.tracking.registry import Registry
 from textmill.training.remote_code import trusting_remote_code
 
 # What the config of the model's own run decides, unless an override does.
-_KEYS_OF_ITS_RUN = (
-    *("data.label_map", "data.label_separator"),
-    *("gate.metric", "gate.confidence", "gate.looks", "gate.margin", "gate.max_class_drop", "gate.max_broken"),
+_GATE_KEYS = ("gate.metric", "gate.confidence", "gate.looks", "gate.margin", "gate.max_class_drop", "gate.max_broken")
+_KEYS_OF_ITS_RUN = ("data.label_map", "data.label_separator", "select.abstain", *_GATE_KEYS)
+_KEYS_OF_TRAINING = (
+    *("data.train", "data.validation", "data.test", "data.max_train_rows", "data.max_eval_rows"),
+    *("data.min_new_rows", "data.slices", "data.prefix", "data.gazetteer"),
 )
 
 
@@ -60,7 +62,7 @@ class Scores(BaseModel):
     against: Version | None = None
     comparison: Comparison | None = None
     decision: Decision | None = None
-    """What the gate would say if the other version were the champion and these were the test rows."""
+    """That of the gate's test and its guards of classes and right answers, with the other version as the champion."""
     reason: str | None = None
     warnings: list[str]
 
@@ -130,21 +132,25 @@ def _read(
 ) -> tuple[Config, dataset.Reading]:
     """Return the config to score by, and the source's rows, from the columns that training named if it has them."""
     given = flattened(apply_overrides({}, overrides))
-    if others := [key for key in given if not key.startswith(("data.", "gate."))]:
-        raise UserError(f"Only keys under data and gate bear on an evaluation. Leave out {listed(others)}.")
+    if idle := [key for key in given if key in _KEYS_OF_TRAINING or not key.startswith(("data.", *_GATE_KEYS))]:
+        raise UserError(
+            f"Leave out {listed(idle)}. An evaluation takes only the keys under data that say how to read the file, "
+            f"and {listed(_GATE_KEYS)}."
+        )
     keys = {key: trained[key] for key in _KEYS_OF_ITS_RUN if trained.get(key) is not None}
     keys |= {"task": card.task, "data.train": os.fspath(source)}
     data = load_config("the evaluation", keys | given).data
     table = read_test_source(task, data, scratch)
-    names = [
-        name for name in table.cells.column_names if not name.isdecimal()
-    ]  # a number means nothing in another file
+    # A column's number means nothing in another file.
+    names = [name for name in table.cells.column_names if not name.isdecimal()]
     keys |= {f"data.{key}": trained[f"data.{key}"] for key in data.column_keys if trained.get(f"data.{key}") in names}
     if card.options.get("text_pair"):
         keys.setdefault("data.text_pair", "text_pair")
     config = load_config("the evaluation", keys | given)
     # Running text would otherwise give its end to the other splits.
     tables = dict.fromkeys(dataset.SPLITS if task.is_running_text else ["train"], table)
+    if not isinstance(task, type(task.variant_for_tables(config, tables, Targets()))):
+        raise UserError(f"{table.source} has several labels per row, while the model gives one. Name another file.")
     reading = dataset.parse(config, task, tables, Targets(card.labels), lambda split: table.source)
     if reading.refusal:
         raise UserError(reading.refusal)
@@ -159,12 +165,13 @@ class _Scorer:
         self._config = config
         self._rows: pa.Table = reading.parsed.rows["train"]
         self._label_counts = task.label_counts(self._rows)
+        self._more_labels = task.more_labels(self._rows)
         self._warnings = reading.file_notes + reading.warnings
 
     def scores(self, own: _Registered, other: _Registered | None) -> Scores:
         """Return the scores of a version, and its comparison with the `other` if there is one."""
         card = self._card(own)
-        targets = self._targets(card, card.labels)
+        targets = self._targets(card, [card])
         metrics = self._task.metrics(targets)
         check_metric_names(self._config, metrics.all)
         if other and (mismatch := self._mismatch(other, own, targets)):
@@ -197,9 +204,10 @@ class _Scorer:
     def _card(self, model: _Registered) -> ModelCard:
         return relabelled(self._task, model.card, self._config.data.renames())
 
-    def _targets(self, card: ModelCard, more_labels: list[str]) -> Targets:
-        """Return the file's labels and some more, with the positive class of the config or of the model."""
-        by_key = {label_key(label): label for label in [*more_labels, *self._label_counts]}
+    def _targets(self, card: ModelCard, models: list[ModelCard]) -> Targets:
+        """Return the file's labels and those that all `models` know, with the config's or the card's positive class."""
+        shared = _shared([model.labels for model in models])
+        by_key = {label_key(label): label for label in [*shared, *self._label_counts]}
         labels = order_classes(by_key.values())
         if wanted := getattr(self._config.data, "positive", None):
             positive = by_key.get(label_key(LabelMap(self._config.data.renames())(wanted)))
@@ -209,7 +217,10 @@ class _Scorer:
             positive = by_key.get(label_key(card.positive))
         else:
             positive = self._task.guess_positive(dict.fromkeys(labels, 0) | self._label_counts)
-        options = {key: list(dict.fromkeys(card.options[key])) for key in self._task.label_options}
+        options = {
+            key: sorted(names.union(_shared([model.options[key] for model in models])))
+            for key, names in self._more_labels.items()
+        }
         return Targets(labels, positive, options=card.options | options)
 
     def _outputs(self, model: _Registered) -> Arrays:
@@ -221,15 +232,14 @@ class _Scorer:
             self._warnings.append(f"{model} was imported, so its training rows are unknown: it may have seen these.")
         elif seen := int(model.lineage.has_seen(self._rows).sum()):
             self._warnings.append(f"{model} was trained or selected on {counted(seen, 'row')} of these.")
-        known = set(map(label_key, card.labels))
-        if unknown := [label for label in order_classes(self._label_counts) if label_key(label) not in known]:
+        known = set(map(label_key, names_of(self._task, card)))
+        in_file = names_of(self._task, self._targets(card, []))
+        if unknown := [label for label in in_file if label_key(label) not in known]:
             renames = align(self._task, outputs, self._rows, card, self._targets(card, [])).renames
             guess = {rename.old: rename.new for rename in renames if rename.is_convincing}
-            cure = (
-                f"run with {label_map_option(self._config.data.renames(), guess)}" if guess else "set data.label_map."
-            )
+            cure = renaming_advice(self._config.data.renames(), guess) if guess else "set data.label_map."
             message = f"{model} doesn't know the labels {listed(unknown)}. If it has other names for them, {cure}"
-            if len(unknown) == len(self._label_counts):
+            if unknown == in_file:
                 raise UserError(f"{message}\nIts own are {listed(card.labels)}.")
             self._warnings.append(message)
         return outputs
@@ -239,11 +249,10 @@ class _Scorer:
         task = self._task
         gate = self._config.gate
         cards = {CHALLENGER: self._card(own), CHAMPION: self._card(other)}
-        known_to_other = set(map(label_key, cards[CHAMPION].labels))
-        shared = [label for label in cards[CHALLENGER].labels if label_key(label) in known_to_other]
-        targets = self._targets(cards[CHALLENGER], shared)
+        targets = self._targets(cards[CHALLENGER], list(cards.values()))
         both = {CHALLENGER: outputs, CHAMPION: self._outputs(other)}
         statistics = {role: align(task, both[role], self._rows, cards[role], targets).statistics for role in both}
+        statistics[CHAMPION] = task.comparable(statistics[CHAMPION], statistics[CHALLENGER])
         results = PairedResults(statistics, ~(own.lineage.has_seen(self._rows) | other.lineage.has_seen(self._rows)))
         if not results.compared.any():
             raise UserError(f"Every row was seen by {own} or {other} in training. Compare them on new rows.")
@@ -263,3 +272,10 @@ class _Scorer:
         if failures := failed_behaviour(gate, regressions(task, targets, self._rows, results)):
             return comparison, "rejected", " ".join([*failures, reason])
         return comparison, decision, reason
+
+
+def _shared(labels_of_models: list[list[str]]) -> list[str]:
+    """Return the labels that every model has, as the first spells them. Without a model there are none."""
+    keys = [set(map(label_key, labels)) for labels in labels_of_models]
+    first = labels_of_models[0] if labels_of_models else []
+    return [label for label in first if all(label_key(label) in known for known in keys)]

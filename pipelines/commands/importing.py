@@ -32,6 +32,10 @@ from textmill.tracking.runs import Experiment
 from textmill.training.remote_code import trusting_remote_code
 
 _SOURCE_TAG = "textmill.imported_from"
+_KEYS_OF_USE = (
+    *("task", "select.threshold", "data.label_map", "data.positive", "data.text_pair", "data.prefix"),
+    *("model.max_length", "model.revision", "model.trust_remote_code", "model.num_beams", "model.max_new_tokens"),
+)
 
 
 class Imported(BaseModel):
@@ -55,8 +59,10 @@ def import_model(
     `source` is a Hub id, a folder, or an `s3://` or `models:/` URI. `overrides` are config keys that say how it is
     used, such as `task`, `model.max_length` or `data.label_map`. Importing the same model again makes no new version.
     """
-    keys = flattened(apply_overrides({}, overrides)) | {"name": name, "model.name": os.fspath(source)}
-    config = load_config("the import", keys)
+    given = flattened(apply_overrides({}, overrides))
+    config = load_config("the import", given | {"name": name, "model.name": os.fspath(source)})
+    if idle := [key for key in given if key not in _KEYS_OF_USE]:
+        raise UserError(f"Leave out {listed(idle)}. An import takes only {listed(_KEYS_OF_USE, len(_KEYS_OF_USE))}.")
     environment = environment_of(cluster)
     with (
         mlflow_timeouts(environment),
@@ -70,6 +76,8 @@ def import_model(
         pinned, files = _download(config, registry, scratch)
         if all((files / file).exists() for file in (CARD_FILE, LINEAGE_FILE, PROFILE_FILE)):  # textmill trained it
             card = ModelCard.load(files)
+            if idle := [key for key in given if key != "model.trust_remote_code"]:
+                raise UserError(f"textmill has made this model, so it is copied as it is. Leave out {listed(idle)}.")
         else:
             card = _convert(config, pinned, files, scratch / "converted")
             files = scratch / "converted"

@@ -121,7 +121,9 @@ class Predictor:
         known = [spec.name for spec in getattr(self._model.metadata.get_params_schema(), "params", ())]
         if unknown := [name for name in self._params if name not in known]:
             takes = f"only {listed(known)}" if known else "no parameters"
-            raise UserError(f"A {self._task_name} model takes {takes}. Leave out {listed(unknown)}.")
+            raise UserError(
+                f"Version {version} of {name!r}, a {self._task_name} model, takes {takes}. Leave out {listed(unknown)}."
+            )
 
     def predict_texts(self, rows: Sequence[Row]) -> Iterator[Prediction]:
         """Yield a prediction for each row. That of a null text is empty."""

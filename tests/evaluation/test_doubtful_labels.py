@@ -1,3 +1,4 @@
+import numpy as np
 import pyarrow as pa
 
 from support.rows import CUES, make_rows
@@ -28,3 +29,14 @@ def test_of_several_labels_a_missing_and_a_stray_one_are_found():
     labels[0], labels[2] = ["negative", "rare"], ["neutral", "positive"]
     doubts = find_doubts(table(texts, labels, pa.large_list(pa.large_string())), [*CUES, "rare"])
     assert {doubt.row: doubt.suggested for doubt in doubts} == {0: ["negative", "neutral", "rare"], 2: ["neutral"]}
+
+
+def test_text_without_spaces_is_read_and_a_class_that_cannot_be_learnt_is_not_doubted():
+    random = np.random.default_rng(0)
+    noise = ["".join(map(chr, 0x4E00 + random.integers(300, size=12))) for _ in range(1000)]
+    labels = ["spam" if row % 10 == 0 else "ham" for row in range(1000)]
+    assert find_doubts(table(noise, labels, pa.large_string()), ["ham", "spam"]) == []
+
+    texts = [text + {"spam": "免费", "ham": "你好"}[label] for text, label in zip(noise, labels, strict=True)]
+    labels[1] = "spam"
+    assert [doubt.row for doubt in find_doubts(table(texts, labels, pa.large_string()), ["ham", "spam"])] == [1]

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binom, binomtest
 
 from support.duels import METRICS, duel, model
 from textmill.config.schema import Gate
 from textmill.data.spec import Targets
-from textmill.evaluation.gate import decide, judge
+from textmill.evaluation.gate import compare, decide, judge
 from textmill.evaluation.paired import PairedResults
 from textmill.evaluation.permutation import p_value
 from textmill.tasks.classify.metrics import build_metrics
@@ -49,6 +49,33 @@ def test_four_rows_prove_nothing_though_the_bootstrap_is_sure(metric):
     assert (found.lower > 0, found.p_value, decision) == (True, 1 / 16, "inconclusive")
     assert "exact test" in reason
     assert decide(duel(5, 0, 200, metric))[0] == "promoted"
+
+
+@pytest.mark.parametrize(("rows", "margin", "looks"), [(100, 0.01, 1), (200, 0.02, 1), (500, 0.02, 52)])
+def test_a_model_that_loses_just_the_margin_passes_no_more_often_than_the_confidence_says(rows, margin, looks):
+    refused = next(
+        losses
+        for losses in itertools.count()
+        if decide(duel(0, losses, rows, margin=margin, looks=looks))[0] != "promoted"
+    )
+    assert binom.cdf(refused - 1, rows, margin) <= 0.05 / looks < binom.cdf(refused + 1, rows, margin)
+
+
+def test_a_champion_whose_scores_are_all_higher_still_loses_by_its_ranking():
+    random = np.random.default_rng(0)
+    truth = (random.random(2000) < 0.1).astype(int)
+
+    def ranker(skill, shift):
+        positive = 1 / (1 + np.exp(-(skill * truth + random.normal(size=len(truth)) + shift)))
+        return {
+            "truth": truth,
+            "predicted": (positive > 0.5) * 1,
+            "probabilities": np.stack([1 - positive, positive], 1),
+        }
+
+    models = ranker(2.2, -3), ranker(1.5, 1)
+    found = compare("pr_auc", METRICS["pr_auc"], *models, np.arange(2000), against="champion", confidence=0.95)
+    assert (decide(found)[0], found.p_value) == ("promoted", None)
 
 
 def test_many_looks_ask_for_more():

@@ -22,7 +22,8 @@ from textmill.tasks.classify.metrics import build_metrics
         (15, 45, {}, "rejected"),
         (33, 27, {}, "inconclusive"),
         (0, 0, {}, "inconclusive"),
-        (0, 0, {"margin": 0.001}, "promoted"),
+        (0, 0, {"margin": 0.001}, "inconclusive"),  # a loss of one row in 1,000 stays unseen 37% of the time
+        (0, 0, {"margin": 0.004}, "promoted"),
         (28, 32, {"margin": 0.02}, "promoted"),
         (15, 45, {"margin": 0.03}, "inconclusive"),
         (38, 22, {}, "promoted"),

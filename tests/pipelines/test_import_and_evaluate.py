@@ -70,8 +70,14 @@ def test_labels_under_other_names_get_their_map_printed(mill, theirs):
 
     second = pipelines.import_model("reviews", theirs, NAMES)
     assert (second.is_champion, mill.aliases()) == (False, {"champion": 1, "challenger": 2})
-    with pytest.raises(UserError, match=r"Leave out 'train\.epochs'"):
-        pipelines.evaluate("reviews", mill.data_file, ["train.epochs=1"])
+    for key in ("train.epochs", "gate.must_pass", "data.max_eval_rows"):
+        with pytest.raises(UserError, match=f"Leave out '{key}'"):
+            pipelines.evaluate("reviews", mill.data_file, [f"{key}=1"])
+    with pytest.raises(UserError, match="copied as it is"):
+        pipelines.import_model("copy", "models:/reviews/1", NAMES)
+    lists = mill.write([(text, '["negative", "positive"]') for text, _ in make_rows(20)], "lists.csv")
+    with pytest.raises(UserError, match="several labels per row, while the model gives one"):
+        pipelines.evaluate("reviews/2", lists)
 
 
 def test_a_model_that_mlflow_transformers_registered_is_imported(mill, theirs):
@@ -89,6 +95,9 @@ def test_a_model_that_mlflow_transformers_registered_is_imported(mill, theirs):
     ("keys", "message"),
     [
         ({"data.label_map": {"LABEL_0": "LABEL_1"}}, "have the same name"),
+        ({"data.label_map": {"LABEL0": "negative"}}, "renames 'LABEL0', but the model's labels are 'LABEL_0'"),
+        ({"train.epochs": 2}, "Leave out 'train.epochs'"),
+        (["task=seq2seq", "data.prefix=translate: "], "If the text has a colon, put it in quotes"),
         ({"select.threshold": 0.3}, "Set data.positive to one of the model's labels"),
         ({"select.threshold": "best_f1"}, "no rows to fit on"),
         ({"task": "masked-lm"}, "is not trained for the task masked-lm"),
@@ -104,6 +113,15 @@ def test_what_cannot_be_imported_is_refused_and_registers_nothing(mill, theirs, 
 def test_a_backbone_without_a_head_is_no_classifier(mill, tiny_model):
     with pytest.raises(UserError, match=r"lacks 'classifier.bias'"):
         pipelines.import_model("reviews", tiny_model)
+
+
+def test_a_decoder_without_a_head_is_no_language_model(mill, tiny_model):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_model)
+    shape = {"n_layer": 1, "n_head": 1, "n_embd": 8, "vocab_size": len(tokenizer), "tie_word_embeddings": False}
+    transformers.GPT2Model(transformers.GPT2Config(**shape)).save_pretrained(mill.folder / "theirs")
+    tokenizer.save_pretrained(mill.folder / "theirs")
+    with pytest.raises(UserError, match=r"lacks 'lm_head.weight'"):
+        pipelines.import_model("reviews", mill.folder / "theirs", {"task": "causal-lm"})
 
 
 @pytest.mark.parametrize("task", ["masked-lm", "causal-lm", "seq2seq"])

@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support.mill import QUICK
@@ -12,6 +13,9 @@ from support.rows import CUES, make_rows
 from textmill import pipelines
 from textmill.jobs.records import Evaluation
 from textmill.runtime.errors import UserError
+from textmill.tasks.card import ModelCard
+from textmill.tasks.classify import abstention
+from textmill.tasks.classify.config import Abstain
 
 LONGER = {"train.max_steps": 120}
 
@@ -76,7 +80,7 @@ def test_rows_that_must_pass_stay_out_of_training_and_decide(mill):
     rows = make_rows(900)
     mill.write(rows)
     golden = mill.write([*rows[:30], ("w1 bad w2", "positive")], "golden.csv")
-    keys = LONGER | {"gate.must_pass": golden}
+    keys = LONGER | {"gate.must_pass": golden, "data.min_new_rows": 50}
     failed = mill.run(keys)
     assert (failed.decision, failed.reason) == (
         "rejected",
@@ -95,6 +99,7 @@ def test_rows_that_must_pass_stay_out_of_training_and_decide(mill):
     [
         ([("fine", "neutral")], {}, "gate.must_pass has the labels 'neutral', which no training row has"),
         (make_rows(400), {}, "Every train row is also in gate.must_pass"),
+        ([("good", "positive"), ("good", "negative")], {}, "has a text twice with different answers"),
         ([("good", "")], {}, "gate.must_pass has no usable rows"),
         ([("good", "positive")], {"task": "masked-lm"}, "gate.must_pass needs rows that are right or wrong"),
     ],
@@ -149,7 +154,12 @@ def test_a_model_abstains_where_it_is_unsure_and_serves_its_likeliest_labels(mil
         ]
 
     mill.write(with_coin_flips(make_rows(1500, list(CUES))))
-    result = mill.run(LONGER | {"select.abstain": {"accuracy": 0.97}, "gate.floors": {"coverage": 0.5}})
+    mill.run(LONGER)
+    keys = {"select.abstain": {"accuracy": 0.97}, "gate.floors": {"coverage": 0.5}, "gate.metric": "answered_accuracy"}
+    result = mill.run(LONGER | keys)
+    assert result.comparison.other == result.metrics["accuracy"]  # the champion answers every row
+    scores = pipelines.evaluate("reviews/2", mill.data_file, against="reviews/1")
+    assert (scores.comparison.metric, scores.decision) == ("answered_accuracy", "promoted")
     assert result.metrics["accuracy"] < 0.9 < result.metrics["answered_accuracy"]
     assert (result.decision, 0.6 < result.metrics["coverage"] < 0.9) == ("promoted", True)
     assert 'alt="accuracy coverage"' in mill.report_file.read_text()
@@ -162,3 +172,10 @@ def test_a_model_abstains_where_it_is_unsure_and_serves_its_likeliest_labels(mil
     assert "predicted_abstained" in (mill.folder / "out.csv").read_text()
     with pytest.raises(UserError, match="coverage, which needs select"):
         mill.snapshot({"gate.floors": {"coverage": 0.5}})
+
+
+def test_an_accuracy_that_a_few_rows_reach_by_luck_gets_a_warning():
+    statistics = {"confidence": np.linspace(0.9, 0.5, 2000), "correct": np.arange(1, 2001) % 10 > 0}
+    card = ModelCard("classify", 8)
+    _, warnings = abstention.fit(card, statistics, lambda found: found["correct"], Abstain(accuracy=0.99))
+    assert "answers 9 of the 2,000 validation rows, too few" in warnings[0]

@@ -15,7 +15,7 @@ from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
 from textmill.tasks.card import ModelCard
 from textmill.tasks.loading import load_config
-from textmill.tasks.relabelling import Rename, align, label_map_option, relabelled
+from textmill.tasks.relabelling import Rename, align, label_map_option, relabelled, renaming_advice
 
 CLASSIFY = get_task("classify")
 
@@ -58,6 +58,36 @@ def test_a_new_class_and_a_dropped_one_are_no_renames():
 def test_labels_that_are_all_renamed_are_related_only_if_the_answers_show_it():
     assert aligned(list("ab"), "ab" * 10, list("xy" * 10))[0].unrelated is None
     assert "its labels are 'a', 'b'" in aligned(list("ab"), "aabb" * 5, list("xy" * 10))[0].unrelated
+
+
+def test_classes_that_were_numbered_anew_cost_the_model_nothing_and_get_no_map():
+    found, scores = aligned(list("0123"), "0123" * 10, list("0012" * 10))
+    guesses = {rename.old: rename.new for rename in found.renames if rename.is_convincing}
+    assert (guesses, scores["accuracy"]) == ({"1": "0", "2": "1", "3": "2"}, 1)
+    assert "data.label_map can't say" in renaming_advice({}, guesses)
+
+
+def test_a_typo_takes_no_class_from_a_model_that_raises_many_false_alarms():
+    found, _ = aligned(["ok", "fraud"], ["fraud"] * 100 + ["ok"] * 900, ["fraud"] * 8 + ["frad"] + ["ok"] * 991)
+    assert (found.renames, found.new_labels) == ([], ["frad"])
+
+
+def test_a_label_or_a_slot_that_the_data_has_dropped_costs_the_model_nothing():
+    task = get_task("classify", {"multi_label": True})
+    card = ModelCard("classify", 8, ["a", "b", "urgent"], threshold=0.5, options={"multi_label": True})
+    logits = np.array([[5, -5, 5], [-5, 5, 5], [5, -5, 5], [5, -5, -5]] * 5)
+    rows = pa.table({"answer": list(map(json.dumps, [["a"], ["b"], ["a", "b"], ["a"]] * 5))})
+    targets = Targets(["a", "b"], options=card.options)
+    found = align(task, {"logits": logits}, rows, card, targets)
+    assert (found.renames, found.dropped_labels) == ([], ["urgent"])
+    assert score(task.metrics(targets).all, found.statistics)["micro_precision"] == 1
+
+    rows = pa.table({"label": ["go"] * 8, "slots": ['[[3, 7, "city"]]'] * 8})
+    spans = np.array([[[3, 7, 0], [8, 9, 1]]] * 8)
+    outputs = {"intent": np.zeros(8, int), "spans": spans, "confidence": np.ones(8), "loss": np.ones(8)}
+    card = ModelCard("intent-slot", 8, ["go"], options={"slots": ["city", "date"]})
+    found = align(get_task("intent-slot"), outputs, rows, card, Targets(["go"], options={"slots": ["city"]}))
+    assert (found.dropped_labels, found.statistics["right_frame"].all()) == (["date"], True)
 
 
 def test_of_several_labels_per_row_merged_ones_count_once():

@@ -86,5 +86,7 @@ def _describe(error: ErrorDetails, key: str, known: list[str]) -> str:
     message = error["msg"].removeprefix("Value error, ")
     if isinstance(error["input"], dict) and error["type"] == "value_error":
         return message
+    if isinstance(error["input"], dict) and error["type"] == "string_type":
+        return f"should be a text; it is {value}. If the text has a colon, put it in quotes."
     message = message.removeprefix("Input ")
     return f"{message[0].lower()}{message[1:]}; it is {value}."

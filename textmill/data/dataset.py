@@ -178,8 +178,15 @@ def prepare(config: Config, reading: Reading, known: Targets) -> Dataset:
 
 
 def _require_learnable(spec: DataSpec, must_pass: pa.Table, train: pa.Table) -> None:
-    """Raise UserError if gate.must_pass has a label that no model can give."""
-    if unknown := sorted(spec.label_counts(must_pass).keys() - spec.label_counts(train).keys()):
+    """Raise UserError if gate.must_pass has answers that no model can give."""
+
+    def labels_of(rows: pa.Table) -> set[str]:
+        return set(spec.label_counts(rows)).union(*spec.more_labels(rows).values())
+
+    texts, answers = (len(must_pass[column].unique()) for column in ("text_id", "row_id"))
+    if answers > texts and not spec.gathers_answers:
+        raise UserError("gate.must_pass has a text twice with different answers, so no model can pass. Keep one.")
+    if unknown := sorted(labels_of(must_pass) - labels_of(train)):
         raise UserError(
             f"gate.must_pass has the labels {listed_cells(unknown)}, which no training row has, so no model can pass.\n"
             "Spell them as in data.train, add other rows with them there, or take them out."

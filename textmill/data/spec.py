@@ -92,6 +92,10 @@ class DataSpec(ABC):
         """Count the rows of each label, for `check` and for drift."""
         return {}
 
+    def more_labels(self, rows: pa.Table) -> dict[str, set[str]]:
+        """Return the rows' labels of other kinds, such as slots, by the key of `Targets.options` that lists them."""
+        return {}
+
     def read_inputs(self, source: str, data: Any, options: ReadOptions) -> Iterator[Part]:
         """Read one source to predict, which need not have answers, a part at a time."""
         return read_blocks(source, options)

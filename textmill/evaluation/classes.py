@@ -1,6 +1,6 @@
 """A model's outcome on each class in each row, whether the classes are labels, intents or slots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,8 @@ class ClassCounts:
     true: Any
     predicted: Any
     correct: Any
+    one_per_row: bool = False
+    """Whether a model has to give each row one of these classes. Several labels, or slots, it can also leave out."""
 
     @classmethod
     def of(
@@ -28,7 +30,7 @@ class ClassCounts:
     @classmethod
     def of_one_per_row(cls, kind: str, names: list[str], true: NDArray[Any], predicted: NDArray[Any]) -> Self:
         """Count rows that each have one true and one predicted class."""
-        return cls.of(kind, names, true, predicted, np.where(true == predicted, true, -1))
+        return replace(cls.of(kind, names, true, predicted, np.where(true == predicted, true, -1)), one_per_row=True)
 
     @property
     def missed(self) -> Any:
@@ -39,6 +41,11 @@ class ClassCounts:
     def invented(self) -> Any:
         """Where a class was predicted and not true."""
         return self.predicted - self.correct
+
+    @property
+    def taken_for(self) -> Any:
+        """In how many rows the class of each line was missed while that of each column was invented."""
+        return (self.missed.T @ self.invented).tocsr()
 
     def f1(self) -> NDArray[Any]:
         """Return each class's F1, or 0 where it is neither true nor predicted."""

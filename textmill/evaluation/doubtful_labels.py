@@ -5,6 +5,7 @@ answers would favour it from then on. scikit-learn is imported where it is used,
 """
 
 import warnings
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +14,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from textmill.data.extras import groups_of
-from textmill.data.splits import sample, whole_texts
+from textmill.data.splits import iter_values, sample, whole_texts
 
 MOST_LABELS = 1000  # with more, the rows that fit into the time leave too few for each
 _FOLDS = 5
 _FEWEST_EXAMPLES = 3  # of a label, for the model to have an opinion on it
 _LEAST_DOUBT = 0.75  # a score is about 1 for a label that clearly applies, and about -1 for one that clearly doesn't
+# A word, or a single sign. In Thai, Lao, Japanese and Chinese, which have no spaces, each character is one.
+_TOKEN = r"[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+|\S"
 # These keep the fits to seconds on any data.
 _MOST_ROWS = 20_000
 _MOST_SCORES = 4_000_000  # rows times labels
@@ -41,7 +44,7 @@ def find_doubts(rows: pa.Table, labels: list[str]) -> list[Doubt]:
 
     examples = sample(rows, min(_MOST_ROWS, _MOST_SCORES // len(labels)), None)
     words = TfidfVectorizer(
-        token_pattern=r"\w+|\S", ngram_range=(1, 2), sublinear_tf=True, max_features=_MOST_WEIGHTS // len(labels)
+        token_pattern=_TOKEN, ngram_range=(1, 2), sublinear_tf=True, max_features=_MOST_WEIGHTS // len(labels)
     )
     features = words.fit_transform(whole_texts(examples).to_pylist())
     truth = _truth(examples, labels)
@@ -64,7 +67,16 @@ def find_doubts(rows: pa.Table, labels: list[str]) -> list[Doubt]:
                 kept = [label for label in _labels_of(block, place) if label not in names]
                 chosen = [names[number] for number in np.flatnonzero(suggested[place])]
                 doubts.append(Doubt(int(numbers[place]), chosen + kept, float(doubt[place])))
-    return sorted(doubts, key=lambda doubt: (-doubt.score, doubt.row))
+    return sorted(_without_unlearnt(doubts, rows), key=lambda doubt: (-doubt.score, doubt.row))
+
+
+def _without_unlearnt(doubts: list[Doubt], rows: pa.Table) -> list[Doubt]:
+    """Leave out the doubts about a label that is doubted in most of its rows: the model has failed to learn that."""
+    given = Counter(label for cell in iter_values(rows["label"]) for label in _as_list(cell))
+    taken_away = [set(_labels_of(rows, doubt.row)) - set(doubt.suggested) for doubt in doubts]
+    doubted = Counter(label for labels in taken_away for label in labels)
+    unlearnt = {label for label, count in doubted.items() if 2 * count > given[label]}
+    return [doubt for doubt, labels in zip(doubts, taken_away, strict=True) if not labels & unlearnt]
 
 
 def _fit(features: Any, truth: NDArray[np.bool_]) -> Any:

@@ -44,7 +44,7 @@ class Comparison(BaseModel):
     looks: int = 1
     """The verdicts that the confidence of `lower` is spread over."""
     p_value: float | None = None
-    """Of the exact test, which is made only if `lower` would promote the challenger."""
+    """Of the exact test, which is made only if `lower` would promote the challenger and the metric allows it."""
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ def compare(
         units=len(np.unique(groups)),
         rows_needed=math.ceil(len(groups) * (standard_errors * spread.std() / distance) ** 2) if distance else None,
         looks=looks,
-        p_value=p_value(metric, challenger, other, groups, margin) if lower > -margin else None,
+        p_value=p_value(metric, challenger, other, groups, margin) if lower > -margin and metric.can_mix else None,
     )
 
 

@@ -32,6 +32,8 @@ class Metric:
     """False for raw rows on which every model scores NaN, such as the ROC area of a single class."""
     on_validation: bool = True
     """False if it needs more than the trainer's forward pass gives, such as generated text."""
+    can_mix: bool = True
+    """False if it holds rows' probabilities against each other, so that a mixture of two models' rows means nothing."""
 
     def gain(self, new: float, old: float) -> float:
         """Return by how much `new` is better than `old`. It is rounded, so equal scores never differ by float noise."""

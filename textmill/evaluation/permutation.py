@@ -3,6 +3,7 @@
 A bootstrap is too sure of itself where the models differ on few rows, and can't see far into the tail.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,34 @@ _GRID = 20_000  # the blocks' parts are rounded to whole numbers that add up to 
 
 
 def p_value(metric: Metric, new: Arrays, old: Arrays, groups: NDArray[Any], margin: float = 0.0) -> float:
-    """Return the chance that swapping gives a gain of at least that of `new` over `old`, plus the margin.
+    """Return the chance that a model which is worse than `old` by just the margin gains as much as `new` does.
 
     Rows with the same value in `groups` are swapped together. For accuracy, this is McNemar's exact test.
     """
     parts = _parts_of_gain(metric, new, old, groups)
+    chance = _chance_by_swapping(parts, margin)
+    return max(chance, _chance_of_unseen_losses(parts, margin, len(np.unique(groups)))) if margin else chance
+
+
+def _chance_of_unseen_losses(parts: NDArray[Any], margin: float, units: int) -> float:
+    """Return the chance of so few losses, less wins, from a model that truly loses the margin.
+
+    Swapping can't tell, since it knows only the rows on which the models did differ. Here wins and losses are Poisson
+    counts, at the likeliest rates that lie the margin apart.
+    """
+    from scipy.stats import skellam  # slow to import
+
+    size = (parts**2).sum() / np.abs(parts).sum() if parts.any() else 1 / units
+    wins = parts[parts > 0].sum() / size
+    losses = -parts[parts < 0].sum() / size
+    deficit = margin / size
+    excess = wins + losses - 2 * deficit
+    win_rate = max((excess + math.sqrt(excess**2 + 8 * wins * deficit)) / 4, 1e-9)
+    return float(skellam.sf(round(wins - losses) - 1, win_rate, win_rate + deficit))
+
+
+def _chance_by_swapping(parts: NDArray[Any], margin: float) -> float:
+    """Return the chance that the parts, each with a random sign, add up to at least their sum plus the margin."""
     if not parts.any():
         return 0.0 if margin else 1.0
     unit = np.abs(parts).sum() / _GRID

@@ -80,6 +80,8 @@ class Snapshot(BaseModel):
     drift: Drift | None
     places: str | None = None
     """The entry with the file and line of each row, in a task whose rows are right or wrong."""
+    must_pass: str | None = None
+    """The fingerprint of gate.must_pass."""
 
 
 class Start(Record):
@@ -185,6 +187,8 @@ class LabelChange(BaseModel):
     looks_renamed: dict[str, str]
     """Those of them that were probably renamed or merged."""
     new: list[str]
+    dropped: list[str] = []
+    """Its labels that the data has lost, and that were counted as no other."""
     shared_rows: int
     """Compared rows whose labels both models know."""
     on_shared: dict[str, float]

@@ -9,7 +9,7 @@ from textmill.evaluation.paired import ANCHOR, CHALLENGER, CHAMPION
 from textmill.jobs.records import Champion, Evaluation, Trial
 from textmill.jobs.trials import TrialSpec
 from textmill.runtime.text import counted, first_few, listed
-from textmill.tasks.relabelling import label_map_option
+from textmill.tasks.relabelling import renaming_advice
 
 # What the last evaluation must have gained for training to count as unfinished.
 _SCORE_GAIN = 0.01
@@ -36,6 +36,8 @@ def caveats(champion: Champion, metrics: MetricSet) -> list[str]:
     if labels.counted_as:
         pairs = [f"{old!r} as {new!r}" for old, new in labels.counted_as.items()]
         sentences.append(f"The labels have changed, and the champion's answers count {first_few(pairs)}.")
+    if labels.dropped:
+        sentences.append(f"The data no longer has the champion's {listed(labels.dropped, 3)}.")
     if labels.new:
         sentences.append(f"The champion doesn't know {listed(labels.new, 3)}.")
     metric = metrics.all[metrics.gate]
@@ -55,8 +57,8 @@ def _renamed_labels(trial: TrialSpec, champion: Champion | None) -> str | None:
     if not (champion and champion.labels and (renames := champion.labels.looks_renamed)):
         return None
     return (
-        f"The champion's {listed(renames, 3)} {'looks' if len(renames) == 1 else 'look'} renamed or merged. If so, run "
-        f"with {label_map_option(trial.config.data.renames(), renames)}"
+        f"The champion's {listed(renames, 3)} {'looks' if len(renames) == 1 else 'look'} renamed or merged. If so, "
+        f"{renaming_advice(trial.config.data.renames(), renames)}"
     )
 
 

@@ -78,6 +78,7 @@ class Evaluator:
         announce("Scoring the baselines")
         train_rows = self._context.rows("train")
         statistics |= spec.task.baselines(train_rows, self.rows, spec.targets, self._score_starting_model)
+        statistics = {model: spec.task.comparable(found, challenger) for model, found in statistics.items()}
         results = PairedResults(statistics, compared)
         key = f"jobs/{self._context.job.id}/contest-{uuid.uuid4().hex[:8]}"
         self._context.store.ensure(key, self._context.scratch, results.save)

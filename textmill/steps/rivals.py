@@ -102,7 +102,7 @@ def describe_champion(spec: JobSpec, champion: Rival, rows: pa.Table, results: P
 
 
 def _label_change(spec: JobSpec, champion: Aligned, results: PairedResults) -> LabelChange | None:
-    if not (champion.renames or champion.new_labels):
+    if not (champion.renames or champion.new_labels or champion.dropped_labels):
         return None
     metric = spec.metrics.all[spec.metrics.gate]
     has_new = rows_with(champion.new_labels, spec.task.class_counts(results.statistics[CHALLENGER], spec.targets))
@@ -110,6 +110,7 @@ def _label_change(spec: JobSpec, champion: Aligned, results: PairedResults) -> L
         counted_as={rename.old: rename.new for rename in champion.renames},
         looks_renamed={rename.old: rename.new for rename in champion.renames if rename.is_convincing},
         new=champion.new_labels,
+        dropped=champion.dropped_labels,
         shared_rows=int((~has_new & results.compared).sum()),
         on_shared=results.head_to_head(metric, ~has_new),
         new_rows=int((has_new & results.compared).sum()),

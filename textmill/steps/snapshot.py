@@ -13,7 +13,7 @@ from textmill.config.yaml_text import parse_yaml
 from textmill.data import dataset, drift
 from textmill.data.places import save_places
 from textmill.data.profile import LINEAGE_FILE, PROFILE_FILE, Lineage, Profile, profile_of
-from textmill.data.spec import Targets
+from textmill.data.spec import MUST_PASS, Targets
 from textmill.data.splits import Ids
 from textmill.evaluation.settings import check_settings, configured_metrics
 from textmill.jobs import history
@@ -101,7 +101,9 @@ def _plan_job(context: StepContext, config: Config, start: Start, force: bool) -
         rows_then = _previous_row_ids(context, last)
         changes = history.changes_since(context.store, last.plan, rows_then, config, base, prepared.lineage.rows)
         same_snapshot = prepared.key == last.plan.snapshot.entry
-        if not force and (reason := history.reason_to_skip(changes, same_snapshot, config.data.min_new_rows)):
+        same_must_pass = prepared.reading.fingerprints.get(MUST_PASS) == last.plan.snapshot.must_pass
+        min_new_rows = config.data.min_new_rows if same_must_pass else None
+        if not force and (reason := history.reason_to_skip(changes, same_snapshot, min_new_rows)):
             say(f"{reason}. --force trains anyway.")
             context.job.save(_unchanged_result(last, changes, registry, context.store))
             return False
@@ -225,6 +227,7 @@ def store_snapshot(context: StepContext, config: Config, prepared: PreparedData,
         warnings=warnings,
         drift=measured,
         places=places,
+        must_pass=reading.fingerprints.get(MUST_PASS),
     )
 
 

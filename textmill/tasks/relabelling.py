@@ -17,8 +17,9 @@ from textmill.evaluation.metrics import Arrays
 from textmill.tasks.card import ModelCard
 from textmill.tasks.task import Task
 
-_STRAGGLERS = 0.1  # a label is as good as gone if the rows have it this rarely, as a share of the model's answers
+_STRAGGLERS = 0.1  # a label is as good as gone if no more than this share of the model's answers with it are right
 _FEWEST_ANSWERS = 3
+_FEWEST_ANSWERS_IF_KEPT = 8  # for a name that the data still has, where the model may just be weak
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Aligned:
     renames: list[Rename]
     new_labels: list[str]
     """The data's labels that the model has no answer for even so."""
+    dropped_labels: list[str]
+    """The model's labels that the data has lost, and that count as no other."""
     unrelated: str | None
     """Describes both sets of labels, if even the convincing guesses leave them too few in common."""
 
@@ -48,13 +51,25 @@ def align(task: Task, outputs: Arrays, rows: pa.Table, card: ModelCard, targets:
     renames = _guess_renames(task, outputs, rows, card, targets)
     guessed = relabelled(task, card, {rename.old: rename.new for rename in renames})
     convincing = relabelled(task, card, {rename.old: rename.new for rename in renames if rename.is_convincing})
-    known = set(map(label_key, _names_of(task, guessed)))
+    known = set(map(label_key, names_of(task, guessed)))
+    current = set(map(label_key, names_of(task, targets) + targets.unseen))
     return Aligned(
         statistics=task.statistics(outputs, rows, guessed, targets),
         renames=renames,
-        new_labels=[name for name in _names_of(task, targets) if label_key(name) not in known],
+        new_labels=[name for name in names_of(task, targets) if label_key(name) not in known],
+        dropped_labels=[name for name in names_of(task, guessed) if label_key(name) not in current],
         unrelated=task.unrelated_labels(card, targets) if task.unrelated_labels(convincing, targets) else None,
     )
+
+
+def renaming_advice(label_map: Mapping[str, str], guesses: Mapping[str, str]) -> str:
+    """Return what to do if these guesses are right, as the end of a sentence."""
+    if guesses.keys() & set(guesses.values()):
+        return (
+            "some names now stand for other classes, which data.label_map can't say. Give the classes lasting names "
+            "in the data, or make sure that all who read the model's answers follow the change."
+        )
+    return f"run with {label_map_option(label_map, guesses)}"
 
 
 def label_map_option(label_map: Mapping[str, str], more: Mapping[str, str]) -> str:
@@ -74,8 +89,8 @@ def relabelled(task: Task, card: ModelCard, label_map: Mapping[str, str]) -> Mod
 
 def _guess_renames(task: Task, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> list[Rename]:
     """Return the best guess for each of the model's labels that the data has lost, from its `outputs` on the rows."""
-    own = _names_of(task, card)
-    current = _names_of(task, targets)
+    own = names_of(task, card)
+    current = names_of(task, targets)
     if set(own) == set(current):
         return []
     # With the lost labels among the targets, each has a number of its own in the statistics.
@@ -85,25 +100,28 @@ def _guess_renames(task: Task, outputs: Arrays, rows: pa.Table, card: ModelCard,
     widened = replace(targets, unseen=targets.unseen + lost, options=targets.options | options)
     renames = []
     for counts in task.class_counts(task.statistics(outputs, rows, card, widened), widened):
-        renames += _renames_among(counts, set(map(label_key, own)), set(current))
+        renames += _renames_among(counts, set(current))
     return renames
 
 
-def _renames_among(counts: ClassCounts, own_keys: set[str], current: set[str]) -> list[Rename]:
+def _renames_among(counts: ClassCounts, current: set[str]) -> list[Rename]:
+    """Return a guess for each class whose answers are hardly ever right, if one serves the model."""
     true = counts.true.sum(axis=0)
     answers = counts.predicted.sum(axis=0)
-    meetings = counts.invented.T @ counts.missed
+    taken_for = counts.taken_for.T.tocsr()
     is_current = np.array([name in current for name in counts.names])
-    is_new = is_current & np.array([label_key(name) not in own_keys for name in counts.names])
     renames = []
-    for old in np.flatnonzero(true < _STRAGGLERS * answers):
-        # A label that the data still has can only have given way to a new one.
-        hits = meetings[[old]].toarray()[0] * (is_new if is_current[old] else is_current)
+    for old in np.flatnonzero(counts.correct.sum(axis=0) < _STRAGGLERS * answers):
+        hits = taken_for[[old]].toarray()[0] * is_current
         new = hits.argmax()
-        if hits[new]:
-            chance = true[new] / true.sum()
-            is_convincing = hits[new] >= _FEWEST_ANSWERS and hits[new] / answers[old] >= (1 + chance) / 2
-            renames.append(Rename(counts.names[old], counts.names[new], bool(is_convincing)))
+        share = hits[new] / answers[old]
+        chance = true[new] / true.sum()
+        fewest = _FEWEST_ANSWERS_IF_KEPT if is_current[old] else _FEWEST_ANSWERS
+        is_convincing = bool(hits[new] >= fewest and share >= (1 + chance) / 2)
+        # An answer that can be left out is better left out than mostly wrong.
+        is_better_than_none = share > (0 if counts.one_per_row else 0.5)
+        if is_convincing or (is_better_than_none and not is_current[old]):
+            renames.append(Rename(counts.names[old], counts.names[new], is_convincing))
     return renames
 
 
@@ -113,5 +131,6 @@ def rows_with(labels: list[str], counts: list[ClassCounts]) -> NDArray[Any]:
     return np.asarray(sum(kind.true @ np.array([name in wanted for name in kind.names]) for kind in counts)) > 0
 
 
-def _names_of(task: Task, holder: ModelCard | Targets) -> list[str]:
+def names_of(task: Task, holder: ModelCard | Targets) -> list[str]:
+    """Return the labels of every kind, such as intents and slots."""
     return [*holder.labels, *(name for key in task.label_options for name in holder.options[key])]

@@ -111,6 +111,10 @@ class Task(DataSpec):
         """Return a description of both sets of labels if they share too few for a comparison, or else None."""
         return None
 
+    def comparable(self, statistics: Arrays, challenger: Arrays) -> Arrays:
+        """Return the statistics of a champion or a baseline in the challenger's terms, such as per token of its own."""
+        return statistics
+
     def class_counts(self, statistics: Arrays, targets: Targets) -> list[ClassCounts]:
         """Return each row's outcome on each class, for every kind of class that the task has."""
         return []

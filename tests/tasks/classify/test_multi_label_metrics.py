@@ -74,9 +74,9 @@ def test_a_champion_with_other_labels_is_scored_by_name():
     statistics = TASK.statistics({"logits": np.array([[3, -3, 3], [-3, 3, -3], [-3, -3, -3]])}, rows, card, TARGETS)
     scores, answers = score(TASK.metrics(TARGETS).all, statistics), TASK.answers(statistics, rows, TARGETS)
     assert TASK.mismatch(card, TARGETS) is None
-    assert [scores[name] for name in ("micro_precision", "micro_recall", "accuracy")] == [2 / 3, 2 / 3, 1 / 3]
+    assert [scores[name] for name in ("micro_precision", "micro_recall", "accuracy")] == [1, 2 / 3, 2 / 3]
     assert answers.expected.tolist() == ["a", "b, c", "(none)"]
-    assert answers.given.tolist() == ["a, (a label that has vanished)", "b", "(none)"]
+    assert answers.given.tolist() == ["a", "b", "(none)"]
     per_class = TASK.figures(statistics, TARGETS).per_class
     assert {label: (found["f1"], found["rows"]) for label, found in per_class.items()} == {
         "a": (1, 1),

@@ -8,6 +8,7 @@ import pytest
 import yaml
 from transformers import AutoModel
 
+from textmill.pipelines.commands.evaluate import evaluate
 from textmill.pipelines.commands.predict import predict, predict_file
 from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
@@ -45,6 +46,11 @@ def test_the_whole_job_with_a_gazetteer_that_ships_with_the_model(mill, bench):
     # One step that changes nothing leaves a model that starts from the champion as good as that.
     still = {"model.name": "models:/reviews@champion", "train.max_steps": 1, "train.learning_rate": 1e-9}
     assert mill.run(still).metrics["frame_accuracy"] == 60 / 61
+
+    renamed = bench.write("c.jsonl", Path(keys["data"]["test"]).read_text().replace('"city"', '"town"'))
+    assert """'data.label_map={"city": "town"}'""" in evaluate("reviews", renamed).warnings[-1]
+    with pytest.raises(UserError, match="must_pass has the labels 'town'"):
+        mill.snapshot({"gate.must_pass": renamed})
 
     (mill.folder / "g.csv").unlink()
     texts = [row["text"] for row in test]

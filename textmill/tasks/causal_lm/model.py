@@ -41,10 +41,14 @@ class CausalLanguageModel(TaskModel):
     language_model = "CLM"
 
     def __init__(
-        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, sampler: windows.WindowSampler | None = None
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        sampler: windows.WindowSampler | None = None,
+        new_weights: frozenset[str] = frozenset(),
     ) -> None:
         """Only a model that is trained needs a `sampler`."""
-        super().__init__(model, tokenizer)
+        super().__init__(model, tokenizer, new_weights)
         self.sampler = sampler
 
     @classmethod
@@ -63,9 +67,10 @@ class CausalLanguageModel(TaskModel):
         cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard, train: TrainSetup | None = None
     ) -> Self:
         if train is None:
-            return cls(_load_decoder(folder, tokenizer), tokenizer)
+            model, new_weights = _load_decoder(folder, tokenizer)
+            return cls(model, tokenizer, new_weights=new_weights)
         if card.options["pretrained"]:
-            model = _load_decoder(folder, tokenizer)
+            model, _ = _load_decoder(folder, tokenizer)
         else:
             model = _new_gpt(train.config.model.shape, len(tokenizer))
         sampler = windows.WindowSampler(windows.token_array(train.rows), train.config.train.batch_size, card.max_length)
@@ -137,14 +142,14 @@ def _new_gpt(shape: Scratch, vocabulary_size: int) -> PreTrainedModel:
     return GPT2LMHeadModel(GPT2Config(**settings))
 
 
-def _load_decoder(folder: Path, tokenizer: PreTrainedTokenizerBase) -> PreTrainedModel:
-    """Load a causal model, and raise UserError if a token's logits depend on the next token.
+def _load_decoder(folder: Path, tokenizer: PreTrainedTokenizerBase) -> tuple[PreTrainedModel, frozenset[str]]:
+    """Return a causal model and the weights that its files lack. Raise UserError if it sees the next token.
 
     transformers loads an encoder such as BERT as a causal model too. It would learn to copy, and score perfectly.
     """
-    model, _ = load_pretrained(AutoModelForCausalLM, folder, tokenizer)
+    model, new_weights = load_pretrained(AutoModelForCausalLM, folder, tokenizer)
     if getattr(model.config, "max_position_embeddings", None) == 1:
-        return model
+        return model, new_weights
     with torch.no_grad():
         before_0 = model(input_ids=torch.tensor([[0, 0]]), use_cache=False).logits[0, 0]
         before_1 = model(input_ids=torch.tensor([[0, 1]]), use_cache=False).logits[0, 0]
@@ -153,4 +158,4 @@ def _load_decoder(folder: Path, tokenizer: PreTrainedTokenizerBase) -> PreTraine
             f"This {model.config.model_type} model sees the tokens that it should predict, as an encoder does.\n"
             "Name a decoder such as distilbert/distilgpt2 in model.name, or use task: masked-lm."
         )
-    return model
+    return model, new_weights

@@ -32,16 +32,17 @@ def fit(card: ModelCard, statistics: Arrays, is_correct: IsCorrect, wanted: Abst
         # Among the answered rows, accuracy is the precision with which confidence picks out right answers.
         threshold, missed = fit_threshold(statistics["confidence"], correct, Requirement(precision=wanted.accuracy))
         reached = not missed
+    answered = (statistics["confidence"] >= threshold).sum()
     warnings = []
     if not reached:
         warnings.append(
             f"No confidence is high enough for an accuracy of {wanted.accuracy:g} on validation, so the model answers "
             "only where it was most accurate. To refuse such a model, set answered_accuracy in gate.floors."
         )
-    elif len(correct) * (1 - wanted.accuracy) < 1:
+    elif answered * (1 - wanted.accuracy) < 1:
         warnings.append(
-            f"{len(correct):,} validation rows are too few to show an accuracy of {wanted.accuracy:g}, so "
-            "select.abstain may not keep it. Add validation rows."
+            f"The model answers {answered:,} of the {len(correct):,} validation rows, too few to show an accuracy of "
+            f"{wanted.accuracy:g}, so select.abstain may not keep it. Add validation rows, or ask for less."
         )
     return replace(card, options=card.options | {ABSTAIN_BELOW: threshold}), warnings
 
@@ -51,6 +52,11 @@ def mark(statistics: Arrays, card: ModelCard) -> Arrays:
     if ABSTAIN_BELOW not in card.options:
         return statistics
     return statistics | {"abstained": statistics["confidence"] < card.options[ABSTAIN_BELOW]}
+
+
+def answering_all(statistics: Arrays) -> Arrays:
+    """Return the statistics with `abstained`, which is false throughout for a model that never abstains."""
+    return {"abstained": np.zeros(len(statistics["truth"]), dtype=bool), **statistics}
 
 
 def with_metrics(metrics: MetricSet, is_correct: IsCorrect) -> MetricSet:

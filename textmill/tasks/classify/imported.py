@@ -15,7 +15,10 @@ from textmill.tasks.classify.multi_label_metrics import DEFAULT_THRESHOLD
 def imported_card(card: ModelCard, config: ClassifyConfig, model_config: Mapping[str, Any]) -> ModelCard:
     """Return the card with the labels of the model's config, and what the config says of how production uses it."""
     rename = LabelMap(config.data.label_map)
-    labels = [rename(str(label)) for _, label in sorted(model_config["id2label"].items())]
+    own = [str(label) for _, label in sorted(model_config["id2label"].items())]
+    labels = list(map(rename, own))
+    if unknown := [label for label in config.data.label_map if label_key(label) not in map(label_key, own)]:
+        raise UserError(f"data.label_map renames {listed(unknown)}, but the model's labels are {listed(own)}.")
     problem = model_config.get("problem_type")
     if len(labels) < 2 or problem == "regression":
         raise UserError("The model gives scores and no labels, so it is no classifier. Name another.")
@@ -25,10 +28,8 @@ def imported_card(card: ModelCard, config: ClassifyConfig, model_config: Mapping
             "with data.label_map in the config that you train with."
         )
     threshold = config.select.threshold
-    if config.select.abstain or not isinstance(threshold, float | None):
-        raise UserError(
-            "An import has no rows to fit on. Leave out select.abstain, and give select.threshold a number."
-        )
+    if not isinstance(threshold, float | None):
+        raise UserError("An import has no rows to fit on. Give select.threshold a number.")
     options = {} if config.data.text_pair is None else {"text_pair": True}
     if problem == "multi_label_classification":
         threshold = threshold or DEFAULT_THRESHOLD

@@ -112,14 +112,14 @@ def build_metrics(targets: Targets) -> MetricSet:
             name: Metric(partial(of_class, figure, positive), can_judge=has_positive)
             for name, figure in by_class.items()
         },
-        "roc_auc": Metric(partial(_area, _roc_area, positive), is_defined_on=has_both_sides),
-        "pr_auc": Metric(partial(_area, _average_precision, positive), is_defined_on=has_both_sides),
+        "roc_auc": Metric(partial(_area, _roc_area, positive), is_defined_on=has_both_sides, can_mix=False),
+        "pr_auc": Metric(partial(_area, _average_precision, positive), is_defined_on=has_both_sides, can_mix=False),
         "mcc": Metric(partial(overall, Tally.mcc), can_judge=lambda statistics: np.ptp(statistics["truth"]) > 0),
         "balanced_accuracy": Metric(partial(overall, Tally.balanced_accuracy)),
         **{f"macro_{name}": Metric(partial(of_class, figure, None)) for name, figure in by_class.items()},
         "loss": Metric(_log_loss, higher_is_better=False),
         "brier": Metric(_brier, higher_is_better=False),
-        "ece": Metric(_calibration_error, higher_is_better=False),
+        "ece": Metric(_calibration_error, higher_is_better=False, can_mix=False),
     }
     if positive is None:
         default = "macro_f1"

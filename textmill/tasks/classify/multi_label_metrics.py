@@ -1,7 +1,7 @@
 """A multi-label classifier's per-row statistics, and the metrics and figures over them.
 
 `truth`, `predicted` and `correct` hold each row's labels as numbers from 1 into labels + unseen, padded with 0.
-A champion may predict labels that the data no longer has: those are the one number past them.
+A champion's answers with a label that the data no longer has are left out, or dropping a label would pass for a gain.
 `places` ranks every label of every row by how many distinct probabilities of true labels lie above its own.
 `bins` has a row's number of labels, their summed probability and the true ones, in each bin of probability.
 
@@ -79,7 +79,7 @@ def compare_labels(
     of_truth = np.where(truth, probabilities, 1 - probabilities)
     return {
         "truth": _padded_numbers(truth, np.arange(len(labels))),
-        "predicted": _padded_numbers(chosen, data_numbers),
+        "predicted": _padded_numbers(chosen[:, shared], data_numbers[shared]),
         "correct": _padded_numbers(chosen[:, shared] & truth[:, data_numbers[shared]], data_numbers[shared]),
         "places": np.searchsorted(levels, -probabilities).astype(np.int32),
         "loss": -np.log(np.maximum(of_truth, np.finfo(float).eps)).mean(axis=1),
@@ -99,7 +99,7 @@ def is_exact(statistics: Arrays) -> NDArray[Any]:
 
 def build_answers(statistics: Arrays, targets: Targets) -> Answers:
     """Return each row's expected and given labels, by name. A row's confidence is that of its least sure decision."""
-    names = ["", *targets.labels, *targets.unseen, "(a label that has vanished)"]
+    names = ["", *targets.labels, *targets.unseen]
 
     def spelled(rows: NDArray[Any]) -> NDArray[Any]:
         lines = [", ".join(names[number] for number in sorted(row) if number) or "(none)" for row in rows.tolist()]
@@ -148,10 +148,10 @@ def build_metrics(targets: Targets) -> MetricSet:
             for name, figure in _BY_LABEL.items()
         },
         **{f"macro_{name}": metric for name, metric in macro.items()},
-        "pr_auc": Metric(_average_precision),
+        "pr_auc": Metric(_average_precision, can_mix=False),
         "loss": Metric(partial(_mean, "loss"), higher_is_better=False),
         "brier": Metric(partial(_mean, "brier"), higher_is_better=False),
-        "ece": Metric(_calibration_error, higher_is_better=False),
+        "ece": Metric(_calibration_error, higher_is_better=False, can_mix=False),
     }
     return MetricSet(
         by_name,
@@ -195,7 +195,7 @@ def _totals(numbers: Vector, counts: Vector, size: int = 0) -> Vector:
 
 def _tally(statistics: Arrays, counts: Vector, targets: Targets) -> Tally:
     """Count the true, predicted and correct rows of each label."""
-    size = len(targets.labels) + len(targets.unseen) + 2  # with padding, and labels that have vanished
+    size = len(targets.labels) + len(targets.unseen) + 1  # with padding
     return Tally(*(_totals(statistics[name], counts, size)[1:] for name in ("truth", "predicted", "correct")))
 
 

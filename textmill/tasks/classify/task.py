@@ -107,6 +107,9 @@ class Classify(Task):
         names = targets.labels + targets.unseen
         return [ClassCounts.of_one_per_row("class", names, statistics["truth"], statistics["predicted"])]
 
+    def comparable(self, statistics: Arrays, challenger: Arrays) -> Arrays:
+        return abstention.answering_all(statistics) if "abstained" in challenger else statistics
+
     def possible_metrics(self) -> Mapping[str, Metric]:
         return {**Classify().metrics(Targets()).all, **MultiLabelClassify().metrics(Targets()).all}
 

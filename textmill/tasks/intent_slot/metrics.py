@@ -22,7 +22,7 @@ from textmill.evaluation.classes import ClassCounts
 from textmill.evaluation.figures import Confusion, Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.tasks.card import ModelCard
-from textmill.tasks.intent_slot.rows import slots_of
+from textmill.tasks.intent_slot.rows import slot_names, slots_of
 from textmill.tasks.intent_slot.slots import Slot
 from textmill.tasks.intent_slot.words import Phrases, phrase_key
 from textmill.tasks.task import Answers
@@ -36,9 +36,16 @@ _MOST_WEIGHTS = 1_000_000
 
 
 def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
-    """Return each row's statistics, from the model's `eval_outputs`."""
+    """Return each row's statistics, from the model's `eval_outputs`.
+
+    A slot that the data no longer has is left out of its answers, or dropping a slot would pass for a gain.
+    """
     intents = [card.labels[number] for number in outputs["intent"]]
-    found = [_array_to_slots(spans, card.options["slots"]) for spans in outputs["spans"]]
+    current = {*targets.options["slots"], *slot_names(rows)}
+    found = [
+        [slot for slot in _array_to_slots(spans, card.options["slots"]) if slot.name in current]
+        for spans in outputs["spans"]
+    ]
     return _compare(intents, found, rows, targets) | {name: outputs[name] for name in ("confidence", "loss")}
 
 
@@ -95,10 +102,10 @@ def build_metrics() -> MetricSet:
 def build_answers(statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers:
     """Return each row's true and predicted frame, as text."""
     intent_names = [*targets.labels, *targets.unseen, _OTHER]
-    slot_names = [*targets.options["slots"], _OTHER]
+    names = [*targets.options["slots"], _OTHER]
     texts = rows["text"].to_pylist()
     intents = [intent_names[number] for number in statistics["predicted"]]
-    found = [_array_to_slots(spans, slot_names) for spans in statistics["found_spans"]]
+    found = [_array_to_slots(spans, names) for spans in statistics["found_spans"]]
     expected = list(map(_format_frame, texts, rows["label"].to_pylist(), slots_of(rows)))
     given = list(map(_format_frame, texts, intents, found))
     return Answers(np.array(expected, dtype=object), np.array(given, dtype=object), statistics["right_frame"])

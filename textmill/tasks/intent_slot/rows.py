@@ -98,7 +98,7 @@ def choose_targets(
 ) -> tuple[Targets, list[str]]:
     """Return the intents, slots and dictionary features that training has, and warnings about the others."""
     intents = {split: set(value_counts(rows["label"])) for split, rows in splits.items()}
-    slots = {split: _slot_names(rows) for split, rows in splits.items()}
+    slots = {split: slot_names(rows) for split, rows in splits.items()}
     labels = order_classes(intents["train"])
     names = sorted(slots["train"])
     check_class_count(len(labels), parsed.columns["label"])
@@ -118,7 +118,8 @@ def choose_targets(
     return Targets(labels, unseen=unseen, options=options), warnings + feature_warnings
 
 
-def _slot_names(rows: pa.Table) -> set[str]:
+def slot_names(rows: pa.Table) -> set[str]:
+    """Return the names of the slots that parsed rows have."""
     return {slot.name for slots in slots_of(rows) for slot in slots}
 
 

@@ -25,7 +25,7 @@ from textmill.tasks.intent_slot.metrics import (
     row_statistics,
     score_baselines,
 )
-from textmill.tasks.intent_slot.rows import choose_targets, parse_rows, split_last_turn
+from textmill.tasks.intent_slot.rows import choose_targets, parse_rows, slot_names, split_last_turn
 from textmill.tasks.intent_slot.words import FEATURES_EXAMPLE
 from textmill.tasks.task import Answers, Serving, Task
 
@@ -66,6 +66,9 @@ class IntentSlot(Task):
 
     def label_counts(self, rows: pa.Table) -> dict[str, int]:
         return value_counts(rows["label"])
+
+    def more_labels(self, rows: pa.Table) -> dict[str, set[str]]:
+        return {"slots": slot_names(rows)}
 
     def metrics(self, targets: Targets) -> MetricSet:
         return build_metrics()
