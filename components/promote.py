@@ -7,6 +7,7 @@ from kfp.dsl import HTML, Dataset, Input, Model, Output
 from textmill.jobs.records import Result
 from textmill.runtime.pod import escape_json
 from textmill.steps.context import step_context
+from textmill.tracking.verdict import first_lines, review_link
 
 
 def promote(
@@ -49,4 +50,6 @@ def _describe_model(model: Model, result: Result) -> None:
         "decision": result.decision,
         "uri": f"models:/{result.model.name}/{result.model.version}",
         "run_id": result.run_id,
+        "verdict": "\n".join(first_lines(result)),
+        "review": review_link(result),
     }

@@ -16,10 +16,11 @@ from textmill.pipelines.cli.options import (
     Verbose,
 )
 from textmill.pipelines.cli.quiet import silence_libraries
-from textmill.pipelines.commands.ui import HOST, require_free_port, serve
+from textmill.pipelines.commands.ui import HOST, require_free_port, runs_page, serve
 from textmill.pipelines.display import display
-from textmill.runtime.environment import TRAINING_VIEW, Environment
+from textmill.runtime.environment import Environment
 from textmill.runtime.errors import TextmillError, UserError
+from textmill.tracking.links import runs_link
 
 commands = typer.Typer()
 
@@ -116,18 +117,26 @@ def predict(
 
 
 @commands.command()
-def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000) -> None:
+def ui(
+    name: Annotated[
+        str | None, typer.Argument(help="The model whose runs the link opens. Default: the latest run's.")
+    ] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000,
+) -> None:
     """Serve the MLflow UI for the runs on this machine."""
     environment = Environment.from_environment()
+    silence_libraries()
     if environment.mlflow_is_server:
-        print(f"Your MLflow has its own UI: {environment.shown_tracking_uri}")
+        address = environment.shown_tracking_uri.rstrip("/")
+        link = runs_page(environment, address, name) if name else runs_link(address, None)
+        print(f"Your MLflow has its own UI: {link}")
         return
     if not environment.mlflow_exists:
         raise UserError(
             f"There are no runs in {environment.home}. Start one with `textmill run`, or set TEXTMILL_HOME."
         )
     require_free_port(port)
-    link = f"http://{HOST}:{port}/#/experiments{TRAINING_VIEW}"
+    link = runs_page(environment, f"http://{HOST}:{port}", name)
     print(f"The MLflow UI starts in a few seconds, and stops with Ctrl-C: {link}", flush=True)
     serve(environment, port)
 

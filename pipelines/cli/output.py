@@ -13,10 +13,9 @@ import typer
 
 from textmill.jobs.records import Result
 from textmill.pipelines.display import printable
-from textmill.report.summary import champion_notes, doubtful_note, title
-from textmill.runtime.environment import TRAINING_VIEW
 from textmill.runtime.text import counted, one_line
 from textmill.tasks.task import Task
+from textmill.tracking.verdict import champion_notes, first_lines, review_link
 
 if TYPE_CHECKING:
     from textmill.pipelines.commands.check import Check
@@ -35,18 +34,17 @@ def print_result(result: Result, as_json: bool, require_promotion: bool, cluster
 
 
 def _result_lines(result: Result, cluster: str | None) -> list[str]:
-    """Return the test scores, the verdict, and how to review the run and use its model."""
-    lines = ["", _scores_heading(result), *interval_lines(result.metrics, result.intervals)]
-    verdict = " ".join([f"{title(result)}.", result.reason, *champion_notes(result)])
-    return [
-        *lines,
-        "",
-        textwrap.fill(verdict, 100),
-        *(_wrapped(f"Warning: {concern}") for concern in result.concerns),
-        f"  Review:   {_review_link(result)}",
-        *([f"  Labels:   {doubtful_note(result.doubtful_labels)}"] if result.doubtful_labels else []),
-        f"  Predict:  {_predict_command(result, cluster)}",
-    ]
+    """Return the verdict, the test scores, and how to review the run and use its model."""
+    link = review_link(result)
+    lines = ["", *map(_wrapped, first_lines(result))]
+    if notes := champion_notes(result):
+        lines.append(_wrapped(" ".join(notes)))
+    lines += ["", _scores_heading(result), *interval_lines(result.metrics, result.intervals), ""]
+    lines.append(f"  Review:   {link if result.tracking_uri.startswith('http') else f'textmill ui, then {link}'}")
+    if result.doubtful_labels:
+        rows = counted(result.doubtful_labels, "row")
+        lines.append(f"  Labels:   {rows} may be labelled wrongly: see doubtful_labels.csv among the run's artifacts.")
+    return [*lines, f"  Predict:  {_predict_command(result, cluster)}"]
 
 
 def interval_lines(metrics: Mapping[str, float], intervals: Mapping[str, tuple[float, float]]) -> list[str]:
@@ -70,13 +68,6 @@ def _scores_heading(result: Result) -> str:
         details.append(f"abstaining below {result.abstain_below:.3f}")
     opening = "Unchanged. The last run's model, on" if result.status == "unchanged" else "On"
     return f"{opening} {result.rows['test']:,} test rows ({', '.join(details)}), with 95% intervals:"
-
-
-def _review_link(result: Result) -> str:
-    page = f"/#/experiments/{result.experiment_id}/runs/{result.run_id}{TRAINING_VIEW}"
-    if result.tracking_uri.startswith("http"):
-        return result.tracking_uri.rstrip("/") + page
-    return f"textmill ui, then http://127.0.0.1:5000{page}"
 
 
 def _predict_command(result: Result, cluster: str | None) -> str:

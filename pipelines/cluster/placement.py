@@ -10,7 +10,7 @@ from textmill.config import train_job
 from textmill.config.cluster import Cluster, Gpu, Resources, load_cluster
 from textmill.config.train_job import SecretVariable, TrainJobSettings
 from textmill.runtime.environment import GPUS_VARIABLE
-from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, PRIVATE_PREFIX, escape_for_kubernetes
+from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, MLFLOW_ADDRESS_VARIABLE, PRIVATE_PREFIX, escape_for_kubernetes
 from textmill.tracking import webhook
 
 S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
@@ -119,6 +119,7 @@ def _environment(cluster: Cluster) -> dict[str, str]:
         "TEXTMILL_STORE": cluster.store,
         "MLFLOW_TRACKING_URI": cluster.mlflow,
         KFP_ADDRESS_VARIABLE: cluster.host,
+        MLFLOW_ADDRESS_VARIABLE: cluster.client.mlflow,
         "AWS_ENDPOINT_URL": cluster.s3_endpoint,
         "AWS_DEFAULT_REGION": cluster.region,
     }

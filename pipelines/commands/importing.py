@@ -24,11 +24,12 @@ from textmill.tasks import get_task
 from textmill.tasks.card import CARD_FILE, ModelCard
 from textmill.tasks.loading import load_config
 from textmill.tracking.aliases import AliasManager
+from textmill.tracking.events import current_user
 from textmill.tracking.health import require_mlflow
 from textmill.tracking.outages import mlflow_timeouts
 from textmill.tracking.packaging import log_model
 from textmill.tracking.registry import IDENTITY, Registry
-from textmill.tracking.runs import Experiment
+from textmill.tracking.runs import RUN_DECISION, VERSION, Experiment
 from textmill.training.remote_code import trusting_remote_code
 
 _SOURCE_TAG = "textmill.imported_from"
@@ -155,10 +156,12 @@ def _register(registry: Registry, config: Config, identity: str, files: Path, ca
         serving = get_task(card.task, card.options).serving(card)
         model_id = log_model(run, config.name, identity, [files], card, serving, scratch)
         version = int(registry.register(config.name, model_id, run.id, identity, tags).version)
-    except BaseException:
+    except BaseException as error:
+        run.record_failure(str(error) or type(error).__name__, "FAILED")
         run.close("FAILED")
         raise
-    run.client.update_run(run.id, name=f"v{version} imported")
+    run.set_tags({VERSION: version, RUN_DECISION: "imported"})
+    run.name_after(version, "imported")
     run.close("FINISHED")
     return version
 
@@ -168,7 +171,7 @@ def _set_alias(registry: Registry, config: Config, version: int) -> bool:
     reason = f"Imported from {config.model.name}."
     with AliasManager(registry, config.name).exclusive() as aliases:
         if aliases.champion is None:
-            aliases.promote(version, reason)
+            aliases.promote(version, reason, current_user())
         elif aliases.champion != version:
             aliases.keep_champion(version, "imported", reason)
         return aliases.champion == version

@@ -9,9 +9,10 @@ from mlflow.entities.model_registry import ModelVersion
 from pydantic import BaseModel
 
 from textmill.pipelines.cluster.addresses import environment_of
-from textmill.tracking.aliases import DECISION, REASON, AliasManager, age_in_days, events
+from textmill.tracking.aliases import AliasManager, age_in_days
+from textmill.tracking.events import DECISION, REASON, current_user, events_of
 from textmill.tracking.outages import mlflow_timeouts
-from textmill.tracking.registry import CHAMPION, Registry
+from textmill.tracking.registry import CHAMPION, Registry, VersionFacts
 
 
 class VersionStatus(BaseModel):
@@ -27,6 +28,8 @@ class VersionStatus(BaseModel):
     metric: str | None
     score: float | None
     """On the test rows of its own run."""
+    interval: tuple[float, float] | None = None
+    """The score's 95% interval."""
     train_rows: int | None
     fingerprint: str | None
     history: list[tuple[datetime, str]]
@@ -69,7 +72,7 @@ def promote(
     with _registry(cluster) as registry:
         registry.resolve(f"{name}/{version}")  # raises if there is no such version
         with AliasManager(registry, name).exclusive() as manager:
-            manager.promote(version, reason or "Promoted by hand.")
+            manager.promote(version, reason or "Promoted by hand.", current_user())
     return status(name, cluster=cluster)
 
 
@@ -78,7 +81,7 @@ def rollback(name: str, reason: str | None = None, *, cluster: str | os.PathLike
     with _registry(cluster) as registry:
         registry.require_versions(name)
         with AliasManager(registry, name).exclusive() as manager:
-            manager.roll_back(reason or "Rolled back by hand.")
+            manager.roll_back(reason or "Rolled back by hand.", current_user())
     return status(name, cluster=cluster)
 
 
@@ -99,7 +102,7 @@ def _version_status(version: ModelVersion, aliases: dict[str, int]) -> VersionSt
             "run_id": version.run_id,
             "decision": tags.get(DECISION),
             "reason": tags.get(REASON),
-            "history": events(version),
-            **{key: tags.get(f"textmill.{key}") for key in ("metric", "score", "train_rows", "fingerprint")},
+            "history": [(event.at, event.line) for event in events_of([version])],
+            **VersionFacts.of(version).model_dump(),
         }
     )

@@ -9,6 +9,7 @@ import mlflow
 import pytest
 from markdown_it import MarkdownIt
 
+from support.browser import cut_off, needs_chromium, open_page, table_rows, unfold
 from support.mill import QUICK
 from support.rows import make_rows
 from textmill.runtime.text import escape_markdown
@@ -17,7 +18,6 @@ from textmill.tracking.runs import key_part
 LABELS = {"negative": "<script>alert(1)</script> $x$ $\\frac$", "positive": "[bold]é/../*ü* | `a`"}
 MARK = "<img src=x onerror=alert(2)> confidential"
 HEADER = ("text", "label", "shop")
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
 def rows(count, seed=0):
@@ -53,24 +53,26 @@ class TestARejectedModel:
     def test_kfp_gets_the_same_report_as_mlflow(self, mill):
         assert mill.report_file.read_text() == mlflow.artifacts.load_text(f"runs:/{mill.result.run_id}/report.html")
 
-    @pytest.mark.skipif(BROWSER is None, reason="needs Chromium on PATH")
+    @needs_chromium
     def test_the_report_opens_alone_in_a_browser_and_shows_text_as_text(self, mill, tmp_path):
-        from playwright.sync_api import sync_playwright
-
         report, happened = Path(shutil.copy(mill.report_file, tmp_path / "report.html")), []
-        with sync_playwright() as playwright:
-            page = playwright.chromium.launch(executable_path=BROWSER).new_page()
+        with open_page() as page:
             page.on("dialog", happened.append)
             page.on("request", lambda request: happened.append(request.url))
             page.goto(report.as_uri())
             assert page.inner_text("h1") == "Rejected: reviews version 2"
+            unfold(page)
             text = page.inner_text("body")
             assert all(part in text for part in (MARK, *LABELS.values(), "<b>shop 1", "text length", "temperature"))
-            broke = page.locator("h2:has-text('broke') + div tbody tr").first.locator("td").all_inner_texts()
-            assert broke[1] == broke[2] != broke[3]
+            broke = table_rows(page.locator("h3:has-text('broke') + table"))[0]
+            assert {broke["Champion (right)"], broke["Challenger"]} == set(LABELS.values())
             drawn = page.eval_on_selector_all("img", "all => all.filter(img => img.naturalWidth).map(img => img.alt)")
-            assert {"confusion matrix", "roc", "precision recall", "reliability", "train loss"} <= set(drawn)
+            assert {"history", "roc", "precision recall", "reliability", "train loss"} <= set(drawn)
             assert page.locator("script, b").count() == 0
+            for width, media in [(625, "screen"), (1920, "screen"), (680, "print")]:  # 680 is A4 within its margins
+                page.set_viewport_size({"width": width, "height": 900})
+                page.emulate_media(media=media)
+                assert cut_off(page) == []
         assert happened == [report.as_uri()]
 
 

@@ -6,12 +6,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from markupsafe import Markup
 
 from support.mill import QUICK, textmill
 from support.rows import make_rows
 from support.servers import free_port
 from textmill import pipelines
 from textmill.jobs.records import Trial
+from textmill.pipelines.cli.output import print_result
 from textmill.runtime.errors import TextmillError, UserError
 
 FLIPPED = {"positive": "negative", "negative": "positive"}
@@ -160,7 +162,7 @@ def test_the_webhook_hears_of_verdicts_and_failures_and_can_fail_harmlessly(mill
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("TEXTMILL_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/hook")
         mill.run(UNGATED, job_id="retried")
-        mill.run(UNGATED, job_id="retried")
+        result = mill.run(UNGATED, job_id="retried")
         assert mill.run(UNGATED).status == "unchanged"
         with pytest.raises(UserError):
             mill.run({"data.text": "absent"})
@@ -170,8 +172,21 @@ def test_the_webhook_hears_of_verdicts_and_failures_and_can_fail_harmlessly(mill
         ("failed", "reviews"),
     ]
     assert heard[0]["result"]["model"]["version"] == 1
-    assert heard[0]["text"].splitlines()[1].startswith("The model is worse than the TF-IDF baseline")
     assert "absent" in heard[1]["failure"]
+    assert heard[1]["text"].endswith(heard[1]["url"]) and f"/runs/{mill.runs()[-1].info.run_id}?" in heard[1]["url"]
+
+    # The webhook, KFP's artifact, the report and the terminal open with the same lines, and have the same link.
+    *lines, link = heard[0]["text"].splitlines()
+    assert lines[:2] == ["Promoted: reviews version 1", result.reason]
+    assert lines[2].startswith("Warning: The model is worse than the TF-IDF baseline")
+    assert link == heard[0]["url"] and f"/runs/{result.run_id}?" in link
+    assert (mill.kfp_model.metadata["verdict"], mill.kfp_model.metadata["review"]) == ("\n".join(lines), link)
+    report = mill.report_file.read_text()
+    assert Markup(report.partition("<body>")[2]).striptags().startswith(" ".join(lines)) and link in report
+    capsys.readouterr()
+    print_result(result, as_json=False, require_promotion=False)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert printed.startswith(" ".join(lines)) and link in printed
 
     monkeypatch.setenv("TEXTMILL_WEBHOOK_URL", f"http://127.0.0.1:{free_port()}/secret-path")
     assert mill.run(UNGATED | {"gate.margin": 0.1}).status == "trained"

@@ -4,7 +4,7 @@ import dataclasses
 
 import pyarrow as pa
 import torch
-from transformers import BertConfig, BertModel, BertTokenizer
+from transformers import BertConfig, BertModel, BertTokenizer, T5Config, T5ForConditionalGeneration, T5Tokenizer
 
 from support.rows import WORDS, make_rows
 from textmill.config.auto import ModelSize, choose
@@ -31,6 +31,18 @@ def save_tiny_model(folder, words=WORDS, **settings):
     torch.manual_seed(0)
     config = BertConfig(vocab_size=len(tokens), max_position_embeddings=64, **(sizes | still | settings))
     BertModel(config).save_pretrained(folder)
+    return folder
+
+
+def save_tiny_t5(folder, words):
+    """It has no dropout. Its tokenizer asks for spaces to be cleaned up, as t5-small's may."""
+    tokens = ["<pad>", "</s>", "<unk>", "▁", *(f"▁{word}" for word in words)]
+    vocab = [(token, -1.0) for token in tokens]
+    T5Tokenizer(vocab=vocab, extra_ids=0, clean_up_tokenization_spaces=True).save_pretrained(folder)
+    sizes = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 1, "num_heads": 4}
+    torch.manual_seed(0)
+    config = T5Config(vocab_size=len(tokens), dropout_rate=0.0, decoder_start_token_id=0, **sizes)
+    T5ForConditionalGeneration(config).save_pretrained(folder)
     return folder
 
 

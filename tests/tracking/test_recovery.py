@@ -54,7 +54,7 @@ def test_a_successor_closes_a_dead_run_and_leaves_a_live_one_alone(mill):
     mill.snapshot(job_id="waiting-for-a-node")
     with runner_heartbeat(Job(mill.store, "dead")):
         mill.snapshot({"train.seed": 1}, job_id="dead")
-        Run.attach(mill.environment, mill.job.load(Plan).run_id).open_trial(0)
+        Run.attach(mill.environment, mill.job.load(Plan).run_id).open_trial(0, "trial 0")
     mill.snapshot()
     assert [run.info.status for run in mill.runs()] == ["RUNNING", "KILLED", "KILLED", "RUNNING"]
 

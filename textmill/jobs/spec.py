@@ -55,12 +55,18 @@ class JobSpec:
         )
         return cls(plan, task, config, targets, configured_metrics(config, task.metrics(targets)), card)
 
-    def figures(self, statistics: Arrays) -> Figures:
-        """Return the task's figures. Without report.examples they have no samples, nor a label that training lacks."""
+    @property
+    def shown_targets(self) -> Targets:
+        """The targets as a review names them. Without report.examples, labels that training lacks are numbered."""
         if self.config.report.examples:
-            return self.task.figures(statistics, self.targets)
+            return self.targets
         unseen = [f"(unknown label {number})" for number, _ in enumerate(self.targets.unseen, 1)]
-        return replace(self.task.figures(statistics, replace(self.targets, unseen=unseen)), samples=[])
+        return replace(self.targets, unseen=unseen)
+
+    def figures(self, statistics: Arrays) -> Figures:
+        """Return the task's figures. Without report.examples they have no samples."""
+        figures = self.task.figures(statistics, self.shown_targets)
+        return figures if self.config.report.examples else replace(figures, samples=[])
 
     def choice(self, config: Config) -> Choice:
         """Return the values that the job's config, or that of one of its trials, trains with."""

@@ -13,6 +13,7 @@ from textmill.config.sweep import trial_config, trial_overrides
 from textmill.jobs.job import Job, parse_record
 from textmill.jobs.records import Plan, Tokens, Trial
 from textmill.jobs.spec import JobSpec
+from textmill.runtime.text import one_line
 from textmill.store.entries import content_key
 
 _LOGIC = 1  # raise it when the same settings train to other weights, so that no stored trial is reused
@@ -106,6 +107,13 @@ class TrialSpec:
         """What messages and the report call this trial."""
         swept = ", ".join(f"{key.partition('.')[2]} {value}" for key, value in self.overrides.items())
         return f"Trial {self.number} ({swept})" if swept else "Training"
+
+    @property
+    def run_name(self) -> str:
+        """The name of its MLflow run: the values in which it differs from the sweep's other trials."""
+        sweep = self.spec.config.sweep
+        own = [f"{key.partition('.')[2]}={value}" for key, value in self.overrides.items() if len(sweep[key]) > 1]
+        return one_line(", ".join(own), 200) or f"trial {self.number}"
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
-"""Draws figures as PNG. Labels are users' text, so nothing in them is read as mathematics."""
+"""Draws the report's plots as PNG. Labels are users' text, so nothing in them is read as mathematics."""
 
 import io
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,22 +10,23 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from mlflow.entities.model_registry import ModelVersion
 
-from textmill.evaluation.figures import Confusion, Curve, Figures
+from textmill.evaluation.figures import Curve
+from textmill.report.tables import Matrix
+from textmill.tracking.events import ROLLED_BACK, events_of
+from textmill.tracking.registry import VersionFacts
 
 Series = Mapping[str, tuple[Sequence[float], Sequence[float]]]
 
-_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
-_MOST_CLASSES = 25
-
-
-def draw_figures(figures: Figures) -> dict[str, bytes]:
-    """Return a PNG of the confusion matrix and of each curve, by name."""
-    images = {}
-    if figures.confusion:
-        images["confusion_matrix"] = _draw_confusion(figures.confusion)
-    return images | {name: _draw_curve(curve) for name, curve in figures.curves.items()}
+_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 10}
+_MOST_VERSIONS = 60
+_MARKS = {
+    "promoted": {"marker": "o", "color": "#1a7f46"},
+    "rolled back": {"marker": "X", "color": "#b42318"},
+    "not promoted": {"marker": "o", "color": "#586575", "markerfacecolor": "white"},
+}
 
 
 @matplotlib.rc_context(_STYLE)
@@ -33,14 +35,15 @@ def draw_steps(title: str, series: Series) -> bytes:
     axes = _axes(title, "Step", "")
     for name, (steps, values) in series.items():
         axes.plot(steps, values, label=name, marker="o" if len(steps) < 30 else None, markersize=3)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if 1 < len(series) <= 12:
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    if 1 < len(series) <= 8:
         axes.legend(frameon=False)
     return _png(axes)
 
 
 @matplotlib.rc_context(_STYLE)
-def _draw_curve(curve: Curve) -> bytes:
+def draw_curve(curve: Curve) -> bytes:
+    """Return a PNG of a curve in the unit square."""
     axes = _axes(curve.title, curve.x_name, curve.y_name)
     if curve.diagonal:
         axes.plot([0, 1], [0, 1], color="0.8", linestyle="--")
@@ -51,40 +54,73 @@ def _draw_curve(curve: Curve) -> bytes:
 
 
 @matplotlib.rc_context(_STYLE)
-def _draw_confusion(confusion: Confusion) -> bytes:
-    counts = np.array(confusion.counts)
-    mistakes = counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal()
-    shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
-    shares = (counts / np.maximum(1, counts.sum(axis=1, keepdims=True)))[np.ix_(shown, shown)]
-    part = f": the {len(shown)} most confused classes" if len(shown) < len(counts) else ""
-    axes = _axes(f"Confusion matrix{part}", "Predicted", "True", size=max(1, len(shown) / 10))
+def draw_confusion(matrix: Matrix) -> bytes:
+    """Return a PNG of a confusion matrix, whose cells are shaded by their share of the true class."""
+    names, counts = zip(*matrix.rows, strict=True)
+    shares = np.array(counts) / np.sum(counts, axis=1, keepdims=True)
+    axes = Figure(figsize=(max(3, len(matrix.columns) / 2.5), max(3, len(names) / 2.5))).add_subplot()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    labels = [_short(confusion.labels[number]) for number in shown]
-    axes.set_xticks(range(len(shown)), labels, rotation=90 if len(shown) > 3 else 0)
-    axes.set_yticks(range(len(shown)), labels)
-    for (row, column), count in np.ndenumerate(counts[np.ix_(shown, shown)]):
-        if count or len(shown) <= 5:
-            colour = "white" if shares[row, column] > 0.5 else "black"
-            axes.text(column, row, str(count), ha="center", va="center", color=colour)
-    return _png(axes, bbox_inches="tight")
+    axes.set(xlabel="Predicted", ylabel="True")
+    axes.set_xticks(range(len(matrix.columns)), matrix.columns, rotation=90)
+    axes.set_yticks(range(len(names)), names)
+    for row, column in zip(*np.nonzero(shares), strict=True):
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, str(counts[row][column]), ha="center", va="center", color=colour)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        return _png(axes, bbox_inches="tight")
 
 
-def _short(label: str) -> str:
-    label = " ".join(label.split())
-    return label if len(label) <= 28 else f"{label[:27]}…"
+@matplotlib.rc_context(_STYLE)
+def draw_history(versions: list[ModelVersion], metric: str) -> bytes:
+    """Return a PNG of each version's score with its interval, marked by what became of it, over its training rows."""
+    versions = versions[-_MOST_VERSIONS:]
+    figure = Figure(figsize=(8.4, 3.6))
+    scores = figure.add_axes((0.11, 0.4, 0.88, 0.5))
+    rows = figure.add_axes((0.11, 0.13, 0.88, 0.2), sharex=scores)
+    for version in versions:
+        number = int(version.version)
+        facts = VersionFacts.of(version)
+        outcome = _outcome(version)
+        rows.bar(number, facts.train_rows or 0, width=0.5, color="#b9c4d0")
+        if (score := facts.score_by(metric)) is None:
+            scores.plot(number, 0, transform=scores.get_xaxis_transform(), clip_on=False, **_marked(outcome))
+            continue
+        scores.plot([number, number], facts.interval or (math.nan, math.nan), color=_MARKS[outcome]["color"])
+        scores.plot(number, score, **_marked(outcome))
+    by_outcome = dict(zip(*reversed(scores.get_legend_handles_labels()), strict=True))
+    scores.legend(by_outcome.values(), by_outcome, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False)
+    scores.set_ylabel(metric)
+    scores.tick_params(labelbottom=False)
+    scores.grid(axis="y", color="0.92")
+    rows.set(xlabel="Version", ylabel="Train rows")
+    rows.xaxis.set_major_locator(MaxNLocator(15, integer=True))
+    rows.yaxis.set_major_locator(MaxNLocator(2, integer=True))
+    rows.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    return _png(rows)
 
 
-def _axes(title: str, x_name: str, y_name: str, size: float = 1) -> Axes:
+def _outcome(version: ModelVersion) -> str:
+    """Return which of `_MARKS` a version gets, by the last time that it became the champion or was rolled back."""
+    moves = [event for event in events_of([version]) if event.makes_champion or event.decision == ROLLED_BACK]
+    if not moves:
+        return "not promoted"
+    return "promoted" if moves[-1].makes_champion else "rolled back"
+
+
+def _marked(outcome: str) -> dict[str, Any]:
+    return {"label": outcome, "linestyle": "none", "markersize": 8, **_MARKS[outcome]}
+
+
+def _axes(title: str, x_name: str, y_name: str) -> Axes:
     # Fixed margins: a layout engine would double the time that drawing takes.
-    axes = Figure(figsize=(4.2 * size, 3.4 * size)).add_axes((0.15, 0.14, 0.82, 0.77))
+    axes = Figure(figsize=(4.2, 3.2)).add_axes((0.17, 0.15, 0.8, 0.75))
     axes.set(xlabel=x_name, ylabel=y_name)
-    axes.set_title(title, y=1)
+    axes.set_title(title, y=1, fontsize=11)
     return axes
 
 
 def _png(axes: Axes, **options: Any) -> bytes:
     image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        axes.figure.savefig(image, format="png", dpi=120, **options)  # type: ignore[union-attr]
+    axes.figure.savefig(image, format="png", dpi=144, **options)  # type: ignore[union-attr]
     return image.getvalue()

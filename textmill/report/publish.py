@@ -1,86 +1,64 @@
-"""Puts the review into MLflow: the description, the plots and report.html."""
+"""Puts the review into MLflow: the run's name and description, report.html, its plots and the table of classes."""
 
-import base64
-from dataclasses import dataclass
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-import jinja2
-import pyarrow as pa
-
-from textmill.evaluation.paired import CHALLENGER, CHAMPION, PairedResults
-from textmill.jobs.records import Evaluation, Result, Selection, Trial
-from textmill.jobs.spec import JobSpec
-from textmill.report import plots, summary, tables
-from textmill.runtime.redaction import without_credentials
-from textmill.tracking.runs import DESCRIPTION, KFP_URL, Run
-
-
-@dataclass(frozen=True)
-class ReportInputs:
-    """All that a report shows."""
-
-    spec: JobSpec
-    result: Result
-    selection: Selection
-    evaluation: Evaluation
-    results: PairedResults
-    test_rows: pa.Table
-    trials: dict[str, Trial]
-    """By title, in their order."""
+from textmill.evaluation.paired import CHALLENGER
+from textmill.jobs.records import Trial
+from textmill.report import page, plots, summary, tables
+from textmill.report.findings import ClassScore
+from textmill.report.inputs import ReportInputs
+from textmill.tracking.events import events_of
+from textmill.tracking.runs import DESCRIPTION, RUN_DECISION, VERSION, Run
+from textmill.tracking.standing import mark_run
+from textmill.tracking.table_files import log_with_tables, write_table
 
 
 def publish(run: Run, inputs: ReportInputs, folder: Path) -> str:
-    """Log the report, its plots and the description to the run, by way of `folder`, and return the report.
-
-    The report is one page that needs no script and no other file.
-    """
+    """Log the review to the run, by way of `folder`, and return the report."""
     spec = inputs.spec
-    plan = spec.plan
     result = inputs.result
-    evaluation = inputs.evaluation
     figures = spec.figures(inputs.results.statistics[CHALLENGER])
-    images = {
-        "test": plots.draw_figures(figures),
-        "training": _draw_training_curves(list(inputs.trials.values()), plan.metric),
-    }
-
-    drift = plan.snapshot.drift
-
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
+    images = page.Images(
+        test={name: plots.draw_curve(curve) for name, curve in figures.curves.items()},
+        training=_draw_training_curves(list(inputs.trials.values()), spec.plan.metric),
+        history={"history": plots.draw_history(inputs.versions, spec.metrics.gate)} if len(inputs.versions) > 1 else {},
     )
-    templates.filters["base64"] = lambda image: base64.b64encode(image).decode()
-    page = templates.get_template("report.html.jinja").render(
-        result=result,
-        plan=plan,
-        source=without_credentials(spec.config.data.train),
-        title=summary.title(result),
-        warnings=summary.other_warnings(result),
-        doubtful_note=summary.doubtful_note(result.doubtful_labels or 0),
-        champion_notes=summary.champion_notes(result),
-        scoreboard=summary.scoreboard(result, evaluation),
-        scores=tables.scores(evaluation),
-        calibration=tables.calibration(evaluation),
-        classes=tables.classes(figures),
-        slices=tables.slices(evaluation, spec.metrics.gate),
-        trials=tables.trials(plan, inputs.selection, inputs.trials),
-        drift=tables.drift(drift) if drift else None,
-        examples=_examples(spec, inputs.results, inputs.test_rows),
-        samples=figures.samples,
-        images=images,
-    )
+    report = page.render(inputs, images, figures.samples)
 
     (folder / "plots").mkdir(parents=True)
-    (folder / "report.html").write_text(page, encoding="utf-8")
-    for name, image in (images["test"] | images["training"]).items():
+    (folder / "report.html").write_text(report, encoding="utf-8")
+    files = images.test | images.training | images.history
+    # The page has the matrix as a table, since a browser has fonts for any label.
+    if matrix := tables.confusion(inputs.findings.counts):
+        files["confusion_matrix"] = plots.draw_confusion(matrix)
+    for name, image in files.items():
         (folder / "plots" / f"{name}.png").write_bytes(image)
-    run.log_folder(folder)
-    tags = {"decision": result.decision, "model.version": result.model.version}
-    run.set_tags({DESCRIPTION: summary.run_description(result, evaluation, run.tags.get(KFP_URL)), **tags})
-    run.client.update_run(run.id, name=f"v{result.model.version} {result.decision}")
+    if inputs.findings.classes:
+        write_table(folder, "classes", _columns_of(inputs.findings.classes))
+    log_with_tables(run, folder)
+
+    version = result.model.version
+    run.set_tags({DESCRIPTION: summary.run_description(inputs), RUN_DECISION: result.decision, VERSION: version})
+    run.name_after(version, result.decision)
+    mark_run(run, version, events_of(inputs.versions))  # on a retry, someone may have overruled the verdict already
     if found := result.comparison:
         run.log_metrics({"gate/gain": found.gain, "gate/lower": found.lower, "gate/upper": found.upper})
-    return page
+    return report
+
+
+def _columns_of(classes: list[ClassScore]) -> dict[str, list[object]]:
+    """Return the classes' scores as the columns of a table. Those about the champion are left out if there is none."""
+    names = ["name", "rows", "f1", "champion_f1", "change", "precision", "recall", "taken_for", "times_taken"]
+    if classes[0].champion_f1 is None:
+        names = [name for name in names if name not in ("champion_f1", "change")]
+    rows: list[dict[str, Any]] = [
+        asdict(score) | {"change": score.change, "taken_for": score.taken_for or ""} for score in classes
+    ]
+    return {
+        name: [round(row[name], 3) if isinstance(row[name], float) else row[name] for row in rows] for name in names
+    }
 
 
 def _draw_training_curves(trials: list[Trial], metric: str) -> dict[str, bytes]:
@@ -98,25 +76,3 @@ def _draw_training_curves(trials: list[Trial], metric: str) -> dict[str, bytes]:
             series[f"trial {number}"] = ([point.step for point in points], [point.values[key] for point in points])
         images[key.replace("/", "_")] = plots.draw_steps(title, series)
     return images
-
-
-def _examples(spec: JobSpec, results: PairedResults, rows: pa.Table) -> list[tuple[str, int, summary.Table | None]]:
-    """Return the title and count of each kind of example, with a table if the config allows users' text."""
-    challenger = spec.task.answers(results.statistics[CHALLENGER], rows, spec.targets)
-    if challenger is None:
-        return []
-    champion = None
-    if CHAMPION in results.statistics:
-        champion = spec.task.answers(results.statistics[CHAMPION], rows, spec.targets)
-
-    kinds = {}
-    if champion:
-        kinds["Rows that the new model broke"] = results.compared & champion.correct & ~challenger.correct
-        kinds["Rows that the new model fixed"] = results.compared & ~champion.correct & challenger.correct
-    mistakes = "Mistakes" if challenger.confidence is None else "Most confident mistakes"
-    kinds[mistakes] = ~challenger.correct
-    examples = []
-    for title, chosen in kinds.items():
-        table = tables.examples(rows, chosen, challenger, champion) if spec.config.report.examples else None
-        examples.append((title, int(chosen.sum()), table))
-    return examples

@@ -1,60 +1,119 @@
-"""The verdict in brief: its title, notes and scoreboard, and the MLflow run's description that is made of them.
+"""A reviewer's questions answered in a sentence or two each, and the MLflow run's description that is made of those."""
 
-The report and the terminal show the same parts.
-"""
-
+import shlex
 from dataclasses import dataclass
 
-from textmill.jobs.records import Evaluation, Result
-from textmill.runtime.text import age, counted, escape_markdown
+from textmill.jobs.records import Result
+from textmill.report import tables
+from textmill.report.inputs import ReportInputs
+from textmill.runtime.text import counted, escape_markdown, markdown_table, one_line
+from textmill.tracking.client import TAG_CHARACTERS
+from textmill.tracking.runs import LEAD_CHARACTERS
+from textmill.tracking.table_files import table_path
+from textmill.tracking.verdict import champion_notes, first_lines
 
-_MOST_CHARACTERS = 5000  # of a tag, on older MLflow servers
+_LABEL_CHARACTERS = 60
+_WEAK_F1 = 0.8
+_LONG_STREAK = 3
 
 
 @dataclass(frozen=True)
-class Table:
-    """A table whose cells are plain text. Whoever draws it escapes them."""
+class Step:
+    """Something that the reviewer may do next."""
 
-    head: list[str]
-    rows: list[list[str]]
-    text_columns: int = 1
-    """How many columns, from the left, are not numbers."""
+    text: str
+    command: str | None = None
 
 
-def format_score(value: float | None) -> str:
-    """Return a score with four decimals, or a dash for None."""
-    return "–" if value is None else f"{value:.4f}"
+def brief(inputs: ReportInputs) -> dict[str, str]:
+    """Return the short answer to each question that follows the verdict, by its heading."""
+    return {
+        "Better and worse": _better_and_worse(inputs),
+        "Data": _data_changes(inputs),
+        "Next": next_steps(inputs)[0].text,
+    }
 
 
-def title(result: Result) -> str:
-    """Return the verdict's headline, such as `Promoted: reviews version 3`."""
-    return f"{result.decision.capitalize()}: {result.model.name} version {result.model.version}"
-
-
-def champion_notes(result: Result) -> list[str]:
-    """Return sentences on the champion's age and how it fares on new rows: a strict gate can keep a stale one."""
-    champion = result.champion
-    if champion is None:
-        return []
-    verb = "was" if result.decision == "promoted" else "is"
-    streak = counted(champion.inconclusive_in_a_row, "inconclusive verdict")
-    kept = f", and has outlasted {streak} in a row" if champion.inconclusive_in_a_row else ""
-    notes = [f"The champion {verb} version {champion.version}, {age(champion.age_days)} old{kept}."]
-    if champion.on_new_rows and result.comparison:
-        new = champion.on_new_rows["challenger"]
-        old = champion.on_new_rows["champion"]
-        notes.append(
-            f"On the {counted(champion.new_rows, 'test row')} added since, {result.comparison.metric} is "
-            f"{new:.4f} against its {old:.4f}."
+def _better_and_worse(inputs: ReportInputs) -> str:
+    findings = inputs.findings
+    sentences = []
+    if inputs.evaluation.champion is None:
+        sentences.append("It was compared with no earlier model.")
+    elif findings.champion:
+        sentences.append(f"It fixes {counted(findings.fixed.sum(), 'test row')} and breaks {findings.broken.sum():,}.")
+    for verb, sign in (("falls", -1), ("rises", 1)):
+        for score in findings.largest_changes(sign, 1):
+            sentences.append(
+                f"F1 {verb} most for {_quoted(score.name)}, from {score.champion_f1:.2f} to {score.f1:.2f}."
+            )
+    if findings.classes and findings.champion is None:
+        weakest = findings.classes[0]
+        sentences.append(f"F1 is lowest for {_quoted(weakest.name)}, at {weakest.f1:.2f}.")
+    gains = [part.gain for part in inputs.evaluation.slices if part.gain is not None]
+    if gains and not findings.classes:
+        better = sum(gain > 0 for gain in gains)
+        worse = sum(gain < 0 for gain in gains)
+        sentences.append(
+            f"Of {counted(len(gains), 'slice')} of the test rows, it is better on {better} and worse on {worse}."
         )
-    if champion.rows_left_out:
-        notes.append(f"The comparison leaves out {counted(champion.rows_left_out, 'test row')} seen in training.")
-    return notes
+    return " ".join(sentences) or "No part of the test rows can be compared by itself."
 
 
-def doubtful_note(count: int) -> str:
-    """Return the sentence that points to the rows whose labels are probably wrong."""
-    return f"{counted(count, 'row')} may be labelled wrongly: see doubtful_labels.csv among the run's artifacts."
+def _data_changes(inputs: ReportInputs) -> str:
+    result = inputs.result
+    changes = f"Changed since the last run: {result.changes}." if result.changes else "This is the first run."
+    sentences = [one_line(changes, 300)]
+    if drift := inputs.spec.plan.snapshot.drift:
+        then, now = drift.rows
+        sentences.append(f"The data has {counted(now, 'row')}, and the champion's had {then:,}.")
+    else:
+        sentences.append(f"It was trained on {counted(result.rows['train'], 'row')}.")
+    if warnings := other_warnings(result):
+        sentences.append(f"The checks gave {counted(len(warnings), 'warning')}.")
+    return " ".join(sentences)
+
+
+def next_steps(inputs: ReportInputs) -> list[Step]:
+    """Return what the reviewer may do next. The first says what the verdict means for production."""
+    result = inputs.result
+    steps = _steps_for_verdict(inputs)
+    if result.concerns:
+        steps.append(Step("Try the cure that each warning beside the verdict names."))
+    if result.champion and result.champion.inconclusive_in_a_row >= _LONG_STREAK and not inputs.spec.config.gate.margin:
+        steps.append(Step("The champion is growing old. gate.margin lets an equally good, fresher model through."))
+    if result.doubtful_labels:
+        rows = counted(result.doubtful_labels, "row")
+        steps.append(Step(f"Check the {rows} that may be labelled wrongly, in {table_path('doubtful_labels')}."))
+    weakest = next(iter(inputs.findings.classes), None)
+    if weakest and weakest.f1 < _WEAK_F1:
+        apart = f" that tell it apart from {_quoted(weakest.taken_for)}" if weakest.taken_for else ""
+        steps.append(Step(f"Add training rows of {_quoted(weakest.name)}{apart}: its F1 is only {weakest.f1:.2f}."))
+    return steps
+
+
+def _steps_for_verdict(inputs: ReportInputs) -> list[Step]:
+    result = inputs.result
+    name = result.model.name
+    version = result.model.version
+    champion = inputs.evaluation.champion_version
+
+    def command(*words: object) -> str:
+        cluster = ["--cluster", "PROFILE"] if inputs.kfp_url else []
+        return shlex.join(["textmill", *map(str, words), *cluster, "--reason", "Say why."])
+
+    if result.decision == "promoted":
+        steps = [Step(f"Production gets version {version} when it next loads models:/{name}@champion.")]
+        if champion not in (None, version):
+            steps.append(Step(f"If it misbehaves, go back to version {champion}:", command("rollback", name)))
+        return steps
+    if champion == version:
+        stays = Step(f"Version {version} fails the gate, but stays in production until you roll it back.")
+        return [stays, Step("To go back to the champion before it, if there was one:", command("rollback", name))]
+    stays = Step(f"Version {champion} stays in production." if champion else "Production has no model yet.")
+    overrule = Step("To put this version into production all the same:", command("promote", name, version))
+    if result.decision == "inconclusive":
+        return [stays, Step("Run again when there are more test rows, or a better model."), overrule]
+    return [stays, overrule]
 
 
 def other_warnings(result: Result) -> list[str]:
@@ -62,49 +121,31 @@ def other_warnings(result: Result) -> list[str]:
     return [warning for warning in result.warnings if warning not in result.concerns]
 
 
-def scoreboard(result: Result, evaluation: Evaluation) -> Table:
-    """Return the table of each model's headline scores on the compared rows."""
-    metrics = list(evaluation.scoreboard["challenger"])
-    names = {
-        "challenger": f"challenger (v{result.model.version})",
-        "champion": f"champion (v{evaluation.champion_version})",
-        "anchor": f"anchor (v{evaluation.anchor_version})",
-    }
-    rows = []
-    for model, scores in evaluation.scoreboard.items():
-        cells = [format_score(scores.get(metric)) for metric in metrics]
-        rows.append([names.get(model, model), *cells])
-    return Table([f"On {evaluation.compared_rows:,} test rows", *metrics], rows)
-
-
-def run_description(result: Result, evaluation: Evaluation, kfp_url: str | None = None) -> str:
-    """Return the MLflow run's description in Markdown, with as many of the warnings as fit."""
+def run_description(inputs: ReportInputs) -> str:
+    """Return the MLflow run's description in Markdown, with as many of its parts as fit."""
+    result = inputs.result
+    title, reason, *concerns = (escape_markdown(line[:1000]) for line in first_lines(result))
+    scoreboard = tables.scoreboard(result, inputs.evaluation)
     facts = champion_notes(result)
     if result.positive is not None:
-        facts.append(f"The positive class is {result.positive!r}.")
-    if result.doubtful_labels:
-        facts.append(doubtful_note(result.doubtful_labels))
-    if result.changes:
-        facts.append(f"Changed since the last run: {result.changes}.")
+        facts.append(f"The positive class is {_quoted(result.positive)}.")
+    facts.append("The full review is report.html, under Artifacts.")
     parts = [
-        f"**{escape_markdown(title(result))}.** {escape_markdown(result.reason[:1000])}",
-        *(f"**Warning:** {escape_markdown(concern)}" for concern in result.concerns),
-        _markdown_table(scoreboard(result, evaluation)),
-        f"{escape_markdown(' '.join(facts)[:600])} The full review is report.html, under Artifacts.".strip(),
+        f"**{title}.** {reason}",
+        *(concern.replace("Warning:", "**Warning:**", 1) for concern in concerns),
+        "\n".join(f"- **{heading}:** {escape_markdown(answer)}" for heading, answer in brief(inputs).items()),
+        markdown_table(scoreboard.head, scoreboard.rows),
+        escape_markdown(" ".join(facts)),
     ]
-    if kfp_url:
-        parts.append(f"[The run in KFP](<{kfp_url}>)")
-    for warning in map(escape_markdown, other_warnings(result)):
-        if len("\n\n".join([*parts, f"- {warning}"])) <= _MOST_CHARACTERS:
-            parts.append(f"- {warning}")
-    return "\n\n".join(parts)
+    if inputs.kfp_url:
+        parts.append(f"[The run in KFP](<{inputs.kfp_url}>)")
+    parts += [f"- {escape_markdown(warning)}" for warning in other_warnings(result)]
+    description = parts[0]
+    for part in parts[1:]:
+        if len(description) + len(part) <= TAG_CHARACTERS - LEAD_CHARACTERS:
+            description += f"\n\n{part}"
+    return description
 
 
-def _markdown_table(table: Table) -> str:
-    def escaped(row: list[str]) -> list[str]:
-        # MLflow draws tables without padding, so each number gets an em space before it.
-        return [escape_markdown(row[0]), *(f"&#8195;{escape_markdown(cell)}" for cell in row[1:])]
-
-    alignments = [":--"] + ["--:"] * (len(table.head) - 1)
-    lines = [escaped(table.head), alignments, *map(escaped, table.rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+def _quoted(label: str) -> str:
+    return repr(one_line(label, _LABEL_CHARACTERS))

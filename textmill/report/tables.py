@@ -1,31 +1,73 @@
 """The report's tables."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from markupsafe import Markup, escape
 from numpy.typing import NDArray
 
 from textmill.data.drift import Drift
-from textmill.evaluation.figures import Figures
-from textmill.jobs.records import Evaluation, Plan, Selection, Trial
-from textmill.report.summary import Table, format_score
-from textmill.tasks.task import Answers
+from textmill.evaluation.classes import ClassCounts
+from textmill.jobs.records import Evaluation, Plan, Result, Selection, Trial
+from textmill.report.findings import ClassScore, Findings
 
-_EXAMPLES = 15
 _CHARACTERS = 400
-_MOST_CLASSES = 100
+_EXAMPLES = 50
+_WEAKEST_IN_MATRIX = 12
+_COLUMNS_IN_MATRIX = 20
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose cells are plain text. Whoever draws it escapes them."""
+
+    head: list[str]
+    rows: list[list[str]]
+    text_columns: tuple[int, ...] = (0,)
+    """The columns that hold no numbers."""
+    change_column: int | None = None
+    """The column of gains, which are coloured by their sign."""
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A part of a confusion matrix: the weakest classes, and what they are taken for."""
+
+    columns: list[str]
+    rows: list[tuple[str, list[int]]]
+    """Each true class, with its count in each column."""
+    is_whole: bool
+
+
+def format_score(value: float | None, digits: int = 4) -> str:
+    """Return a score with this many decimals, or a dash for None. A huge one, such as a perplexity, gets none."""
+    if value is None:
+        return "–"
+    return f"{value:.{digits}f}" if abs(value) < 1000 else f"{value:.4g}"
+
+
+def scoreboard(result: Result, evaluation: Evaluation) -> Table:
+    """Return the table of each model's headline scores on the compared rows."""
+    metrics = list(evaluation.scoreboard["challenger"])
+    names = {
+        "challenger": f"challenger (v{result.model.version})",
+        "champion": f"champion (v{evaluation.champion_version})",
+        "anchor": f"anchor (v{evaluation.anchor_version})",
+    }
+    rows = []
+    for model, scores in evaluation.scoreboard.items():
+        cells = [format_score(scores.get(metric)) for metric in metrics]
+        rows.append([names.get(model, model), *cells])
+    return Table([f"On {evaluation.compared_rows:,} test rows", *metrics], rows)
 
 
 def scores(evaluation: Evaluation) -> Table:
     """Return the table of headline scores with their intervals."""
     rows = [
-        [name, format_score(evaluation.metrics.get(name)), f"{low:.4f} to {high:.4f}"]
+        [name, format_score(evaluation.metrics.get(name)), f"{format_score(low)} to {format_score(high)}"]
         for name, (low, high) in evaluation.intervals.items()
     ]
     return Table(["Metric", "Score", "95% interval"], rows)
@@ -39,34 +81,58 @@ def calibration(evaluation: Evaluation) -> Table:
     if "ece" in after:
         names = [name for name in ("ece", "brier", "loss") if name in after]
         rows = [[name, format_score(before.get(name)), format_score(after[name])] for name in names]
-    return Table(["Metric", "Before", "After"], rows)
+    return Table(["Calibration", "Before", "After"], rows)
 
 
-def classes(figures: Figures) -> Table:
-    """Return the table of each class's precision, recall and F1, weakest first."""
-    weakest = sorted(figures.per_class.items(), key=lambda item: item[1]["f1"])[:_MOST_CLASSES]
-    names = ["precision", "recall", "f1"]
+def classes(shown: list[ClassScore]) -> Table:
+    """Return the table of these classes' F1, with the champion's if there is one, and what each is taken for."""
+    has_champion = any(score.champion_f1 is not None for score in shown)
+    head = ["Class", "Rows", "F1", *(["Champion", "Change"] if has_champion else []), "Most often taken for"]
     rows = []
-    for label, found in weakest:
-        cells = [format_score(found[name]) for name in names]
-        rows.append([label, f"{found['rows']:,.0f}", *cells])
-    return Table(["Class", "Rows", *names], rows)
+    for score in shown:
+        row = [score.name, f"{score.rows:,}", format_score(score.f1, 2)]
+        if has_champion:
+            row += [format_score(score.champion_f1, 2), f"{score.change:+.2f}"]
+        rows.append([*row, f"{score.taken_for} ({score.times_taken:,})" if score.taken_for else "–"])
+    return Table(head, rows, text_columns=(0, len(head) - 1), change_column=4)
+
+
+def confusion(kinds: Iterable[ClassCounts]) -> Matrix | None:
+    """Return the confusion matrix of the weakest classes, or None if no kind of class is given once per row."""
+    counts = next((kind for kind in kinds if kind.one_per_row), None)
+    if counts is None:
+        return None
+    true = counts.true.sum(axis=0)
+    weakest = [number for number in np.argsort(counts.f1(), kind="stable") if true[number]][:_WEAKEST_IN_MATRIX]
+    lines = (counts.true.T @ counts.predicted).tocsr()[weakest].toarray()
+    totals = lines.sum(axis=0)
+    others = [number for number in np.argsort(-totals, kind="stable") if totals[number] and number not in weakest]
+    columns = [*weakest, *others][:_COLUMNS_IN_MATRIX]
+    names = [_shortened(counts.names[number]) for number in columns]
+    cells = lines[:, columns]
+    rest = true[weakest] - cells.sum(axis=1)
+    if rest.any():
+        names.append("(others)")
+        cells = np.column_stack([cells, rest])
+    return Matrix(names, list(zip(names, cells.tolist(), strict=False)), len(weakest) == np.count_nonzero(true))
+
+
+def _shortened(label: str) -> str:
+    """Return a long label without its middle: related labels tend to share their start."""
+    label = " ".join(label.split())
+    return label if len(label) <= 40 else f"{label[:20]}…{label[-19:]}"
 
 
 def slices(evaluation: Evaluation, gate_metric: str) -> Table:
-    """Return the table of each slice's headline scores, and of its gain if a champion was compared."""
-    names = list(evaluation.intervals)
-    head = ["Slice", "Value", "Rows", *names]
-    if evaluation.champion:
-        head.append(f"Gain in {gate_metric}")
+    """Return the table of each slice's score by the gate's metric. With a champion, the worst gain comes first."""
+    head = ["Slice", "Value", "Rows", gate_metric, *(["Gain"] if evaluation.champion else [])]
     rows = []
-    for part in evaluation.slices:
-        row = [part.column, part.value, f"{part.rows:,}"]
-        row += [format_score(part.metrics.get(name)) for name in names]
+    for part in sorted(evaluation.slices, key=lambda part: part.gain or 0):
+        row = [part.column, part.value, f"{part.rows:,}", format_score(part.metrics.get(gate_metric))]
         if evaluation.champion:
             row.append("–" if part.gain is None else f"{part.gain:+.4f}")
         rows.append(row)
-    return Table(head, rows, text_columns=2)
+    return Table(head, rows, text_columns=(0, 1), change_column=4)
 
 
 def trials(plan: Plan, selection: Selection, found: Mapping[str, Trial]) -> Table:
@@ -80,12 +146,12 @@ def trials(plan: Plan, selection: Selection, found: Mapping[str, Trial]) -> Tabl
         elif index == selection.trial:
             outcome = "selected"
         rows.append([title, outcome, str(trial.best_step or "–"), format_score(best)])
-    return Table(["Trial", "", "Best step", f"Validation {plan.metric}"], rows, text_columns=2)
+    return Table(["Trial", "", "Best step", f"Validation {plan.metric}"], rows, text_columns=(0, 1))
 
 
 def drift(found: Drift) -> Table:
-    """Return the table that sets the champion's data beside today's, with the ten classes that moved most."""
-    moved = sorted(found.class_shares.items(), key=lambda item: -abs(item[1][0] - item[1][1]))[:10]
+    """Return the table that sets the champion's data beside today's, with the five classes that moved most."""
+    moved = sorted(found.class_shares.items(), key=lambda item: -abs(item[1][0] - item[1][1]))[:5]
     rows = [
         ["Rows", *(f"{rows:,}" for rows in found.rows)],
         ["The champion's texts that are still there", "100.0%", f"{1 - found.rows_lost:.1%}"],
@@ -95,31 +161,36 @@ def drift(found: Drift) -> Table:
     return Table(["", "Champion's data", "Now"], rows)
 
 
-def examples(rows: pa.Table, chosen: NDArray[Any], challenger: Answers, champion: Answers | None) -> Table:
-    """Return the table of the chosen rows that the challenger is surest of, with each model's answer."""
+def examples(findings: Findings, chosen: NDArray[Any]) -> Table:
+    """Return the table of the chosen rows that the challenger is surest of, with the answers that differ."""
+    challenger = findings.challenger
+    assert challenger
     confidence = challenger.confidence
     indices = np.flatnonzero(chosen)
     if confidence is not None:
         indices = indices[np.argsort(-confidence[indices], kind="stable")]
     columns = {"Expected": challenger.expected}
-    if champion:
-        columns["Champion"] = champion.given
+    if findings.champion:
+        columns["Champion"] = findings.champion.given
     columns["Challenger"] = challenger.given
+    for model in [model for model in ("Champion", "Challenger") if model in columns]:
+        if np.array_equal(columns[model][indices], challenger.expected[indices]):  # one column says it for both
+            del columns[model]
+            columns = {f"{model} (right)" if name == "Expected" else name: cells for name, cells in columns.items()}
 
-    head = ["Text", *columns]
-    if confidence is not None:
-        head.append("Confidence")
+    texts = [findings.rows[name] for name in ("text", "text_pair") if name in findings.rows.column_names]
     lines = []
     for index in indices[:_EXAMPLES].tolist():
-        text = "  ⟷  ".join(rows[name][index].as_py() for name in ("text", "text_pair") if name in rows.column_names)
-        cells = [text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…"]
-        for answers in columns.values():
-            answer = str(answers[index])
-            cells.append(word_diff(text, answer) if challenger.are_edits else answer)
-        if confidence is not None:
-            cells.append(f"{confidence[index]:.3f}")
-        lines.append(cells)
-    return Table(head, lines, text_columns=1 + len(columns))
+        text = _cut("  ⟷  ".join(column[index].as_py() for column in texts))
+        answers = [_cut(str(column[index])) for column in columns.values()]
+        cells = [text, *(word_diff(text, answer) if challenger.are_edits else answer for answer in answers)]
+        lines.append(cells if confidence is None else [*cells, f"{confidence[index]:.2f}"])
+    head = ["Text", *columns, *([] if confidence is None else ["Confidence"])]
+    return Table(head, lines, text_columns=tuple(range(1 + len(columns))))
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…"
 
 
 def word_diff(before: str, after: str) -> Markup:

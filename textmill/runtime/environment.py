@@ -11,9 +11,6 @@ from textmill.runtime.redaction import without_credentials
 
 GPUS_VARIABLE = "TEXTMILL_GPUS"
 
-TRAINING_VIEW = "?workflowType=machine_learning"
-"""Ends a link into MLflow's UI, which otherwise opens in its GenAI view, whatever the experiment's kind."""
-
 
 @dataclass(frozen=True)
 class Environment:

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from textmill.runtime.kubernetes_api import Namespace
 
 KFP_ADDRESS_VARIABLE = "TEXTMILL_KFP_ADDRESS"
+MLFLOW_ADDRESS_VARIABLE = "TEXTMILL_MLFLOW_ADDRESS"
+"""Where people reach MLflow, for the links that a pod writes."""
 PRIVATE_PREFIX = "TEXTMILL_"
 """Hides an AWS_* variable from KFP's launcher, which shares the container and would use it for its own bucket."""
 

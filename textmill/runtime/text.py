@@ -35,3 +35,14 @@ def escape_markdown(text: str) -> str:
     """Escape text so that Markdown shows it as it is. An underscore inside a word means nothing there, so it stays."""
     special = r"[&<>\\`*\[\]|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\S)|(?<=www)\."
     return re.sub(special, lambda found: f"&#{ord(found[0])};", " ".join(text.split()))
+
+
+def markdown_table(head: list[str], rows: list[list[str]]) -> str:
+    """Return plain cells as a table in Markdown. All columns but the first hold numbers."""
+
+    def escaped(row: list[str]) -> list[str]:
+        # MLflow draws tables without padding, so an em space sets each cell off from the one before.
+        return [escape_markdown(row[0]), *(f"&#8195;{escape_markdown(cell)}" for cell in row[1:])]
+
+    alignments = [":--"] + ["--:"] * (len(head) - 1)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [escaped(head), alignments, *map(escaped, rows)])

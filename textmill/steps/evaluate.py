@@ -16,6 +16,7 @@ from textmill.evaluation.guards import Regressions
 from textmill.evaluation.metrics import Arrays, defined, is_finite, load_arrays, save_arrays, score
 from textmill.evaluation.paired import ANCHOR, CHALLENGER, CHAMPION, PairedResults
 from textmill.jobs.records import Evaluation, Selection
+from textmill.jobs.trials import TrialSpec
 from textmill.runtime.errors import TextmillError
 from textmill.runtime.progress import announce
 from textmill.steps import base_model
@@ -28,9 +29,10 @@ from textmill.tasks.card import ModelCard
 from textmill.tracking.aliases import AliasManager
 from textmill.tracking.champion import ChampionModel, champion_required
 from textmill.tracking.health import require_mlflow
-from textmill.tracking.job_log import log_scores
+from textmill.tracking.job_log import log_scores, log_winner
 from textmill.tracking.registry import Registry
 from textmill.tracking.runs import Run
+from textmill.tracking.table_files import log_with_tables
 from textmill.tracking.trial_log import deliver_trials
 
 _LOGIC = 2  # raise it when a model's outputs change, so that no stored ones are reused
@@ -41,8 +43,10 @@ def evaluate(context: StepContext) -> tuple[Evaluation, Figures]:
     require_mlflow(context.environment, was_down=context.follows_outage)
     announce("Scoring the test rows")
     run = Run.attach(context.environment, context.spec.plan.run_id)
-    evaluator = Evaluator(context, context.job.load(Selection))
+    selection = context.job.load(Selection)
+    evaluator = Evaluator(context, selection)
     deliver_trials(run, context.job)
+    log_winner(run, TrialSpec.of(context.job, selection.trial))
     earlier = evaluator.recall_if_promoted()
     evaluation, results = evaluator.evaluate() if earlier is None else earlier
     return evaluation, evaluator.record(run, evaluation, results)
@@ -137,7 +141,7 @@ class Evaluator:
         if 2 <= len(self._spec.targets.labels) <= MOST_LABELS:
             announce("Looking for doubtful labels")
             doubtful = write_doubtful_labels(self._context, folder)
-        run.log_folder(folder)
+        log_with_tables(run, folder)
         return doubtful
 
     def _is_challenger(self, version: int) -> bool:

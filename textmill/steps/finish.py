@@ -1,5 +1,7 @@
 """The finish step: ends a job with its true status and cause. A job without a result has failed, whatever KFP says."""
 
+import contextlib
+
 from textmill.jobs.job import Job
 from textmill.jobs.logs import explain_silent_end
 from textmill.jobs.records import Ending, Failure, Result, Start
@@ -7,7 +9,9 @@ from textmill.runtime.environment import Environment
 from textmill.runtime.pod import own_namespace
 from textmill.runtime.progress import warn
 from textmill.steps.context import StepContext
+from textmill.tracking.links import run_link, ui_address
 from textmill.tracking.outages import OutageError, mlflow_timeouts
+from textmill.tracking.verdict import review_link
 from textmill.tracking.webhook import notify
 
 CANCELLED = "The run was cancelled."
@@ -46,7 +50,10 @@ def close_job(environment: Environment | None, job: Job, *, cancelled: bool, cau
     else:
         ending = Ending(state="failed", reason=str(failure or cause or explain_silent_end(job)))
     job.save(ending)
-    _tell_webhook(job, result, ending.reason)  # first, since it may be MLflow that has failed
+    if environment and ending.state == "failed" and not start.run_id and not (failure and failure.outage):
+        _open_run_to_fail(environment, job)
+        start = job.find(Start) or start
+    _tell_webhook(environment, job, result, ending.reason)  # before the run is closed, which may fail with MLflow
     if environment and start.run_id:
         # These load MLflow, which a job without a run doesn't need.
         from textmill.tracking.health import require_mlflow
@@ -64,10 +71,31 @@ def close_job(environment: Environment | None, job: Job, *, cancelled: bool, cau
     return ending
 
 
-def _tell_webhook(job: Job, result: Result | None, reason: str | None) -> None:
+def _open_run_to_fail(environment: Environment, job: Job) -> None:
+    """Give a job that failed before it had an MLflow run one, so that a reviewer finds the cause there too.
+
+    It does nothing if the model's name is not known, or if MLflow or its database fails: that may be the very cause.
+    """
+    from textmill.tracking.health import require_mlflow
+    from textmill.tracking.recovery import open_failed_run
+
+    start = job.find(Start)
+    if start and "name" in start.settings:
+        with contextlib.suppress(Exception), mlflow_timeouts(environment):
+            require_mlflow(environment, was_down=True)
+            start.run_id = open_failed_run(environment, job, start.settings["name"]).id
+            job.save(start)
+
+
+def _tell_webhook(environment: Environment | None, job: Job, result: Result | None, reason: str | None) -> None:
     """Post the verdict or the failure, unless the webhook has been told that already or nothing was trained."""
     start = job.find(Start) or Start(settings={})
     news = reason or "verdict"
     is_news = start.notified != news and (result is None or result.status == "trained")
-    if is_news and notify(start.settings.get("name"), job.id, result, reason):
+    link = None
+    if result:
+        link = review_link(result)
+    elif environment and start.run_id:
+        link = run_link(ui_address(environment.shown_tracking_uri), None, start.run_id)
+    if is_news and notify(start.settings.get("name"), job.id, result, reason, link):
         job.save(start.model_copy(update={"notified": news}))

@@ -13,7 +13,8 @@ from textmill.evaluation.paired import ANCHOR, CHAMPION, PairedResults
 from textmill.jobs.history import mark_completed
 from textmill.jobs.records import Best, Evaluation, Result, Selection, Tokens, Trial, Version
 from textmill.jobs.trials import TrialSpec
-from textmill.report.publish import ReportInputs, publish
+from textmill.report.inputs import ReportInputs
+from textmill.report.publish import publish
 from textmill.runtime.progress import announce, say
 from textmill.steps.concerns import caveats, concerns_about
 from textmill.steps.context import StepContext
@@ -22,8 +23,8 @@ from textmill.store.claims import claimed
 from textmill.tracking.aliases import AliasManager
 from textmill.tracking.health import require_mlflow
 from textmill.tracking.packaging import log_model
-from textmill.tracking.registry import Registry
-from textmill.tracking.runs import JOB, Run
+from textmill.tracking.registry import Registry, VersionFacts
+from textmill.tracking.runs import JOB, KFP_URL, Run
 
 
 def promote(context: StepContext, report_file: Path, model_folder: Path | None = None) -> Result:
@@ -81,7 +82,15 @@ class Promoter:
         job = self._context.job
         trials = {TrialSpec.of(job, number).title: job.load(Trial, number) for number in self._spec.trial_numbers}
         inputs = ReportInputs(
-            self._spec, result, self._selection, self._evaluation, self._results, self._evaluator.rows, trials
+            spec=self._spec,
+            result=result,
+            selection=self._selection,
+            evaluation=self._evaluation,
+            results=self._results,
+            test_rows=self._evaluator.rows,
+            trials=trials,
+            versions=self._registry.versions(self._name),
+            kfp_url=self._run.tags.get(KFP_URL),
         )
         return publish(self._run, inputs, self._context.scratch / "report")
 
@@ -108,15 +117,14 @@ class Promoter:
     def _version_tags(self) -> dict[str, str]:
         snapshot = self._spec.plan.snapshot
         metric = self._spec.metrics.gate
-        tags = {
-            JOB: self._context.job.id,
-            "textmill.fingerprint": snapshot.fingerprint,
-            "textmill.metric": metric,
-            "textmill.train_rows": str(snapshot.rows["train"]),
-        }
-        if metric in self._evaluation.metrics:
-            tags["textmill.score"] = str(self._evaluation.metrics[metric])
-        return tags
+        facts = VersionFacts(
+            fingerprint=snapshot.fingerprint,
+            metric=metric,
+            train_rows=snapshot.rows["train"],
+            score=self._evaluation.metrics.get(metric),
+            interval=self._evaluation.intervals.get(metric),
+        )
+        return {JOB: self._context.job.id, **facts.tags()}
 
     def _apply_gate(self, version: int) -> Verdict | None:
         """Judge the version and move the aliases. Return None if the champion has changed since the evaluation."""

@@ -1,4 +1,4 @@
-"""The run's CSV files with a line for each row: its test predictions, and its doubtful labels.
+"""The run's CSV files and MLflow tables with a line for each row: its test predictions, and its doubtful labels.
 
 Without report.examples they only say where a row is, and hold none of its cells.
 """
@@ -17,15 +17,21 @@ from textmill.data.writing import write_blocks
 from textmill.evaluation.doubtful_labels import find_doubts
 from textmill.evaluation.paired import CHALLENGER, CHAMPION, PairedResults
 from textmill.steps.context import StepContext
+from textmill.tracking.table_files import write_table
 
 PREDICTIONS_FILE = "test_predictions.csv"
 DOUBTFUL_FILE = "doubtful_labels.csv"
 _TEXT_COLUMNS = ("text", "text_pair")
 _CELLS = (*_TEXT_COLUMNS, "label", "suggested", "expected", "predicted", "champion_predicted")
+# A table's pane is narrow, so what a reviewer reads comes first, and where the row is last.
+_IN_TABLES = (*_CELLS, "confidence", "doubt", "abstained", "split", "file", "row")
 
 
 def write_predictions(context: StepContext, rows: pa.Table, results: PairedResults, folder: Path) -> None:
-    """Write the challenger's answer to each test row, and the champion's, in the order of the data's files."""
+    """Write the challenger's answer to each test row, and the champion's, in the order of the data's files.
+
+    Of the compared rows, the mistakes and those that the challenger broke and fixed also get a table each.
+    """
     spec = context.spec
     statistics = results.statistics[CHALLENGER]
     answers = spec.task.answers(statistics, rows, spec.targets)
@@ -33,14 +39,20 @@ def write_predictions(context: StepContext, rows: pa.Table, results: PairedResul
     places = context.places("test")
     columns = places.to_pydict() | _texts(rows)
     columns |= {"expected": answers.expected, "predicted": answers.given, "correct": answers.correct}
+    kinds = {"mistakes": ~answers.correct}
     if answers.confidence is not None:
         columns["confidence"] = answers.confidence.astype(float).round(4)
     if "abstained" in statistics:
         columns["abstained"] = statistics["abstained"]
     if CHAMPION in results.statistics and (old := spec.task.answers(results.statistics[CHAMPION], rows, spec.targets)):
         columns |= {"champion_predicted": old.given, "champion_correct": old.correct}
+        kinds |= {"broken_rows": old.correct & ~answers.correct, "fixed_rows": answers.correct & ~old.correct}
     order = sorted(range(len(rows)), key=lambda row: (columns["file"][row], columns["row"][row]))
-    _write(context, folder / PREDICTIONS_FILE, columns, order)
+    _write_csv(folder / PREDICTIONS_FILE, _shown(context, columns, order))
+    for name, chosen in kinds.items():
+        _write_table(
+            folder, name, _shown(context, columns, [row for row in order if chosen[row] and results.compared[row]])
+        )
 
 
 def write_doubtful_labels(context: StepContext, folder: Path) -> int:
@@ -62,7 +74,9 @@ def write_doubtful_labels(context: StepContext, folder: Path) -> int:
     columns = found.select(["file", "row", "split", "label"]).to_pydict()
     columns["suggested"] = [doubt.suggested if has_several else doubt.suggested[0] for doubt in doubts]
     columns["doubt"] = [round(doubt.score, 2) for doubt in doubts]
-    _write(context, folder / DOUBTFUL_FILE, columns | _texts(found), range(len(doubts)))
+    shown = _shown(context, columns | _texts(found), range(len(doubts)))
+    _write_csv(folder / DOUBTFUL_FILE, shown)
+    _write_table(folder, "doubtful_labels", shown)
     return len(doubts)
 
 
@@ -70,12 +84,22 @@ def _texts(rows: pa.Table) -> dict[str, Any]:
     return {name: rows[name].to_pylist() for name in _TEXT_COLUMNS if name in rows.column_names}
 
 
-def _write(context: StepContext, path: Path, columns: dict[str, Any], order: Sequence[int]) -> None:
-    """Write these rows of the columns, which are lists or arrays, as a CSV that is safe to open in a spreadsheet."""
+def _shown(context: StepContext, columns: dict[str, Any], order: Sequence[int]) -> dict[str, list[Any]]:
+    """Return these rows of the columns, which are lists or arrays, without the columns that report.examples hides."""
     hidden = () if context.spec.config.report.examples else _CELLS
-    cells = {}
+    shown = {}
     for name, column in columns.items():
         if name not in hidden:
             values = column.tolist() if isinstance(column, np.ndarray) else column
-            cells[name] = text_column([as_cell(values[row]) for row in order])
-    write_blocks(path, [Block(pa.table(cells), pa.table(cells))])
+            shown[name] = [values[row] for row in order]
+    return shown
+
+
+def _write_csv(path: Path, columns: dict[str, list[Any]]) -> None:
+    """Write the columns as a CSV that is safe to open in a spreadsheet."""
+    cells = pa.table({name: text_column(list(map(as_cell, values))) for name, values in columns.items()})
+    write_blocks(path, [Block(cells, cells)])
+
+
+def _write_table(folder: Path, name: str, columns: dict[str, list[Any]]) -> None:
+    write_table(folder, name, {key: columns[key] for key in _IN_TABLES if key in columns})

@@ -2,6 +2,7 @@
 
 Each row's statistics are `nats`, the summed cross-entropy of its predicted tokens; `tokens`, their number; `bytes`,
 the UTF-8 size of the text that they stand for; and `unknown_bytes`, the part of it that the tokenizer has no token for.
+A model that is compared with a challenger also has `challenger_tokens`.
 """
 
 import math
@@ -24,6 +25,11 @@ def likelihood_metrics() -> dict[str, Metric]:
     }
 
 
+def per_token_of(challenger: Arrays, statistics: Arrays) -> Arrays:
+    """Return statistics whose loss and perplexity are per token of the challenger, whatever their own model's are."""
+    return statistics | {"challenger_tokens": challenger["tokens"]}
+
+
 def bits_per(unit: str) -> Metric:
     """Return the metric of bits per `unit`, which names a statistic.
 
@@ -44,7 +50,7 @@ def ratio(numerators: NDArray[Any], denominators: NDArray[Any], counts: NDArray[
 
 
 def _loss(statistics: Arrays, counts: NDArray[Any]) -> float:
-    return ratio(statistics["nats"], statistics["tokens"], counts)
+    return ratio(statistics["nats"], statistics.get("challenger_tokens", statistics["tokens"]), counts)
 
 
 def _perplexity(statistics: Arrays, counts: NDArray[Any]) -> float:

@@ -3,26 +3,22 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from typing import Literal, Self
 
 from mlflow.entities.model_registry import ModelVersion
 from pydantic import BaseModel
 
 from textmill.runtime.errors import UserError
-from textmill.runtime.text import escape_markdown
 from textmill.store.claims import Claim
+from textmill.tracking.events import DECISION, PROMOTED, RESTORED, ROLLED_BACK, THE_GATE, events_of, record_event
 from textmill.tracking.registry import CHALLENGER, CHAMPION, PREVIOUS, Registry
+from textmill.tracking.standing import show_standing
 
-DECISION = "textmill.decision"
-REASON = "textmill.reason"
-ROLLED_BACK = "rolled back"
-_EVENT = "textmill.event."
+_REASON_CHARACTERS = 4000  # with the rest of a move, it has to fit into a tag
 _AGAINST = "textmill.against"
 _REPLACED = "textmill.replaced"
 _ANCHOR = "textmill.anchor"
 _MOVE = "textmill.move"
-_TAG_CHARACTERS = 5000  # the most that older MLflow servers take
 
 
 class _Move(BaseModel):
@@ -35,6 +31,7 @@ class _Move(BaseModel):
     champion: int
     replaced: int | None
     reason: str
+    by: str | None = None
 
 
 class AliasManager:
@@ -74,14 +71,16 @@ class AliasManager:
         """The version that the alias `champion` points at, or None."""
         return self._registry.aliases(self._name).get(CHAMPION)
 
-    def promote(self, version: int, reason: str) -> None:
+    def promote(self, version: int, reason: str, by: str = THE_GATE) -> None:
         """Make this version the champion. Repeating that does no harm.
 
         The alias moves in one step, so production always finds a model.
         """
         champion = self.champion
         replaced = None if champion == version else champion
-        self._make_move(_Move(kind="promotion", champion=version, replaced=replaced, reason=reason[:_TAG_CHARACTERS]))
+        self._make_move(
+            _Move(kind="promotion", champion=version, replaced=replaced, reason=reason[:_REASON_CHARACTERS], by=by)
+        )
 
     def keep_champion(self, version: int, decision: str, reason: str) -> None:
         """Record that this version was rejected or inconclusive, and make it the challenger."""
@@ -89,9 +88,11 @@ class AliasManager:
         if champion != version:
             self._set_alias(CHALLENGER, version)
         self._set_tags(version, {_AGAINST: str(champion)})
-        self._record_event(version, decision, reason, sets_decision=not self.was_rolled_back(version))
+        sets_decision = not self.was_rolled_back(version)
+        record_event(self._registry, self._name, version, decision, reason, None, sets_decision=sets_decision)
+        show_standing(self._registry, self._name, {version})
 
-    def roll_back(self, reason: str) -> None:
+    def roll_back(self, reason: str, by: str) -> None:
         """Make the previous champion the champion again, or raise UserError if there is none.
 
         Each rollback goes one promotion further back, and never returns to the version that it left.
@@ -106,7 +107,9 @@ class AliasManager:
                 f"{self._name!r} has no previous champion to roll back to. "
                 f"`textmill status` lists its versions, and `textmill promote` makes any of them the champion."
             )
-        self._make_move(_Move(kind="rollback", champion=previous, replaced=champion, reason=reason[:_TAG_CHARACTERS]))
+        self._make_move(
+            _Move(kind="rollback", champion=previous, replaced=champion, reason=reason[:_REASON_CHARACTERS], by=by)
+        )
 
     def anchor_of(self, version: int) -> int:
         """Return the version that gate.margin is counted from while this one is the champion. That may be itself."""
@@ -140,7 +143,7 @@ class AliasManager:
         self._complete_move(move)
 
     def _complete_move(self, move: _Move) -> None:
-        """Write all that follows once `champion` has moved: the other aliases, the tags and the events."""
+        """Write all that follows once `champion` has moved: the other aliases, the tags, the events and the pages."""
         versions = {str(version.version): version for version in self._versions()}
         replaced = move.replaced if str(move.replaced) in versions else None  # someone may have deleted it since
         if move.kind == "promotion":
@@ -149,30 +152,26 @@ class AliasManager:
                 self._set_alias(PREVIOUS, replaced)
             if self._registry.aliases(self._name).get(CHALLENGER) == move.champion:
                 self._set_alias(CHALLENGER, None)
-            self._record_event(move.champion, "promoted", move.reason)
+            self._record_move(move.champion, PROMOTED, move.reason, move.by)
         else:
             if replaced:
-                self._record_event(replaced, ROLLED_BACK, move.reason)
-            self._record_event(move.champion, "restored", f"Version {move.replaced} was rolled back: {move.reason}")
+                self._record_move(replaced, ROLLED_BACK, move.reason, move.by)
+            self._record_move(
+                move.champion, RESTORED, f"Version {move.replaced} was rolled back: {move.reason}", move.by
+            )
             earlier = versions[str(move.champion)].tags.get(_REPLACED, "")
             can_be_restored = earlier in versions and not self.was_rolled_back(int(earlier))
             self._set_alias(PREVIOUS, int(earlier) if can_be_restored else None)
+        # The last champion on record is not the replaced one if someone has moved the alias in MLflow's UI.
+        champions = [event.version for event in events_of(self._versions()) if event.makes_champion]
+        show_standing(self._registry, self._name, {replaced or move.champion, *champions[-2:]})
         self._client.delete_registered_model_tag(self._name, _MOVE)
 
     def _versions(self) -> list[ModelVersion]:
         return self._registry.versions(self._name)
 
-    def _record_event(self, version: int, decision: str, reason: str, sets_decision: bool = True) -> None:
-        """Add an event to the version's history. With `sets_decision`, it also becomes its decision and description."""
-        line = f"{decision}: {reason}"[:_TAG_CHARACTERS]
-        past = events(self._client.get_model_version(self._name, str(version)))
-        if not past or past[-1][1] != line:
-            self._set_tags(version, {_EVENT + datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ"): line})
-        if sets_decision:
-            self._set_tags(version, {REASON: reason[:_TAG_CHARACTERS], DECISION: decision})
-            self._client.update_model_version(
-                self._name, str(version), escape_markdown(f"{decision.capitalize()}: {reason[:1000]}")
-            )
+    def _record_move(self, version: int, decision: str, reason: str, by: str | None) -> None:
+        record_event(self._registry, self._name, version, decision, reason, by, sets_decision=True)
 
     def _set_tags(self, version: int, tags: dict[str, str]) -> None:
         for key, value in tags.items():
@@ -186,12 +185,6 @@ class AliasManager:
             self._client.delete_registered_model_alias(self._name, alias)
         else:
             self._client.set_registered_model_alias(self._name, alias, str(version))
-
-
-def events(version: ModelVersion) -> list[tuple[datetime, str]]:
-    """Return the time and text of every verdict, promotion and rollback of a version, oldest first."""
-    found = {key.removeprefix(_EVENT): line for key, line in version.tags.items() if key.startswith(_EVENT)}
-    return sorted((datetime.fromisoformat(when), line) for when, line in found.items())
 
 
 def age_in_days(version: ModelVersion) -> float:

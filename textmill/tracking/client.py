@@ -17,6 +17,8 @@ from textmill.runtime.redaction import without_credentials
 from textmill.tracking.outages import OutageError, is_outage, short_cause
 from textmill.tracking.relocation import relocate_artifacts
 
+TAG_CHARACTERS = 5000
+"""The most that older MLflow servers take in a tag or a description."""
 _REFUSED = re.compile(r"error code 40[13]")
 
 

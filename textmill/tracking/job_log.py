@@ -2,8 +2,10 @@
 
 import os
 import platform
+from collections.abc import Mapping
 from dataclasses import asdict
 from importlib import metadata
+from typing import Any
 
 import yaml
 
@@ -13,6 +15,7 @@ from textmill.config.schema import flattened
 from textmill.evaluation.figures import Figures
 from textmill.jobs.records import Evaluation, Selection
 from textmill.jobs.spec import JobSpec
+from textmill.jobs.trials import TrialSpec
 from textmill.runtime.environment import Environment
 from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, kfp_run_url
 from textmill.runtime.redaction import without_credentials
@@ -46,10 +49,11 @@ def log_provenance(environment: Environment, run: Run, spec: JobSpec) -> None:
         "gate.metric": spec.metrics.gate,
     }
     resolved = apply_overrides(plan.settings, settled)
-    params = flattened(resolved)
-    if not spec.config.sweep:  # whose trials each have their own
-        params |= spec.choice(spec.config).config_keys()
-    run.log_params({key: value for key, value in params.items() if value not in (None, [], {})})
+    chosen = spec.choice(spec.config).config_keys()
+    params = flattened(resolved) | chosen
+    if spec.config.sweep:  # a parameter can't be changed, so these wait for `log_winner`
+        params = {key: value for key, value in params.items() if key not in chosen and key not in spec.config.sweep}
+    _log_params(run, params)
     document = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
     upload_text(environment, run, without_credentials(document), "config.yaml")
     versions = library_versions("torch", "transformers", "mlflow", "kfp")
@@ -57,6 +61,21 @@ def log_provenance(environment: Environment, run: Run, spec: JobSpec) -> None:
     tags = {"mlflow.source.name": "textmill", "changed": str(plan.changes or "first run")}
     run.set_tags(tags | {f"version.{name}": version for name, version in versions.items()})
     run.log_dataset(spec.config.name, spec.config.data.train, plan.snapshot.fingerprint, plan.snapshot.rows)
+
+
+def log_winner(run: Run, winner: TrialSpec) -> None:
+    """Give a sweep's run the settings of the selected trial, and mark that among the trials' runs."""
+    if not winner.overrides:
+        return
+    _log_params(run, winner.settings)
+    if found := run.find_trial(winner.number):
+        trial_run = Run(run.client, found.info.run_id)
+        trial_run.set_tags({"selected": "true"})
+        trial_run.rename(f"★ {winner.run_name}")
+
+
+def _log_params(run: Run, params: Mapping[str, Any]) -> None:
+    run.log_params({key: value for key, value in params.items() if value not in (None, [], {})})
 
 
 def log_scores(run: Run, selection: Selection, evaluation: Evaluation, figures: Figures) -> None:

@@ -12,6 +12,7 @@ from textmill.runtime.environment import Environment
 from textmill.runtime.progress import say
 from textmill.store.claims import claimed
 from textmill.tracking.client import explain_error
+from textmill.tracking.job_log import link_to_kfp
 from textmill.tracking.runs import JOB, Experiment, Run, Status
 from textmill.tracking.trial_log import deliver_trials
 
@@ -27,9 +28,19 @@ def open_run(environment: Environment, job: Job, name: str, work: str) -> Run:
     try:
         if not experiment.runs({JOB: job.id}):
             _take_over_dead_run(experiment, job, name, work)
-        return experiment.open({JOB: job.id}, {_WORK: work})
+        run = experiment.open({JOB: job.id}, {_WORK: work})
+        if _WORK not in run.tags:  # `open_failed_run` made it, and a person retries the job
+            run.set_tags({_WORK: work})
+        return run
     except MlflowException as error:
         raise explain_error(environment, error) from error
+
+
+def open_failed_run(environment: Environment, job: Job, name: str) -> Run:
+    """Return a new MLflow run for a job that has failed before it knew its work, such as on a broken file."""
+    run = Experiment(environment, name).open({JOB: job.id}, {"mlflow.source.name": "textmill"})
+    link_to_kfp(run, job.id)
+    return run
 
 
 def close_abandoned(environment: Environment, job: Job, name: str) -> None:
@@ -60,9 +71,9 @@ def close_run(environment: Environment, job: Job, run_id: str, if_failed: Status
     if run.tags.get(JOB) == job.id:
         deliver_trials(run, job)
         if failure:
-            run.set_tags({"failure": failure})
-        elif "failure" in run.tags:
-            run.client.delete_tag(run.id, "failure")
+            run.record_failure(failure, if_failed)
+        else:
+            run.clear_failure()
         run.close(if_failed if failure else "FINISHED")
 
 

@@ -3,11 +3,13 @@
 import re
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any, Self
 
 import mlflow
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from pydantic import BaseModel
 
 from textmill.config.schema import UNFIT_FOR_NAME
 from textmill.runtime.environment import Environment
@@ -22,6 +24,35 @@ CHALLENGER = "challenger"
 PREVIOUS = "previous"
 IDENTITY = "textmill.identity"
 _TICKET = "textmill.claim."
+
+
+class VersionFacts(BaseModel):
+    """What a version's tags say of its data and its score on the test rows of its own run. An import has none."""
+
+    fingerprint: str | None = None
+    metric: str | None = None
+    train_rows: int | None = None
+    score: float | None = None
+    interval: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, version: ModelVersion) -> Self:
+        """Return the facts that `tags` wrote."""
+        values: dict[str, Any] = {key: version.tags.get(f"textmill.{key}") for key in cls.model_fields}
+        if values["interval"]:
+            values["interval"] = values["interval"].split(" to ")
+        return cls.model_validate(values)
+
+    def score_by(self, metric: str) -> float | None:
+        """Return the score, or None if the version was imported or judged by another metric."""
+        return self.score if self.metric == metric else None
+
+    def tags(self) -> dict[str, str]:
+        """Return the facts as a version's tags."""
+        values = self.model_dump(exclude_none=True)
+        if self.interval:
+            values["interval"] = "{:.6g} to {:.6g}".format(*self.interval)
+        return {f"textmill.{key}": str(value) for key, value in values.items()}
 
 
 class Registry:

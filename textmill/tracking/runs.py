@@ -11,17 +11,30 @@ from typing import Any, Literal, Self
 
 from mlflow import MlflowClient, entities
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from textmill.jobs.records import Point
 from textmill.runtime.environment import Environment
 from textmill.runtime.redaction import without_credentials
-from textmill.tracking.client import connect, experiment_id
+from textmill.runtime.text import escape_markdown, one_line
+from textmill.tracking.client import TAG_CHARACTERS, connect, experiment_id
 from textmill.tracking.outages import create_once
 
 JOB = "textmill.job"
 KFP_URL = "textmill.kfp_url"
 DESCRIPTION = "mlflow.note.content"
+VERSION = "model.version"
+RUN_DECISION = "decision"
+FAILURE = "failure"
+LEAD_CHARACTERS = 1200
+"""The most that a standing or a failure takes up in front of a run's description."""
+_LEAD = re.compile(r"^\*\*(Now|Failed|Stopped):\*\* .*\n*", re.MULTILINE)
+_SHORTEST_LEAD = 40
+_DATE_AS_NAME = "%Y-%m-%d %H:%M"
+_OWN_NAME = re.compile(
+    r"\d{4}-\d\d-\d\d \d\d:\d\d|v\d+ (promoted|rejected|inconclusive|imported|replaced|rolled back|restored)"
+)
 _PARENT = "mlflow.parentRunId"
 _TRIAL = "textmill.trial"
 _RUNNING = "attributes.status = 'RUNNING'"
@@ -43,7 +56,7 @@ class Experiment:
 
     def open(self, identifying_tags: dict[str, str], tags: dict[str, str]) -> "Run":
         """Return the run with `identifying_tags`, marked as running. A new one gets `tags` too."""
-        return _open_run(self.client, self._id, time.strftime("%Y-%m-%d %H:%M", time.gmtime()), identifying_tags, tags)
+        return _open_run(self.client, self._id, time.strftime(_DATE_AS_NAME, time.gmtime()), identifying_tags, tags)
 
     def unfinished(self) -> list["Run"]:
         """Return the jobs' runs that are running, or have a trial that is."""
@@ -62,7 +75,8 @@ class Run:
         found = client.get_run(run_id)
         self.experiment_id: str = found.info.experiment_id
         self.tags: dict[str, str] = found.data.tags
-        """As they were when the run was attached."""
+        """As they were when the run was attached, and as they were set through this object since."""
+        self.name: str = found.info.run_name
         self._params = set(found.data.params)
         self._latest: dict[str, float] = dict(found.data.metrics)
         self._steps: dict[str, set[int]] = {}
@@ -72,11 +86,9 @@ class Run:
         """Connect to MLflow, and return the existing run with this id."""
         return cls(connect(environment), run_id)
 
-    def open_trial(self, number: int) -> "Run":
-        """Return the nested run of a trial, marked as running. It is created if it is new."""
-        return _open_run(
-            self.client, self.experiment_id, f"trial {number}", {_PARENT: self.id, _TRIAL: str(number)}, {}
-        )
+    def open_trial(self, number: int, name: str) -> "Run":
+        """Return the nested run of a trial, marked as running. It is created under this name if it is new."""
+        return _open_run(self.client, self.experiment_id, name, {_PARENT: self.id, _TRIAL: str(number)}, {})
 
     def find_trial(self, number: int) -> entities.Run | None:
         """Return the nested run of a trial, or None if it has none yet."""
@@ -90,7 +102,48 @@ class Run:
 
     def set_tags(self, tags: Mapping[str, Any]) -> None:
         """Set tags, as text and without credentials."""
-        self.client.log_batch(self.id, tags=[RunTag(key, _as_text(value)) for key, value in tags.items()])
+        texts = {key: _as_text(value) for key, value in tags.items()}
+        self.client.log_batch(self.id, tags=[RunTag(key, text) for key, text in texts.items()])
+        self.tags |= texts
+
+    def rename(self, name: str) -> None:
+        """Give the run the name that MLflow's list of runs shows."""
+        if name != self.name:
+            self.client.update_run(self.id, name=name)
+            self.name = name
+
+    def name_after(self, version: int, standing: str) -> None:
+        """Name the run after its version and where that stands, unless someone has given it a name."""
+        if _OWN_NAME.fullmatch(self.name):
+            self.rename(f"v{version} {standing}")
+
+    def set_lead(self, lead: tuple[Literal["Now", "Failed", "Stopped"], str] | None) -> None:
+        """Put a heading with its text in front of the description, in place of an earlier one. None removes that.
+
+        The rest may be someone's notes, so it is the lead that is shortened or left out if both don't fit.
+        """
+        before = self.tags.get(DESCRIPTION, "")
+        description = _LEAD.sub("", before)
+        room = min(TAG_CHARACTERS - len(description), LEAD_CHARACTERS)
+        if lead and room > _SHORTEST_LEAD:
+            heading, text = lead
+            line = f"**{heading}:** {escape_markdown(without_credentials(text))}"
+            description = f"{one_line(line, room - 2)}\n\n{description}"
+        if description != before:
+            self.client.set_tag(self.id, DESCRIPTION, description)
+            self.tags[DESCRIPTION] = description
+
+    def record_failure(self, cause: str, status: Status) -> None:
+        """Say in a tag, and first in the description, why the run has no result."""
+        self.set_tags({FAILURE: cause})
+        self.set_lead(("Stopped" if status == "KILLED" else "Failed", cause))
+
+    def clear_failure(self) -> None:
+        """Undo `record_failure`, if it was done."""
+        if FAILURE in self.tags:
+            self.set_lead(None)
+            self.client.delete_tag(self.id, FAILURE)
+            del self.tags[FAILURE]
 
     def log_curves(self, points: Iterable[Point]) -> None:
         """Log the points of curves, except where a curve has that step already.
@@ -153,6 +206,22 @@ class Run:
         self.client.set_terminated(self.id, status)
 
 
+def runs_of(client: MlflowClient, version: ModelVersion) -> list[Run]:
+    """Return the run that registered a version, and those that have judged it since.
+
+    An older run with its number belongs to a model of that name that was deleted.
+    """
+    experiment = client.get_experiment_by_name(version.name)
+    found = (
+        client.search_runs([experiment.experiment_id], _tag_filter({VERSION: version.version})) if experiment else []
+    )
+    return [
+        Run(client, run.info.run_id)
+        for run in found
+        if run.info.run_id == version.run_id or (run.info.end_time or _now_ms()) >= version.creation_timestamp
+    ]
+
+
 def key_part(text: str) -> str:
     """Return a label or slice as part of a metric's key. Different texts stay different, whatever the database."""
     plain = re.sub(r"[^A-Za-z0-9_-]+", "_", text)[:40]
@@ -172,9 +241,9 @@ def _open_run(
         )
         if found.info.status != "RUNNING":
             client.update_run(found.info.run_id, status="RUNNING")
-        if "failure" in found.data.tags:
-            client.delete_tag(found.info.run_id, "failure")
-    return Run(client, found.info.run_id)
+    run = Run(client, found.info.run_id)
+    run.clear_failure()
+    return run
 
 
 def _oldest_run(client: MlflowClient, experiment: str, tags: Mapping[str, str]) -> entities.Run | None:
@@ -191,4 +260,6 @@ def _tag_filter(tags: Mapping[str, str]) -> str:
 
 
 def _as_text(value: Any) -> str:
-    return without_credentials(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:5000]
+    return without_credentials(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[
+        :TAG_CHARACTERS
+    ]

@@ -18,7 +18,7 @@ from textmill.runtime.progress import say, warn
 from textmill.tracking.client import connect
 from textmill.tracking.health import require_mlflow
 from textmill.tracking.outages import OutageError, in_background, short_cause
-from textmill.tracking.runs import Run
+from textmill.tracking.runs import FAILURE, Run
 
 SEND_SECONDS = 5.0
 STALL_SECONDS = 2.0
@@ -123,19 +123,18 @@ def deliver_trials(parent: Run, job: Job) -> None:
 def _deliver(parent: Run, trial: TrialSpec, result: Trial) -> None:
     """Send all of a finished trial, and close its run. Closing comes last, so a run that was closed here is whole."""
     if found := parent.find_trial(trial.number):
-        closed_as_diverged = found.info.status == "FAILED" and "failure" in found.data.tags
+        closed_as_diverged = found.info.status == "FAILED" and FAILURE in found.data.tags
         if found.info.status == "FINISHED" or closed_as_diverged:
             return
     run = _open_trial_run(parent, trial)
     run.log_curves(result.curves)
-    tags = dict(result.hardware)
+    run.set_tags(result.hardware)
     if result.failure:
-        tags["failure"] = result.failure
-    run.set_tags(tags)
+        run.record_failure(result.failure, "FAILED")
     run.close("FAILED" if result.failure else "FINISHED")
 
 
 def _open_trial_run(parent: Run, trial: TrialSpec) -> Run:
-    run = parent.open_trial(trial.number)
+    run = parent.open_trial(trial.number, trial.run_name)
     run.log_params(trial.settings)
     return run

@@ -6,28 +6,28 @@ import urllib.request
 
 from textmill.jobs.records import Result
 from textmill.runtime.progress import warn
+from textmill.tracking.verdict import first_lines
 
 VARIABLE = "TEXTMILL_WEBHOOK_URL"
 
 
-def notify(name: str | None, job_id: str, result: Result | None, failure: str | None) -> bool:
+def notify(name: str | None, job_id: str, result: Result | None, failure: str | None, link: str | None) -> bool:
     """Post a job's verdict or failure to the webhook, if one is set, and return whether it took it. Never raises."""
     url = os.environ.get(VARIABLE, "").strip()
     if not url:
         return False
-    if result:
-        verdict = f"{name} version {result.model.version}: {result.decision}. {result.reason}"
-        text = "\n".join([verdict, *result.concerns])
-    else:
-        text = f"{name or 'textmill'}: {failure}"
+    lines = first_lines(result) if result else [f"{name or 'textmill'}: {failure}"]
+    if link:
+        lines.append(link)
     body = {
         # Slack and its kin show `text`, in which they would take <…> for a link or a mention.
-        "text": text.replace("<", "&lt;"),
+        "text": "\n".join(lines).replace("<", "&lt;"),
         "event": result.decision if result else "failed",
         "name": name,
         "job": job_id,
         "result": result.model_dump(mode="json", exclude={"format"}) if result else None,
         "failure": failure,
+        "url": link,
     }
     try:
         if not url.startswith(("http://", "https://")):

@@ -17,7 +17,7 @@ from textmill.tasks.causal_lm.config import CausalConfig
 from textmill.tasks.causal_lm.metrics import FREQUENCIES, frequency_baseline, piece_statistics, read_samples
 from textmill.tasks.causal_lm.rows import choose_targets, parse_rows, read_corpus
 from textmill.tasks.corpus import read_text_inputs
-from textmill.tasks.likelihood import STARTING_MODEL, bits_per, likelihood_metrics
+from textmill.tasks.likelihood import STARTING_MODEL, bits_per, likelihood_metrics, per_token_of
 from textmill.tasks.task import Serving, Task
 
 
@@ -66,6 +66,9 @@ class CausalLM(Task):
 
     def figures(self, statistics: Arrays, targets: Targets) -> Figures:
         return Figures(samples=read_samples(statistics))
+
+    def comparable(self, statistics: Arrays, challenger: Arrays) -> Arrays:
+        return per_token_of(challenger, statistics)
 
     def imported_card(self, card: ModelCard, config: CausalConfig, model_config: Mapping[str, Any]) -> ModelCard:
         return replace(card, options={"pretrained": True})

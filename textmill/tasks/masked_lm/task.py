@@ -18,7 +18,7 @@ from textmill.data.splits import iter_values
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.tasks.card import ModelCard
 from textmill.tasks.corpus import plain_documents, read_text_inputs, text_columns
-from textmill.tasks.likelihood import STARTING_MODEL, likelihood_metrics, ratio
+from textmill.tasks.likelihood import STARTING_MODEL, likelihood_metrics, per_token_of, ratio
 from textmill.tasks.masked_lm.config import MaskedConfig
 from textmill.tasks.masked_lm.masking import hidden_words
 from textmill.tasks.task import Serving, Task
@@ -79,6 +79,9 @@ class MaskedLM(Task):
         self, train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]
     ) -> dict[str, Arrays]:
         return {STARTING_MODEL: score_base()}
+
+    def comparable(self, statistics: Arrays, challenger: Arrays) -> Arrays:
+        return per_token_of(challenger, statistics)
 
     def imported_card(self, card: ModelCard, config: MaskedConfig, model_config: Mapping[str, Any]) -> ModelCard:
         return card
