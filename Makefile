@@ -14,7 +14,8 @@ test: install  ## The test suite; it needs no network
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 test-cluster: tools install  ## The tests against real Kubernetes, S3 and PostgreSQL servers
-	$(BIN)/pytest -q -m cluster -n 2 --dist loadfile
+	@# A third worker keeps two cores busy while a test waits for a server.
+	$(BIN)/pytest -q -m cluster -n 3 --dist loadfile
 
 test-images: tools install  ## Build the CPU image with podman, and run the steps in it
 	$(BIN)/pytest -q -m images
