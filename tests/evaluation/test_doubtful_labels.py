@@ -1,3 +1,6 @@
+import json
+from importlib.resources import files
+
 import numpy as np
 import pyarrow as pa
 
@@ -29,6 +32,13 @@ def test_of_several_labels_a_missing_and_a_stray_one_are_found():
     labels[0], labels[2] = ["negative", "rare"], ["neutral", "positive"]
     doubts = find_doubts(table(texts, labels, pa.large_list(pa.large_string())), [*CUES, "rare"])
     assert {doubt.row: doubt.suggested for doubt in doubts} == {0: ["negative", "neutral", "rare"], 2: ["neutral"]}
+
+
+def test_of_several_labels_those_that_the_model_has_half_learnt_are_not_doubted():
+    rows = [json.loads(line) for line in (files("textmill") / "examples" / "topics.jsonl").read_text().splitlines()]
+    texts, labels = [row["text"] for row in rows], [row["labels"] for row in rows]
+    doubts = find_doubts(table(texts, labels, pa.large_list(pa.large_string())), sorted(set().union(*labels)))
+    assert len(doubts) < 0.02 * len(rows)
 
 
 def test_text_without_spaces_is_read_and_a_class_that_cannot_be_learnt_is_not_doubted():

@@ -19,7 +19,9 @@ from textmill.data.splits import iter_values, sample, whole_texts
 MOST_LABELS = 1000  # with more, the rows that fit into the time leave too few for each
 _FOLDS = 5
 _FEWEST_EXAMPLES = 3  # of a label, for the model to have an opinion on it
-_LEAST_DOUBT = 0.75  # a score is about 1 for a label that clearly applies, and about -1 for one that clearly doesn't
+_LEAST_LEAD = 0.75  # a score is about 1 for a label that clearly applies, and about -1 for one that clearly doesn't
+_LEAST_LOG_ODDS = 3  # twenty to one
+_LEAST_VARIANCE = 0.01
 # A word, or a single sign. In Thai, Lao, Japanese and Chinese, which have no spaces, each character is one.
 _TOKEN = r"[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+|\S"
 # These keep the fits to seconds on any data.
@@ -35,7 +37,7 @@ class Doubt:
     row: int
     suggested: list[str]
     score: float
-    """By how much the suggestion beats the row's own label. About 2 is as sure as the model gets."""
+    """By how much the suggestion beats the row's own label. It ranks the rows of one data set."""
 
 
 def find_doubts(rows: pa.Table, labels: list[str]) -> list[Doubt]:
@@ -63,7 +65,7 @@ def find_doubts(rows: pa.Table, labels: list[str]) -> list[Doubt]:
             block = rows.take(numbers)
             scores = model.decision_function(words.transform(whole_texts(block).to_pylist()))
             doubt, suggested = (_judge_each_label if has_several else _judge_one_label)(scores, _truth(block, names))
-            for place in np.flatnonzero(doubt > _LEAST_DOUBT).tolist():
+            for place in np.flatnonzero(doubt).tolist():
                 kept = [label for label in _labels_of(block, place) if label not in names]
                 chosen = [names[number] for number in np.flatnonzero(suggested[place])]
                 doubts.append(Doubt(int(numbers[place]), chosen + kept, float(doubt[place])))
@@ -92,15 +94,35 @@ def _fit(features: Any, truth: NDArray[np.bool_]) -> Any:
 
 
 def _judge_one_label(scores: NDArray[Any], truth: NDArray[np.bool_]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Return by how much the best label beats each row's own, and that label. An unknown label gets no doubt."""
+    """Return by how much the best label beats each row's own, and that label. A small lead or unknown label gives 0."""
     best = scores.max(axis=1, keepdims=True)
-    return ((best - scores) * truth).sum(axis=1), scores == best
+    lead = ((best - scores) * truth).sum(axis=1)
+    return np.where(lead > _LEAST_LEAD, lead, 0), scores == best
 
 
 def _judge_each_label(scores: NDArray[Any], truth: NDArray[np.bool_]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Return the doubt of each row's most doubtful label, given or left out, and the labels to suggest."""
-    doubts = 2 * np.where(truth, -scores, scores)
-    return doubts.max(axis=1), truth ^ (doubts > _LEAST_DOUBT)
+    """Return the log odds against each row's most doubtful label, given or left out, and the labels to suggest.
+
+    A low score alone says little, since a label that the model has half learnt scores low on many of its own rows.
+    """
+    evidence = _log_likelihood_ratios(scores, truth)
+    with np.errstate(divide="ignore"):
+        log_prior = np.log(truth.mean(axis=0))
+    doubts = np.where(truth, -evidence, evidence + log_prior)
+    is_doubtful = doubts > _LEAST_LOG_ODDS
+    return np.where(is_doubtful, doubts, 0).max(axis=1), truth ^ is_doubtful
+
+
+def _log_likelihood_ratios(scores: NDArray[Any], truth: NDArray[np.bool_]) -> NDArray[Any]:
+    """Return how much likelier each score is among the rows with its label than among the others, as a logarithm.
+
+    Both are taken for normal distributions of one variance. It is 0 for a label that all rows have, or none.
+    """
+    given, absent = np.ma.array(scores, mask=~truth), np.ma.array(scores, mask=truth)
+    distance = np.ma.maximum(given.mean(axis=0) - absent.mean(axis=0), 0)
+    middle = (given.mean(axis=0) + absent.mean(axis=0)) / 2
+    variance = np.ma.maximum((given.var(axis=0) + absent.var(axis=0)) / 2, _LEAST_VARIANCE)
+    return np.ma.filled(distance / variance * (scores - middle), 0)
 
 
 def _truth(rows: pa.Table, labels: list[str]) -> NDArray[np.bool_]:
