@@ -73,6 +73,7 @@ def test_a_model_that_is_worse_than_a_baseline_says_so_beside_its_verdict(mill, 
         ([(0.3, 3.6), (0.42, 3.2), (0.46, 3.07)], True),
         ([(0.3, 3.6), (0.455, 3.2), (0.46, 3.07)], False),  # the score has levelled off
         ([(0.7, 0.6), (0.8, 0.5), (0.83, 0.52)], False),  # the loss doesn't agree
+        ([(0.938, 0.229), (0.909, 0.204), (0.951, 0.208)], False),  # nor does it here: it has been lower
         ([(0.83, 0.5), (0.7, 0.7), (0.835, 0.4)], False),  # it only came back
         ([(0.5, 1.0), (0.9, 0.3), (0.8, 0.2)], False),
         ([(float("nan"), 2.0), (0.5, 1.0), (0.8, 0.5)], True),

@@ -9,6 +9,3 @@ data:
 model:
   name: google-t5/t5-small
   max_length: 32
-train:
-  epochs: 2
-  learning_rate: 1e-3

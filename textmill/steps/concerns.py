@@ -116,11 +116,11 @@ def still_improving(result: Trial, name: str, metrics: Mapping[str, Metric], cho
             return f"Time ran out at step {last.step:,}, so the model was probably still improving. {cure}"
         return None
 
-    before = max(earlier, key=lambda point: metrics[name].gain(point.values[name], last.values[name]))
     # On few validation rows a score jumps by chance, so the loss has to agree.
-    judged_by = {name, "loss"} & last.values.keys()
-    if not all(_has_improved(metrics[key], last.values[key], before.values[key]) for key in judged_by):
-        return None
+    for key in {name, "loss"} & last.values.keys():
+        if not all(_has_improved(metrics[key], last.values[key], point.values[key]) for point in earlier):
+            return None
+    before = max(earlier, key=lambda point: metrics[name].gain(point.values[name], last.values[name]))
     return (
         f"The model was still improving when training ended: validation {name} went from {before.values[name]:.4f} "
         f"at step {before.step:,} to {last.values[name]:.4f} at step {last.step:,}. {cure}"
