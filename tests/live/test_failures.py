@@ -50,6 +50,8 @@ def test_an_error_that_cannot_heal_is_worked_through_once(live):
     attempts = live.step_pods(job, "snapshot")
     assert (status.state, len(attempts), log.count("This retry does no work")) == ("failed", 3, 2)
     assert "class" in message and log.endswith(message)
+    (tracked,) = live.mlflow.search_runs([live.mlflow.get_experiment_by_name(live.name).experiment_id])
+    assert tracked.info.status == "FAILED" and message in tracked.data.tags["failure"]
     for pod in [*attempts, *live.step_pods(job, "finish")]:
         output = live.run_of(job).pod_log(pod.name)
         assert message in output and "Traceback" not in output

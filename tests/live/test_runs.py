@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 from kfp import compiler, dsl
@@ -42,6 +43,8 @@ def test_a_run_is_followed_to_a_model_that_predicts_and_its_trial_then_needs_no_
     tracked = live.mlflow.get_run(run.run_id)
     assert (tracked.info.status, tracked.data.tags["textmill.kfp_url"]) == ("FINISHED", run.kfp_url)
     assert run.kfp_url in tracked.data.tags["mlflow.note.content"]
+    report = Path(live.mlflow.download_artifacts(run.run_id, "report.html", str(live.folder))).read_text()
+    assert f'href="{live.mlflow.tracking_uri}/#/experiments/{tracked.info.experiment_id}/runs/{run.run_id}' in report
     steps = live.pods(f"pipeline/runid={run.id},example.com/cost-centre=nlp")
     assert [pod["metadata"]["annotations"]["example.com/a"] for pod in steps] == [TEXT] * 7
     (main,) = [container for container in steps[0]["spec"]["containers"] if container["name"] == "main"]
