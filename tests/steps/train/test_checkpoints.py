@@ -236,6 +236,21 @@ def test_it_saves_by_the_clock_and_a_new_job_resumes_from_a_bucket(mill, bucket,
         assert mill.job.load(Selection).resumed_from_step == resumed
 
 
+def test_sigterm_within_the_step_after_a_save_by_the_clock_saves_that_step_too(mill, monkeypatch):
+    mill.write(make_rows(70))
+    attempts = Attempts(mill, KEYS | {"train.checkpoint_minutes": 1e-9})
+
+    def interrupted(self, *given, real=trainer.Trainer.compute_gradients):
+        if self.step == 1:
+            sigterm()
+        return real(self, *given)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(trainer.Trainer, "compute_gradients", interrupted)
+        attempts.stopped(None)
+    assert attempts.train().resumed_from_step == 2
+
+
 def test_a_forced_run_resumes_and_stops_early_as_it_would_have(mill):
     keys = KEYS | {"train.max_steps": 40, "train.eval_steps": 2, "train.learning_rate": 1e-30, "train.patience": 3}
     mill.write(make_rows(70))

@@ -144,8 +144,9 @@ class TrialRunner(Callbacks):
             self._checkpoints.wait()
             say(f"  step {step:,} is saved")
             self._termination.request()  # the signal may have come to another rank
-        # This raises Terminated if a stop was requested. A later SIGTERM need not wait for a long evaluation.
-        self._termination.allow()
+        if stop_after_save or self.trainer.evaluates_after(step):
+            # This raises Terminated if a stop was requested. A later SIGTERM need not wait for a long evaluation.
+            self._termination.allow()
 
     def on_evaluation(self, step: int, scores: dict[str, float], outputs: Arrays) -> bool:
         """Save the model if it is the best so far, and return whether patience has run out."""
