@@ -1,6 +1,7 @@
 """Trials that are stopped and taken up again, in this process."""
 
 import json
+import re
 import resource
 import shutil
 import signal
@@ -103,15 +104,22 @@ class TestOneTrial:
             assert attempts.outcome() == attempts.expected, moment.name
         assert list(dict.fromkeys(resumed)) == [3, 6, 9, None]  # the last ones were finished, and only tidied
 
-    def test_sigterm_saves_the_step_and_an_evaluation_is_not_waited_for(self, attempts, monkeypatch):
+    def test_sigterm_saves_the_step_and_an_evaluation_is_not_waited_for(self, attempts, monkeypatch, capsys):
         before = signal.getsignal(signal.SIGTERM)
         attempts.stopped(5)
         assert signal.getsignal(signal.SIGTERM) is before
         with monkeypatch.context() as patch:
             patch.setattr(runner, "score", lambda *_: sigterm() or pytest.fail("it went on evaluating"))
             attempts.stopped(None)
+        assert re.findall(r"step (\d+) is saved", capsys.readouterr().err) == ["5", "6"]
         assert attempts.train().resumed_from_step == 6
         assert attempts.outcome() == attempts.expected
+
+    def test_sigterm_while_the_ranks_meet_after_an_evaluation_saves_the_next_step(self, attempts, monkeypatch):
+        with monkeypatch.context() as patch:
+            patch.setattr(runner.Ranks, "barrier", lambda _: sigterm())
+            attempts.stopped(None)
+        assert attempts.train().resumed_from_step == 4
 
     def test_sigterm_lets_a_save_finish(self, attempts, monkeypatch):
         with monkeypatch.context() as patch:

@@ -16,7 +16,7 @@ from textmill.evaluation.settings import undefined_metric_error
 from textmill.jobs.records import Point, Trial
 from textmill.jobs.trials import TrialSpec
 from textmill.runtime.progress import Meter, announce, say
-from textmill.runtime.signals import Termination, on_sigterm
+from textmill.runtime.signals import Terminated, Termination, on_sigterm
 from textmill.steps import base_model
 from textmill.steps.context import StepContext
 from textmill.steps.train.checkpoints import Checkpoints
@@ -72,6 +72,7 @@ class TrialRunner(Callbacks):
         self._checkpoints = Checkpoints(trial, context.scratch, in_background=_leaves_cpu_idle())
         self._ranks = Ranks()
         self._resumed_from: int | None = None
+        self._saved_step: int | None = None
         self._evaluations: list[Point] = []
         self._curves: list[Point] = []
         self._detail = ""
@@ -93,6 +94,11 @@ class TrialRunner(Callbacks):
             self.trainer.train(checkpoint)
         except DivergedError as error:
             failure = str(error)
+        except Terminated:
+            self._checkpoints.wait()
+            if self._saved_step is not None:
+                say(f"  step {self._saved_step:,} is saved")
+            raise
         finally:
             self._checkpoints.wait()
         if self._is_out_of_time():
@@ -135,6 +141,7 @@ class TrialRunner(Callbacks):
         state = self.trainer.state()
         if self._writes:
             self._checkpoints.save_state(step, self._record_so_far(), state)
+            self._saved_step = step
         if stop_before_save:
             self._checkpoints.wait()
         # This also holds the others back. If one left now, torchrun would end the rank that saves.
@@ -142,7 +149,6 @@ class TrialRunner(Callbacks):
         self._saved_at = time.monotonic()
         if stop_after_save:
             self._checkpoints.wait()
-            say(f"  step {step:,} is saved")
             self._termination.request()  # the signal may have come to another rank
         if stop_after_save or self.trainer.evaluates_after(step):
             # This raises Terminated if a stop was requested. A later SIGTERM need not wait for a long evaluation.
@@ -155,8 +161,8 @@ class TrialRunner(Callbacks):
         best = self._best_step()
         if best == step and self._writes:
             self._checkpoints.save_best(step, lambda folder: self._write_model(folder, outputs))
+        self._termination.postpone()  # first: once a rank has passed the barrier, none may leave without saving
         self._ranks.barrier()
-        self._termination.postpone()
         self._time_limit.note_evaluation()
 
         shown = [f"{name} {scores[name]:.4f}" for name in dict.fromkeys(["loss", self._metric]) if name in scores]
@@ -206,6 +212,7 @@ class TrialRunner(Callbacks):
         step, so_far = earlier
         say(f"  resumed from step {step:,}")
         self._resumed_from = step
+        self._saved_step = step
         self._evaluations = so_far.evaluations
         self._time_limit.add_earlier(so_far.seconds)
         for point in so_far.curves:
