@@ -2,7 +2,7 @@
 
     python benchmarks/defaults.py --data FOLDER [CASE ...]
 
-FOLDER holds banking77, tweeteval_emotion, sentiment_sentences and snips, each as its authors publish it.
+FOLDER holds banking77, tweeteval_emotion, sentiment_sentences, snips, wnut17 and stsb, as their authors publish them.
 The script exits with 1 if a score misses its floor.
 """
 
@@ -23,7 +23,7 @@ from textmill.jobs.job import Job
 from textmill.jobs.records import Evaluation, Trial
 from textmill.runtime.environment import Environment
 from textmill.store.entries import Store
-from textmill.tasks.classify.baselines import TF_IDF
+from textmill.tasks.tf_idf import TF_IDF
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 DISTILBERT = "distilbert/distilbert-base-uncased"
@@ -57,8 +57,23 @@ def sentences(data: Path, scratch: Path) -> Keys:
 
 def snips(data: Path, scratch: Path) -> Keys:
     """Return the keys for SNIPS, with its own three splits."""
-    folders = {"train": "train", "validation": "dev", "test": "test"}
-    return {"task": "intent-slot"} | {f"data.{split}": str(data / "snips" / name) for split, name in folders.items()}
+    return {"task": "intent-slot"} | own_splits(data / "snips")
+
+
+def wnut17(data: Path, scratch: Path) -> Keys:
+    """Return the keys for WNUT-17, with its own three splits."""
+    return {"task": "ner"} | own_splits(data / "wnut17", ".conll")
+
+
+def stsb(data: Path, scratch: Path) -> Keys:
+    """Return the keys for STS-B, with its own three splits."""
+    return {"task": "regress", "data.text": 0, "data.text_pair": 1} | own_splits(data / "stsb", ".csv")
+
+
+def own_splits(folder: Path, suffix: str = "") -> Keys:
+    """Return the keys for the sources called train, dev and test in a folder."""
+    names = {"train": "train", "validation": "dev", "test": "test"}
+    return {f"data.{split}": str(folder / f"{name}{suffix}") for split, name in names.items()}
 
 
 @dataclass(frozen=True)
@@ -79,6 +94,8 @@ CASES = {
     "emotion": Case(emotion, "macro_f1", 0.775),
     "sentences": Case(sentences, "accuracy", 0.92),
     "snips": Case(snips, "slot_f1", 0.94),
+    "wnut17": Case(wnut17, "f1", 0.43, DISTILBERT),
+    "stsb": Case(stsb, "spearman", 0.82),
 }
 for name, case in list(CASES.items())[:3]:
     CASES[f"{name}-seed"] = Case(case.data, case.metric, case.floor - _SECOND_SEEDS_ALLOWANCE, seed=_SECOND_SEED)

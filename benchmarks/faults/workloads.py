@@ -9,7 +9,8 @@ import torch
 from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
 
 from support.rows import WORDS, make_rows, write_csv
-from support.tiny import save_tiny_model
+from support.tiny import save_tiny_llama, save_tiny_model
+from textmill import tasks
 
 MODEL = "reviews"
 STEPS = 18
@@ -33,7 +34,7 @@ class Workload:
         return replace(self, name=name, overrides=self.overrides | overrides, **more)
 
 
-TASKS = [Workload(task, f"{task}.yaml") for task in ("classify", "seq2seq", "causal-lm", "masked-lm", "intent-slot")]
+TASKS = [Workload(task, f"{task}.yaml") for task in tasks.TASKS]
 FIRST = TASKS[0]
 WINNER = FIRST.varied("winner", {"train.seed": 1}, after=FIRST)
 LOSER = FIRST.varied("loser", {"train.learning_rate": 1e-7, "gate.enabled": True}, after=FIRST)
@@ -53,6 +54,7 @@ def write_inputs(folder: Path) -> None:
     bert = save_tiny_model(folder / "bert", hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1)
     write_csv(folder / "labels.csv", rows)
     write_csv(folder / "pairs.csv", [(text, text.split()[0]) for text, _ in rows], ("source", "target"))
+    write_csv(folder / "lengths.csv", [(text, len(text)) for text, _ in rows])
     (folder / "lines.txt").write_text("".join(f"{text}\n" for text, _ in rows))
     (folder / "slots.jsonl").write_text("".join(f"{json.dumps(_utterance(*row))}\n" for row in rows))
 
@@ -64,6 +66,9 @@ def write_inputs(folder: Path) -> None:
         "causal-lm": ("lines.txt", {"scratch": gpt}),
         "masked-lm": ("lines.txt", encoder),
         "intent-slot": ("slots.jsonl", encoder),
+        "ner": ("slots.jsonl", encoder),
+        "regress": ("lengths.csv", encoder),
+        "instruct": ("pairs.csv", {"name": str(save_tiny_llama(folder / "llama")), "lora": {"dropout": 0.1}}),
     }
     for task, (data, model) in inputs.items():
         config = {

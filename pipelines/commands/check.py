@@ -2,7 +2,6 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -75,7 +74,7 @@ def check(target: Target, overrides: Overrides = ()) -> Check:
     file_order = np.argsort(rows["source_row"].to_numpy())
     examples = []
     for row in rows.take(file_order[:_EXAMPLES]).to_pylist():
-        answer = "" if task.is_running_text else _answer(row)
+        answer = "" if task.is_running_text else task.describe_answer(row)
         examples.append({"text": row["text"], "answer": answer})
     return Check(
         rows=len(rows),
@@ -97,12 +96,7 @@ def check(target: Target, overrides: Overrides = ()) -> Check:
 
 def _recipes(config: Config, data: dataset.Dataset) -> list[Choice]:
     """Return each trial's choice. The model's config is looked up only if a learning rate depends on it."""
-    trials = [trial_config(config, overrides).train for overrides in trial_overrides(config)]
-    size = peek_size(config.model) if any(train.learning_rate == AUTO for train in trials) else None
-    return [choose(train, size, data.sizes["train"], len(data.targets.labels)) for train in trials]
-
-
-def _answer(row: dict[str, Any]) -> str:
-    """Return a row's label, references or answer as text."""
-    answer = row.get("label", row.get("references", row["answer"]))
-    return " | ".join(answer) if isinstance(answer, list) else str(answer)
+    trials = [trial_config(config, overrides) for overrides in trial_overrides(config)]
+    size = peek_size(config.model) if any(trial.train.learning_rate == AUTO for trial in trials) else None
+    labels = len(data.targets.labels)
+    return [choose(trial.train, size, data.sizes["train"], labels, bool(trial.model.lora)) for trial in trials]

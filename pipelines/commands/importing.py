@@ -35,6 +35,7 @@ from textmill.training.remote_code import trusting_remote_code
 _SOURCE_TAG = "textmill.imported_from"
 _KEYS_OF_USE = (
     *("task", "select.threshold", "data.label_map", "data.positive", "data.text_pair", "data.prefix"),
+    "data.system_prompt",
     *("model.max_length", "model.revision", "model.trust_remote_code", "model.num_beams", "model.max_new_tokens"),
 )
 
@@ -133,9 +134,7 @@ def _convert(config: Config, pinned: PinnedModel, files: Path, target: Path) -> 
             "Name its own task with --set task=TASK. To start a training from it, name it in model.name instead."
         )
     card = task.imported_card(card, config, loaded.model.config.to_dict())
-    if card.labels:
-        loaded.model.config.id2label = dict(enumerate(card.labels))
-        loaded.model.config.label2id = {label: number for number, label in enumerate(card.labels)}
+    loaded.name_outputs(card)
     loaded.model.save_pretrained(target)
     loaded.tokenizer.save_pretrained(target)
     Lineage.unknown().save(target / LINEAGE_FILE)

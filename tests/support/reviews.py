@@ -3,8 +3,8 @@
 import json
 import random
 
-from support.rows import FILLERS, WORDS, make_rows, write_csv
-from support.tiny import save_tiny_t5
+from support.rows import FILLERS, WORDS, make_rows, make_tagged, write_conll, write_csv
+from support.tiny import save_tiny_llama, save_tiny_t5
 
 INTENTS = [f"balance_not_updated_after_cheque_or_cash_deposit_{number}" for number in range(77)]
 LINK = "https://shop.example/orders/" + "0123456789" * 12
@@ -52,6 +52,28 @@ def intent_slot(folder):
     return {"task": "intent-slot", "data.train": str(folder / "frames.jsonl"), "train.learning_rate": 0.005}
 
 
+def ner(folder):
+    rows = [
+        ([*tokens, LINK], [*(tag.replace("-", "-object_location_type_") for tag in tags), "O"])
+        for tokens, tags in make_tagged(300)
+    ]
+    return {"task": "ner", "data.train": write_conll(folder / "notes.conll", rows), "train.learning_rate": 0.005}
+
+
+def regress(folder):
+    rows = [
+        (f"{text} {LINK}", {"negative": 120_000, "positive": 950_000}[label] + 1234.5 * len(text))
+        for text, label in make_rows(400)
+    ]
+    return {"task": "regress", **split(folder / "prices", rows, 80), "train.learning_rate": 0.003}
+
+
+def instruct(folder):
+    rows = [(text, json.dumps({"mood": label})) for text, label in make_rows(160)]
+    keys = {"model.name": str(save_tiny_llama(folder / "llama")), "model.max_length": 64}
+    return {"task": "instruct", **split(folder / "chats", rows, 20, ("prompt", "completion")), **keys}
+
+
 def seq2seq(folder):
     draw = random.Random(0)
     middles = sorted({" ".join(word for word in FILLERS[:8] if draw.random() < 0.5) for _ in range(200)})
@@ -82,5 +104,17 @@ def masked_lm(folder):
 
 
 KINDS = {
-    kind.__name__: kind for kind in (two_classes, many_classes, multi_label, intent_slot, seq2seq, causal_lm, masked_lm)
+    kind.__name__: kind
+    for kind in (
+        two_classes,
+        many_classes,
+        multi_label,
+        intent_slot,
+        ner,
+        regress,
+        instruct,
+        seq2seq,
+        causal_lm,
+        masked_lm,
+    )
 }

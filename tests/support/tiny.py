@@ -4,9 +4,19 @@ import dataclasses
 
 import pyarrow as pa
 import torch
-from transformers import BertConfig, BertModel, BertTokenizer, T5Config, T5ForConditionalGeneration, T5Tokenizer
+from tokenizers import ByteLevelBPETokenizer
+from transformers import (
+    BertConfig,
+    BertModel,
+    BertTokenizer,
+    LlamaForCausalLM,
+    PreTrainedTokenizerFast,
+    T5Config,
+    T5ForConditionalGeneration,
+    T5Tokenizer,
+)
 
-from support.rows import WORDS, make_rows
+from support.rows import CUES, WORDS, make_rows
 from textmill.config.auto import ModelSize, choose
 from textmill.config.schema import AUTO
 from textmill.data.spec import Targets
@@ -56,7 +66,7 @@ def recipe_of(config):
     return runner.recipe_of(config, choose(config.train.model_copy(update=fixed), ModelSize(), rows=1, labels=0))
 
 
-def make_trainer(model_folder, pairs=None, callbacks=None, freeze_backbone=False, **train):
+def make_trainer(model_folder, pairs=None, callbacks=None, freeze_backbone=False, lora=None, **train):
     """A trainer whose validation rows are its training rows."""
     config = get_task("classify").config(name="t", data={"train": "unused"}, train={"precision": "fp32", **train})
     task, tokenizer, raw = get_task("classify"), load_tokenizer(model_folder), raw_rows(pairs or make_rows(24))
@@ -68,5 +78,28 @@ def make_trainer(model_folder, pairs=None, callbacks=None, freeze_backbone=False
         metrics = {name: metric for name, metric in task.metrics(TARGETS).all.items() if metric.on_validation}
         return score(metrics, task.statistics(outputs, raw, CARD, TARGETS))
 
-    recipe = dataclasses.replace(recipe_of(config), freeze_backbone=freeze_backbone)
+    recipe = dataclasses.replace(recipe_of(config), freeze_backbone=freeze_backbone, lora=lora)
     return Trainer(learner, recipe, rows, rows, scorer, callbacks)
+
+
+CHATML = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def save_tiny_llama(folder, template=CHATML, kind=LlamaForCausalLM, **settings):
+    """Its byte-level tokenizer spells any text, and has a token for each of `WORDS`. A turn doesn't end with `eos`."""
+    special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+    bytes_and_words = ByteLevelBPETokenizer()
+    words = [*WORDS, *(f" {word}" for word in WORDS), *CUES, "user", "assistant", "system"]
+    bytes_and_words.train_from_iterator(words, min_frequency=1, special_tokens=special, show_progress=False)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=bytes_and_words._tokenizer, eos_token=special[0])
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(folder)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "max_position_embeddings": 128}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "initializer_range": 0.2}
+    ids = {"bos_token_id": None, "eos_token_id": 0, "pad_token_id": None}
+    torch.manual_seed(0)
+    kind(kind.config_class(vocab_size=len(tokenizer), **(sizes | heads | ids | settings))).save_pretrained(folder)
+    return folder

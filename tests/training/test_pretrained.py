@@ -15,7 +15,7 @@ from support.rows import WORDS, make_rows
 from support.tiny import make_trainer
 from textmill import pipelines
 from textmill.runtime.errors import UserError
-from textmill.tasks.classify.head import match_head_to_labels
+from textmill.tasks.head import load_with_labels
 from textmill.training.encoding import load_tokenizer
 from textmill.training.pretrained import load_pretrained
 
@@ -158,9 +158,7 @@ def test_a_head_without_names_fits_only_the_same_numbers(tmp_path, size, expecte
     stored = save(tmp_path, "bert", kind, id2label={number: f"LABEL_{number}" for number in range(size)})
     stored.classifier.weight.data[:] = torch.arange(1, size + 1)[:, None]
     stored.save_pretrained(tmp_path)
-    tokenizer = load_tokenizer(tmp_path)
-    model, new_weights = load_pretrained(kind, tmp_path, tokenizer, id2label={0: "0", 1: "1"})
-    match_head_to_labels(model, tmp_path, tokenizer, new_weights)
+    model, _ = load_with_labels(kind, tmp_path, load_tokenizer(tmp_path), ["0", "1"])
     assert model.classifier.weight[:, 0].round().tolist() == expected
 
 

@@ -21,13 +21,14 @@ _LAST_LAYERS_FACTOR = 1.6
 _EMBEDDINGS_SHARE = 0.25
 _HEAD_RATE_FACTOR = 50
 
+# With LoRA, the rate is this, divided by the model's width.
+_LORA_RATE_TIMES_WIDTH = 0.5
+_HIGHEST_LORA_RATE = 1e-3
+_LORA_RATE_OF_UNKNOWN_SIZE = 2e-4
+
 # Small data is repeated until the model has seen enough rows, which takes longer the more labels there are.
-_ROWS_TO_SEE = 10_000
 _ROWS_TO_SEE_PER_LABEL = 250
 _MOST_ROWS_TO_SEE = 28_000
-_MOST_EPOCHS = 20
-_USUAL_EPOCHS = 3
-_ENOUGH_ROWS = 600_000  # large data gets fewer than the usual epochs, so that the model sees about this many
 
 _MOST_EVALUATIONS = 7
 _PATIENCE = 3
@@ -90,13 +91,17 @@ class Choice(BaseModel):
         return {f"train.{key}": value for key, value in self.model_dump(exclude={"eval_epochs"}).items()}
 
 
-def choose(train: Train, size: ModelSize | None, rows: int, labels: int) -> Choice:
+def choose(train: Train, size: ModelSize | None, rows: int, labels: int, lora: bool = False) -> Choice:
     """Return the values to train with, for this many training rows and labels. Without labels there is no head."""
     head_rate = None if train.head_learning_rate == AUTO else train.head_learning_rate
     layer_decay = None if train.layer_decay == AUTO else train.layer_decay
     rate: float | None = None
     if train.learning_rate != AUTO:
         rate = train.learning_rate
+    elif size and lora:
+        rate = _lora_rate(size)
+        if labels and head_rate is None:
+            head_rate = _rounded(_HEAD_RATE_FACTOR * _learning_rate(size, decays=False))
     elif size:
         if labels and size.layers and not size.shares_layers and layer_decay is None:
             layer_decay = round(_EMBEDDINGS_SHARE ** (1 / size.layers), 2)
@@ -108,7 +113,7 @@ def choose(train: Train, size: ModelSize | None, rows: int, labels: int) -> Choi
     eval_epochs = 1
     patience = None
     if train.max_steps is None and train.epochs == AUTO:
-        epochs = _epochs(rows, labels)
+        epochs = _epochs(train, rows, labels)
         eval_epochs = math.ceil(epochs / _MOST_EVALUATIONS)
         if train.eval_steps is None and epochs > _PATIENCE + 1:
             patience = _PATIENCE
@@ -138,10 +143,16 @@ def _learning_rate(size: ModelSize, *, decays: bool) -> float:
     return _rounded(min(max(rate, _LOWEST_RATE), _HIGHEST_RATE))
 
 
-def _epochs(rows: int, labels: int) -> int:
-    to_see = min(_ROWS_TO_SEE + _ROWS_TO_SEE_PER_LABEL * labels, _MOST_ROWS_TO_SEE)
-    for_small_data = min(round(to_see / rows), _MOST_EPOCHS)
-    for_large_data = min(round(_ENOUGH_ROWS / rows), _USUAL_EPOCHS)
+def _lora_rate(size: ModelSize) -> float:
+    if not size.width:
+        return _LORA_RATE_OF_UNKNOWN_SIZE
+    return _rounded(min(_LORA_RATE_TIMES_WIDTH / size.width, _HIGHEST_LORA_RATE))
+
+
+def _epochs(train: Train, rows: int, labels: int) -> int:
+    to_see = min(train.rows_to_see + _ROWS_TO_SEE_PER_LABEL * labels, _MOST_ROWS_TO_SEE)
+    for_small_data = min(round(to_see / rows), train.most_epochs)
+    for_large_data = min(round(train.enough_rows / rows), train.usual_epochs)
     return max(for_small_data, for_large_data, 1)
 
 

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Final, Literal
+from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from textmill.config.yaml_text import SpelledFloat
 
@@ -33,6 +33,7 @@ Count = Annotated[Whole, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 NotNegative = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
+Switch = Annotated[bool, Field(strict=True)]
 Auto = Literal["auto"]
 AUTO: Final = "auto"
 
@@ -53,6 +54,8 @@ class Data(Section):
     """The keys that name a file."""
     column_keys: ClassVar[tuple[str, ...]] = ("text", "group")
     """The keys that name a column, which helps the reader to find the header."""
+    has_empty_answers: ClassVar[bool] = False
+    """Whether a labelling form that was sent in empty is an answer."""
 
     train: Source
     """File, folder, glob, `s3://` object or prefix, or `hf://owner/dataset`."""
@@ -98,11 +101,24 @@ class Data(Section):
         return {}
 
 
+class Lora(Section):
+    """The shape of LoRA's adapters."""
+
+    rank: Annotated[Count, Field(le=1024)] = 16
+    """The width of each adapter."""
+    alpha: Positive = 32
+    """An adapter's output is multiplied by `alpha` ÷ `rank`. While it is fixed, one learning rate suits all ranks."""
+    dropout: Annotated[Share, Field(lt=1)] = 0.0
+    """Of each adapter's input."""
+
+
 class Model(Section):
     """The `model` section: the model that training starts from."""
 
     multilingual: ClassVar[str] = "FacebookAI/xlm-roberta-base"
     """The model to suggest for a text whose language the tokenizer doesn't fit."""
+    default_length: ClassVar[int] = 256
+    """What `max_length` is unless the config sets it, or the model takes less."""
 
     name: Annotated[str, Field(min_length=1)] = "distilbert/distilbert-base-uncased"
     """The model to start from: a Hub id, a folder, `s3://` or an MLflow `models:/` URI."""
@@ -110,10 +126,27 @@ class Model(Section):
     """A Hub branch, tag or commit. Default: the main branch, pinned when the run starts."""
     max_length: Annotated[Whole, Field(ge=4)] | None = None
     """Tokens per row; longer rows are cut. Default: 256, or the model's limit if that is lower."""
-    freeze_backbone: Annotated[bool, Field(strict=True)] | NotNegative = False
+    freeze_backbone: Switch | NotNegative = False
     """`true` trains only the new head. A number unfreezes the backbone after that many epochs."""
-    trust_remote_code: Annotated[bool, Field(strict=True)] = False
+    lora: Switch | Lora = False
+    """Train [LoRA adapters](lora.md) in place of the pretrained weights: `true`, or their shape, as in `{rank: 8}`."""
+    trust_remote_code: Switch = False
     """Run the Python files that come with the model, in every step and wherever the registered model is loaded."""
+
+    @property
+    def adapters(self) -> Lora | None:
+        """The shape of the adapters, or None without LoRA."""
+        if isinstance(self.lora, Lora):
+            return self.lora
+        return Lora() if self.lora else None
+
+    @model_validator(mode="after")
+    def _adapts_a_pretrained_model(self) -> Self:
+        if self.lora and self.freeze_backbone:
+            raise ValueError("has both lora and freeze_backbone. LoRA freezes the backbone itself, so keep one.")
+        if self.lora and self.scratch_length():
+            raise ValueError("has lora, which adapts a pretrained model. Name one in model.name, or leave lora out.")
+        return self
 
     def scratch_length(self) -> int | None:
         """Return the context length of a model that is trained from scratch, or None if it starts from `name`."""
@@ -125,6 +158,12 @@ class Train(Section):
 
     fixed_defaults: ClassVar[dict[str, Any]] = {"epochs": 3.0, "learning_rate": 5e-5, "patience": None}
     """What the first release took for the keys that are now `auto`."""
+    # What `epochs: auto` goes by: small data is repeated until the model has seen `rows_to_see`, and large data gets
+    # fewer than the usual epochs, so that the model sees about `enough_rows`.
+    rows_to_see: ClassVar[int] = 10_000
+    most_epochs: ClassVar[int] = 20
+    usual_epochs: ClassVar[int] = 3
+    enough_rows: ClassVar[int] = 600_000
 
     epochs: Auto | Positive = AUTO
     """Passes over the training rows. [`auto`](training.md) gives small data more, and large data fewer."""
@@ -134,6 +173,8 @@ class Train(Section):
     """Rows per optimizer step, whatever the number of devices."""
     micro_batch_size: Count | None = None
     """Rows per forward pass on one device. It saves memory and leaves the gradient as it is."""
+    gradient_checkpointing: Switch = False
+    """Compute each layer again in the backward pass. A large model then needs far less memory, and more time."""
     learning_rate: Auto | Positive = AUTO
     """The peak learning rate of AdamW. `auto` chooses it by the model's size."""
     head_learning_rate: Auto | Positive = AUTO
@@ -249,7 +290,8 @@ class Config(Section):
     model: Model = Model()
     train: Train = Train()
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
-    """A grid such as `{train.learning_rate: [2e-5, 5e-5]}`, over keys of `train` and `model.freeze_backbone`."""
+    """A grid such as `{train.learning_rate: [2e-5, 5e-5]}`, over keys of `train`, `model.freeze_backbone` and
+    `model.lora`."""
     select: Select = Select()
     gate: Gate = Gate()
     drift: DriftLimits = DriftLimits()

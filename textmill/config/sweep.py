@@ -32,10 +32,10 @@ def check_sweep(config: Config) -> None:
     for key in config.sweep:
         if key not in known:
             raise UserError(f"sweep: {key} is not a known key. {nearest_key(key, known)}")
-        if not key.startswith("train.") and key != "model.freeze_backbone":
+        if not key.startswith("train.") and key not in ("model.freeze_backbone", "model.lora"):
             raise UserError(
                 f"sweep: {key} can't be swept, since all trials share their tokens and are judged alike. "
-                "Sweep keys under train, or model.freeze_backbone."
+                "Sweep keys under train, model.freeze_backbone or model.lora."
             )
     if (count := math.prod(map(len, config.sweep.values()))) > MOST_TRIALS:
         raise UserError(f"sweep: the grid has {count:,} trials, and the limit is {MOST_TRIALS}. List fewer values.")

@@ -1,10 +1,12 @@
 """Validates values against a schema, and turns pydantic's errors into lines that name the key and the cure."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from textmill.runtime.errors import UserError
@@ -21,9 +23,12 @@ def validate(schema: type[Schema], values: Mapping[str, Any], place: str) -> Sch
         known = key_names(schema)
         errors_by_key: dict[str, list[ErrorDetails]] = {}
         for details in error.errors():
-            errors_by_key.setdefault(_key_of(details, known), []).append(details)
+            errors_by_key.setdefault(_key_of(details, known, _class_names(schema)), []).append(details)
         lines = []
         for key, errors in errors_by_key.items():
+            # A key that takes a value or a section has failed as both. The section's own errors say more.
+            if all(map(_is_wrong_form, errors)) and any(other.startswith(f"{key}.") for other in errors_by_key):
+                continue
             problem = _describe(_most_relevant(errors), key, known)
             lines.append(f"{key} {problem}".strip())
         raise UserError("\n".join(f"{place}: {line}" for line in lines)) from None
@@ -34,10 +39,20 @@ def key_names(schema: type[BaseModel], prefix: str = "") -> list[str]:
     names = []
     for name, field in schema.model_fields.items():
         names.append(prefix + name)
-        for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, BaseModel):
-                names += key_names(kind, f"{prefix}{name}.")
+        for kind in _sections_in(field):
+            names += key_names(kind, f"{prefix}{name}.")
     return names
+
+
+def _sections_in(field: FieldInfo) -> list[type[BaseModel]]:
+    kinds = (field.annotation, *get_args(field.annotation))
+    return [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)]
+
+
+def _class_names(schema: type[BaseModel]) -> set[str]:
+    """Return the names of a schema's class and of all its sections' classes."""
+    sections = (kind for field in schema.model_fields.values() for kind in _sections_in(field))
+    return {schema.__name__}.union(*map(_class_names, sections))
 
 
 def nearest_key(key: str, known: list[str]) -> str:
@@ -51,9 +66,10 @@ def nearest_key(key: str, known: list[str]) -> str:
     return f"The keys there are: {', '.join(siblings)}."
 
 
-def _key_of(error: ErrorDetails, known: list[str]) -> str:
+def _key_of(error: ErrorDetails, known: list[str], classes: set[str]) -> str:
     """Return the dotted key that an error is about, without the list indices and type names that pydantic adds."""
-    path = [str(part) for part in error["loc"]]
+    *above, last = [str(part) for part in error["loc"]] or [""]
+    path = [*(part for part in above if classes.isdisjoint(re.findall(r"\w+", part))), last]
     if error["type"] in ("extra_forbidden", "missing"):
         return ".".join(path)
     while path and ".".join(path) not in known:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from textmill.data.labels import label_key
+from textmill.data.numbers import readings
 from textmill.data.reading import Table
 from textmill.data.reading.arrays import spread_sample
 from textmill.data.reading.names import LABEL_NAMES, TEXT_NAMES, is_date, is_id_name, is_number, name_key
@@ -30,6 +31,7 @@ class _Column:
     is_words: bool
     is_prose: bool
     is_category: bool
+    is_numbers: bool
 
 
 def choose_text(table: Table, text: str | int | None, exclude: Collection[str] = ()) -> str:
@@ -56,6 +58,15 @@ def choose_columns(
     if label_name is None:
         label_name = _guess_label(table, [column for column in columns if column.name != text_name])
     return text_name, label_name
+
+
+def choose_numbers(table: Table, exclude: Collection[str]) -> str:
+    """Guess the label column of a table whose labels are numbers. Columns in `exclude` are never guessed."""
+    columns = _among_candidates(table, _describe_columns(table, exclude), "label")
+    if exact := _named(columns, {"label", "labels", "target"}):
+        return _only_candidate(table, exact, "label")
+    numeric = [column for column in columns if column.is_numbers and not is_id_name(column.name)]
+    return _only_candidate(table, _named(numeric, LABEL_NAMES) or numeric, "label")
 
 
 def _guess_text(table: Table, columns: Sequence[_Column]) -> str:
@@ -151,6 +162,7 @@ def _describe(name: str, cells: Sequence[str | None]) -> _Column:
         is_words=2 * (numbers + nested) < count,
         is_prose=2 * lists < count and sum(map(_word_count, values)) > 2 * count,
         is_category=2 * count >= len(cells) and 2 <= distinct <= most_classes,
+        is_numbers=2 * sum(bool(readings(value)) for value in values) > count,
     )
 
 

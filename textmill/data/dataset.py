@@ -17,6 +17,7 @@ from textmill.data.findings import (
     warn_of_near_duplicates,
     warn_of_spoiled_cells,
 )
+from textmill.data.lookalikes import Lookalike, find_lookalike
 from textmill.data.reading import Table
 from textmill.data.reading.exports.adapter import describe_skipped
 from textmill.data.sources import read_sources
@@ -46,6 +47,8 @@ class Reading:
     warnings: list[str]
     refusal: str | None
     """Set if so many rows were dropped that no run should go on."""
+    lookalike: Lookalike | None = None
+    """What shows that the data is meant for another task."""
 
     def spoiled_cell_warnings(self) -> list[str]:
         """Return warnings on cells that an export has probably spoiled."""
@@ -121,7 +124,28 @@ def read(config: Config, spec: DataSpec, known: Targets, scratch: Path) -> Readi
     `known` holds the champion's labels. Remote sources are copied to `scratch`.
     """
     tables = read_sources(spec, config.data, scratch, config.gate.must_pass)
-    return parse(config, spec.variant_for_tables(config, tables, known), tables, known)
+    try:
+        reading = parse(config, spec.variant_for_tables(config, tables, known), tables, known)
+    except UserError as error:
+        if lookalike := _lookalike(config, tables["train"], None):
+            raise UserError(f"{error}\n{lookalike}") from None
+        raise
+    columns = reading.parsed.columns
+    lookalike = _lookalike(config, tables["train"], columns)
+    if lookalike is None:
+        return reading
+    # A config that names the columns itself is taken at its word.
+    is_guessed = all(getattr(config.data, key, None) is None for key in ("text", "label", "target"))
+    if is_guessed and (lookalike.task == "ner" or (lookalike.task == "instruct" and "label" not in columns)):
+        raise UserError(f"{lookalike}\nTo read it as {config.task} does all the same, name a column in data.text.")
+    return replace(reading, lookalike=lookalike, warnings=[str(lookalike), *reading.warnings])
+
+
+def _lookalike(config: Config, table: Table, columns: Mapping[str, str] | None) -> Lookalike | None:
+    """Return what shows that a table is meant for another task. `columns` are those that this task has chosen."""
+    numbers = table.cells.column_names if columns is None else [columns[key] for key in columns if key == "label"]
+    lookalike = find_lookalike(table, numbers)
+    return None if lookalike is None or lookalike.task == config.task else lookalike
 
 
 def parse(
@@ -161,6 +185,15 @@ def parse(
 
 def prepare(config: Config, reading: Reading, known: Targets) -> Dataset:
     """Split, sample and check the rows, and return them. Raise UserError if they can't be trained on."""
+    try:
+        return _prepare(config, reading, known)
+    except UserError as error:
+        if reading.lookalike:
+            raise UserError(f"{error}\n{reading.lookalike}") from None
+        raise
+
+
+def _prepare(config: Config, reading: Reading, known: Targets) -> Dataset:
     if reading.refusal:
         raise UserError(reading.refusal)
     spec = reading.spec

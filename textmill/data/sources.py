@@ -102,4 +102,5 @@ def read_options(data: Data) -> ReadOptions:
         sheet=data.sheet,
         columns=tuple(column for key in data.column_keys if (column := getattr(data, key)) is not None),
         splits_labels=data.splits_labels(),
+        has_empty_answers=data.has_empty_answers,
     )

@@ -50,6 +50,14 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Scatter:
+    """The true and the predicted value of some rows."""
+
+    true: list[float]
+    predicted: list[float]
+
+
+@dataclass(frozen=True)
 class Figures:
     """What a task shows of a model's test results, beyond its scores."""
 
@@ -58,3 +66,4 @@ class Figures:
     curves: dict[str, Curve] = field(default_factory=dict)
     samples: list[tuple[str, str]] = field(default_factory=list)
     """A prompt and what the model made of it. They count as users' text."""
+    scatter: Scatter | None = None

@@ -58,6 +58,11 @@ class MetricSet:
     """The metric of the comparison with the baseline."""
 
 
+def mean_of(name: str, statistics: Arrays, counts: NDArray[Any]) -> float:
+    """Return the mean of one statistic, or NaN if it is missing, as a baseline's loss may be."""
+    return float(counts @ statistics[name] / counts.sum()) if name in statistics else math.nan
+
+
 def row_count(statistics: Arrays) -> int:
     """Return how many rows the statistics cover."""
     return len(next(iter(statistics.values())))

@@ -70,8 +70,8 @@ class JobSpec:
 
     def choice(self, config: Config) -> Choice:
         """Return the values that the job's config, or that of one of its trials, trains with."""
-        plan = self.plan
-        return choose(config.train, plan.base.size, plan.snapshot.rows["train"], len(self.targets.labels))
+        rows = self.plan.snapshot.rows["train"]
+        return choose(config.train, self.plan.base.size, rows, len(self.targets.labels), bool(config.model.lora))
 
     @property
     def trial_numbers(self) -> range:

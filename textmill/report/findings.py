@@ -1,6 +1,7 @@
 """What got better and what got worse, as plain data: by class, and by row."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from textmill.evaluation.classes import ClassCounts
 from textmill.evaluation.paired import CHALLENGER, CHAMPION, PairedResults
 from textmill.jobs.spec import JobSpec
-from textmill.tasks.task import Answers
+from textmill.tasks.answers import Answers, notable_rows
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Findings:
     counts: list[ClassCounts]
     rows: pa.Table
     challenger: Answers | None
-    """None in a task whose rows are not right or wrong."""
+    """None in a task whose rows have no answer to show."""
     champion: Answers | None
 
     @classmethod
@@ -61,17 +62,10 @@ class Findings:
         classes.sort(key=lambda score: (score.f1, -score.rows))
         return cls(classes, counts[CHALLENGER], rows, answers[CHALLENGER], answers.get(CHAMPION))
 
-    @property
-    def broken(self) -> NDArray[Any]:
-        """Which rows the champion gets right and the challenger wrong."""
-        assert self.challenger and self.champion
-        return np.asarray(self.champion.correct & ~self.challenger.correct)
-
-    @property
-    def fixed(self) -> NDArray[Any]:
-        """Which rows the challenger gets right and the champion wrong."""
-        assert self.challenger and self.champion
-        return np.asarray(self.challenger.correct & ~self.champion.correct)
+    @cached_property
+    def notable(self) -> dict[str, NDArray[Any]]:
+        """The numbers of the rows to look at, by kind."""
+        return notable_rows(self.challenger, self.champion) if self.challenger else {}
 
     def largest_changes(self, sign: int, most: int) -> list[ClassScore]:
         """Return the classes whose F1 has risen most, or with the sign -1 those whose F1 has fallen most."""

@@ -10,6 +10,7 @@ from textmill.evaluation.paired import PairedResults
 from textmill.jobs.records import Evaluation, Result, Selection, Trial
 from textmill.jobs.spec import JobSpec
 from textmill.report.findings import Findings
+from textmill.report.tables import Matrix, confusion
 
 
 @dataclass(frozen=True)
@@ -33,3 +34,8 @@ class ReportInputs:
     def findings(self) -> Findings:
         """What got better and what got worse."""
         return Findings.of(self.spec, self.results, self.test_rows)
+
+    @cached_property
+    def matrix(self) -> Matrix | None:
+        """The confusion matrix of the weakest classes, where a row has one class."""
+        return confusion(self.findings.counts)

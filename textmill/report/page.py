@@ -10,8 +10,10 @@ from markupsafe import Markup, escape
 
 from textmill.evaluation.gate import Comparison
 from textmill.report import summary, tables
+from textmill.report.examples import example_table
 from textmill.report.inputs import ReportInputs
 from textmill.runtime.redaction import without_credentials
+from textmill.tasks.answers import PREDICTIONS_FILE
 from textmill.tracking import verdict
 from textmill.tracking.registry import VersionFacts
 from textmill.tracking.table_files import MOST_ROWS, table_path
@@ -19,12 +21,21 @@ from textmill.tracking.table_files import MOST_ROWS, table_path
 _CHANGES_SHOWN = 3
 _FEW_CLASSES = 10  # so few are shown in one table
 _MOST_CLASSES = 100
+_HEADINGS = {
+    "broken_rows": "Rows that the new model broke",
+    "fixed_rows": "Rows that the new model fixed",
+    "mistakes": "The new model's mistakes",
+    "worse_rows": "Rows on which the new model is further off",
+    "better_rows": "Rows on which the new model is nearer",
+    "largest_errors": "The new model's errors, largest first",
+}
 
 
 @dataclass(frozen=True)
 class Images:
     """The plots of each part of the page, as PNG by name."""
 
+    answers: dict[str, bytes]
     test: dict[str, bytes]
     training: dict[str, bytes]
     history: dict[str, bytes]
@@ -75,7 +86,7 @@ def render(inputs: ReportInputs, images: Images, samples: list[tuple[str, str]])
         class_count=len(findings.classes),
         has_few_classes=len(findings.classes) <= _FEW_CLASSES,
         classes_artifact=table_path("classes"),
-        matrix=tables.confusion(findings.counts),
+        matrix=inputs.matrix,
         examples=_examples(inputs),
         samples=samples,
         slices=tables.slices(evaluation, spec.metrics.gate),
@@ -104,18 +115,10 @@ def _gain_scale(comparison: Comparison) -> dict[str, float]:
 
 
 def _examples(inputs: ReportInputs) -> list[Examples]:
-    """Return the rows that the challenger broke and fixed, and its mistakes, where rows are right or wrong."""
-    findings = inputs.findings
-    if findings.challenger is None:
-        return []
-    kinds = []
-    if findings.champion:
-        kinds.append(("Rows that the new model broke", findings.broken, table_path("broken_rows")))
-        kinds.append(("Rows that the new model fixed", findings.fixed, table_path("fixed_rows")))
-    kinds.append(("The new model's mistakes", ~findings.challenger.correct, table_path("mistakes")))
+    """Return the rows that got worse and better, and the challenger's mistakes, where rows have answers."""
     examples = []
-    for heading, chosen, artifact in kinds:
-        count = int(chosen.sum())
-        table = tables.examples(findings, chosen) if inputs.spec.config.report.examples else None
-        examples.append(Examples(heading, count, table, artifact if count <= MOST_ROWS else "test_predictions.csv"))
+    for kind, chosen in inputs.findings.notable.items():
+        table = example_table(inputs.findings, chosen) if inputs.spec.config.report.examples else None
+        artifact = table_path(kind) if len(chosen) <= MOST_ROWS else PREDICTIONS_FILE
+        examples.append(Examples(_HEADINGS[kind], len(chosen), table, artifact))
     return examples

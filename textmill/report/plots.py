@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from mlflow.entities.model_registry import ModelVersion
 
-from textmill.evaluation.figures import Curve
+from textmill.evaluation.figures import Curve, Scatter
 from textmill.report.tables import Matrix
 from textmill.tracking.events import ROLLED_BACK, events_of
 from textmill.tracking.registry import VersionFacts
@@ -50,6 +50,18 @@ def draw_curve(curve: Curve) -> bytes:
     axes.plot(curve.x, curve.y, marker="o" if len(curve.x) < 30 else None, markersize=3)
     margin = 0.02 * (1 - curve.lowest_y)
     axes.set(xlim=(-0.02, 1.02), ylim=(curve.lowest_y - margin, 1 + margin))
+    return _png(axes)
+
+
+@matplotlib.rc_context(_STYLE)
+def draw_scatter(scatter: Scatter) -> bytes:
+    """Return a PNG of predicted against true values, with the line on which they are equal."""
+    axes = _axes("Predicted against true", "True", "Predicted")
+    ends = [min(scatter.true), max(scatter.true)]
+    axes.plot(ends, ends, color="0.6", linestyle="--")
+    axes.scatter(scatter.true, scatter.predicted, s=10, linewidths=0, alpha=0.6 if len(scatter.true) < 300 else 0.3)
+    axes.locator_params(nbins=5)
+    axes.ticklabel_format(scilimits=(-3, 4))
     return _png(axes)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from textmill.evaluation.paired import CHALLENGER
 from textmill.jobs.records import Trial
-from textmill.report import page, plots, summary, tables
+from textmill.report import page, plots, summary
 from textmill.report.findings import ClassScore
 from textmill.report.inputs import ReportInputs
 from textmill.tracking.events import events_of
@@ -21,6 +21,7 @@ def publish(run: Run, inputs: ReportInputs, folder: Path) -> str:
     result = inputs.result
     figures = spec.figures(inputs.results.statistics[CHALLENGER])
     images = page.Images(
+        answers={"predicted_against_true": plots.draw_scatter(figures.scatter)} if figures.scatter else {},
         test={name: plots.draw_curve(curve) for name, curve in figures.curves.items()},
         training=_draw_training_curves(list(inputs.trials.values()), spec.plan.metric),
         history={"history": plots.draw_history(inputs.versions, spec.metrics.gate)} if len(inputs.versions) > 1 else {},
@@ -29,10 +30,10 @@ def publish(run: Run, inputs: ReportInputs, folder: Path) -> str:
 
     (folder / "plots").mkdir(parents=True)
     (folder / "report.html").write_text(report, encoding="utf-8")
-    files = images.test | images.training | images.history
+    files = images.answers | images.test | images.training | images.history
     # The page has the matrix as a table, since a browser has fonts for any label.
-    if matrix := tables.confusion(inputs.findings.counts):
-        files["confusion_matrix"] = plots.draw_confusion(matrix)
+    if inputs.matrix:
+        files["confusion_matrix"] = plots.draw_confusion(inputs.matrix)
     for name, image in files.items():
         (folder / "plots" / f"{name}.png").write_bytes(image)
     if inputs.findings.classes:

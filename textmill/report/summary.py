@@ -36,11 +36,15 @@ def brief(inputs: ReportInputs) -> dict[str, str]:
 
 def _better_and_worse(inputs: ReportInputs) -> str:
     findings = inputs.findings
+    rows = {kind: len(chosen) for kind, chosen in findings.notable.items()}
     sentences = []
     if inputs.evaluation.champion is None:
         sentences.append("It was compared with no earlier model.")
-    elif findings.champion:
-        sentences.append(f"It fixes {counted(findings.fixed.sum(), 'test row')} and breaks {findings.broken.sum():,}.")
+    elif "fixed_rows" in rows:
+        sentences.append(f"It fixes {counted(rows['fixed_rows'], 'test row')} and breaks {rows['broken_rows']:,}.")
+    elif "better_rows" in rows:
+        nearer = counted(rows["better_rows"], "test row")
+        sentences.append(f"It is nearer the expected answer on {nearer}, and further off on {rows['worse_rows']:,}.")
     for verb, sign in (("falls", -1), ("rises", 1)):
         for score in findings.largest_changes(sign, 1):
             sentences.append(

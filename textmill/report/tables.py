@@ -2,20 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from difflib import SequenceMatcher
-from typing import Any
 
 import numpy as np
-from markupsafe import Markup, escape
-from numpy.typing import NDArray
 
 from textmill.data.drift import Drift
 from textmill.evaluation.classes import ClassCounts
 from textmill.jobs.records import Evaluation, Plan, Result, Selection, Trial
-from textmill.report.findings import ClassScore, Findings
+from textmill.report.findings import ClassScore
 
-_CHARACTERS = 400
-_EXAMPLES = 50
 _WEAKEST_IN_MATRIX = 12
 _COLUMNS_IN_MATRIX = 20
 
@@ -159,50 +153,3 @@ def drift(found: Drift) -> Table:
         *([f"Share of {label}", f"{then:.1%}", f"{now:.1%}"] for label, (then, now) in moved),
     ]
     return Table(["", "Champion's data", "Now"], rows)
-
-
-def examples(findings: Findings, chosen: NDArray[Any]) -> Table:
-    """Return the table of the chosen rows that the challenger is surest of, with the answers that differ."""
-    challenger = findings.challenger
-    assert challenger
-    confidence = challenger.confidence
-    indices = np.flatnonzero(chosen)
-    if confidence is not None:
-        indices = indices[np.argsort(-confidence[indices], kind="stable")]
-    columns = {"Expected": challenger.expected}
-    if findings.champion:
-        columns["Champion"] = findings.champion.given
-    columns["Challenger"] = challenger.given
-    for model in [model for model in ("Champion", "Challenger") if model in columns]:
-        if np.array_equal(columns[model][indices], challenger.expected[indices]):  # one column says it for both
-            del columns[model]
-            columns = {f"{model} (right)" if name == "Expected" else name: cells for name, cells in columns.items()}
-
-    texts = [findings.rows[name] for name in ("text", "text_pair") if name in findings.rows.column_names]
-    lines = []
-    for index in indices[:_EXAMPLES].tolist():
-        text = _cut("  ⟷  ".join(column[index].as_py() for column in texts))
-        answers = [_cut(str(column[index])) for column in columns.values()]
-        cells = [text, *(word_diff(text, answer) if challenger.are_edits else answer for answer in answers)]
-        lines.append(cells if confidence is None else [*cells, f"{confidence[index]:.2f}"])
-    head = ["Text", *columns, *([] if confidence is None else ["Confidence"])]
-    return Table(head, lines, text_columns=tuple(range(1 + len(columns))))
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…"
-
-
-def word_diff(before: str, after: str) -> Markup:
-    """Return HTML that marks the words that `after` deletes from `before`, and those that it inserts."""
-    old = before.split()
-    new = after.split()
-    parts = []
-    for change, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        if change == "equal":
-            parts.append(escape(" ".join(old[start:end])))
-        if change in ("delete", "replace"):
-            parts.append(Markup("<del>{}</del>").format(" ".join(old[start:end])))
-        if change in ("insert", "replace"):
-            parts.append(Markup("<ins>{}</ins>").format(" ".join(new[new_start:new_end])))
-    return Markup(" ").join(parts)

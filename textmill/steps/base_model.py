@@ -20,7 +20,6 @@ from textmill.runtime.errors import TextmillError, UserError
 from textmill.runtime.progress import warn
 from textmill.store.entries import Store, content_key, file_hash
 
-DEFAULT_MAX_LENGTH = 256
 _PEEK_SECONDS = 3
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.spm", "*.tiktoken", "*.jinja", LINEAGE_FILE]
 _CODE = ["*.py"]
@@ -275,7 +274,7 @@ def _max_length(model: Model, config: dict[str, Any]) -> int:
     if limit and config.get("model_type") in _OFFSET_POSITIONS:
         limit -= (config.get("pad_token_id") or 0) + 1
     if model.max_length is None:
-        return min(DEFAULT_MAX_LENGTH, limit or DEFAULT_MAX_LENGTH)
+        return min(model.default_length, limit or model.default_length)
     if limit and model.max_length > limit:
         raise UserError(
             f"model.max_length is {model.max_length}, but {model.name} takes at most {limit} tokens. "

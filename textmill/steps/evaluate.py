@@ -138,7 +138,7 @@ class Evaluator:
         folder = Path(tempfile.mkdtemp(dir=self._context.scratch))
         write_predictions(self._context, self.rows, results, folder)
         doubtful = None
-        if 2 <= len(self._spec.targets.labels) <= MOST_LABELS:
+        if self._spec.task.labels_whole_rows and 2 <= len(self._spec.targets.labels) <= MOST_LABELS:
             announce("Looking for doubtful labels")
             doubtful = write_doubtful_labels(self._context, folder)
         log_with_tables(run, folder)
@@ -188,7 +188,7 @@ class Evaluator:
         card = self._selection.card
         outputs = self._infer(self._context.fetch(self._selection.checkpoint), card, rows, "Scoring gate.must_pass")
         answers = spec.task.answers(spec.task.statistics(outputs, rows, card, spec.targets), rows, spec.targets)
-        assert answers, "the config of another task is refused"
+        assert answers and answers.correct is not None, "the config of another task is refused"
         wrong = self._context.places(MUST_PASS).filter(~answers.correct).to_pylist()
         places = sorted((place["file"], place["row"]) for place in wrong)
         failures = [f"{file}:{row}" for file, row in places]

@@ -129,7 +129,7 @@ def regressions(task: Task, targets: Targets, rows: pa.Table, results: PairedRes
     if new_counts:
         found.classes = class_drops(new_counts, old_counts, groups_of(rows))
     new, old = (task.answers(statistics, rows, targets) for statistics in both)
-    if new and old:
+    if new and old and new.correct is not None and old.correct is not None:
         found.champion_right = int(old.correct.sum())
         found.broken = int((old.correct & ~new.correct).sum())
     return found

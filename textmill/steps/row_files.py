@@ -17,20 +17,20 @@ from textmill.data.writing import write_blocks
 from textmill.evaluation.doubtful_labels import find_doubts
 from textmill.evaluation.paired import CHALLENGER, CHAMPION, PairedResults
 from textmill.steps.context import StepContext
+from textmill.tasks.answers import PREDICTIONS_FILE, Answers, notable_rows
 from textmill.tracking.table_files import write_table
 
-PREDICTIONS_FILE = "test_predictions.csv"
 DOUBTFUL_FILE = "doubtful_labels.csv"
 _TEXT_COLUMNS = ("text", "text_pair")
 _CELLS = (*_TEXT_COLUMNS, "label", "suggested", "expected", "predicted", "champion_predicted")
 # A table's pane is narrow, so what a reviewer reads comes first, and where the row is last.
-_IN_TABLES = (*_CELLS, "confidence", "doubt", "abstained", "split", "file", "row")
+_IN_TABLES = (*_CELLS, "error", "confidence", "doubt", "abstained", "split", "file", "row")
 
 
 def write_predictions(context: StepContext, rows: pa.Table, results: PairedResults, folder: Path) -> None:
     """Write the challenger's answer to each test row, and the champion's, in the order of the data's files.
 
-    Of the compared rows, the mistakes and those that the challenger broke and fixed also get a table each.
+    Each kind of `notable_rows` among the compared ones also gets a table.
     """
     spec = context.spec
     statistics = results.statistics[CHALLENGER]
@@ -38,21 +38,24 @@ def write_predictions(context: StepContext, rows: pa.Table, results: PairedResul
     assert answers
     places = context.places("test")
     columns = places.to_pydict() | _texts(rows)
-    columns |= {"expected": answers.expected, "predicted": answers.given, "correct": answers.correct}
-    kinds = {"mistakes": ~answers.correct}
+    old = (
+        spec.task.answers(results.statistics[CHAMPION], rows, spec.targets) if CHAMPION in results.statistics else None
+    )
+    columns |= {"expected": answers.expected} | _outcomes(answers)
     if answers.confidence is not None:
         columns["confidence"] = answers.confidence.astype(float).round(4)
     if "abstained" in statistics:
         columns["abstained"] = statistics["abstained"]
-    if CHAMPION in results.statistics and (old := spec.task.answers(results.statistics[CHAMPION], rows, spec.targets)):
-        columns |= {"champion_predicted": old.given, "champion_correct": old.correct}
-        kinds |= {"broken_rows": old.correct & ~answers.correct, "fixed_rows": answers.correct & ~old.correct}
-    order = sorted(range(len(rows)), key=lambda row: (columns["file"][row], columns["row"][row]))
-    _write_csv(folder / PREDICTIONS_FILE, _shown(context, columns, order))
-    for name, chosen in kinds.items():
-        _write_table(
-            folder, name, _shown(context, columns, [row for row in order if chosen[row] and results.compared[row]])
-        )
+    if old:
+        columns |= {f"champion_{name}": column for name, column in _outcomes(old).items()}
+
+    def by_place(row: int) -> tuple[str, int]:
+        return columns["file"][row], columns["row"][row]
+
+    _write_csv(folder / PREDICTIONS_FILE, _shown(context, columns, sorted(range(len(rows)), key=by_place)))
+    for kind, chosen in notable_rows(answers, old, results.compared).items():
+        order = chosen.tolist() if answers.errors is not None else sorted(chosen.tolist(), key=by_place)
+        _write_table(folder, kind, _shown(context, columns, order))
 
 
 def write_doubtful_labels(context: StepContext, folder: Path) -> int:
@@ -78,6 +81,16 @@ def write_doubtful_labels(context: StepContext, folder: Path) -> int:
     _write_csv(folder / DOUBTFUL_FILE, shown)
     _write_table(folder, "doubtful_labels", shown)
     return len(doubts)
+
+
+def _outcomes(answers: Answers) -> dict[str, Any]:
+    """Return the columns that say what one model answered, and how well."""
+    columns = {"predicted": answers.given}
+    if answers.correct is not None:
+        columns["correct"] = answers.correct
+    if answers.errors is not None:
+        columns["error"] = np.array([float(f"{error:.4g}") for error in answers.errors])
+    return columns
 
 
 def _texts(rows: pa.Table) -> dict[str, Any]:

@@ -14,6 +14,9 @@ TASKS = {
     "causal-lm": "textmill.tasks.causal_lm.task:CausalLM",
     "masked-lm": "textmill.tasks.masked_lm.task:MaskedLM",
     "intent-slot": "textmill.tasks.intent_slot.task:IntentSlot",
+    "ner": "textmill.tasks.ner.task:Ner",
+    "regress": "textmill.tasks.regress.task:Regress",
+    "instruct": "textmill.tasks.instruct.task:Instruct",
 }
 
 

@@ -14,7 +14,9 @@ from textmill.data.columns import choose_columns
 from textmill.data.extras import extra_columns
 from textmill.data.labels import LabelMap, label_key
 from textmill.data.reading import Table
+from textmill.data.spec import Targets
 from textmill.runtime.errors import UserError
+from textmill.tasks.card import ModelCard
 
 
 class RenamingData(Data):
@@ -42,7 +44,7 @@ class RenamingData(Data):
         return self.label_map
 
 
-class LabelledData(RenamingData):
+class LabelledData(Data):
     """The `data` keys of a task whose rows have a text, perhaps a second one, and a label."""
 
     column_keys = (*Data.column_keys, "text_pair", "label")
@@ -85,6 +87,25 @@ def find_sources(data: LabelledData, tables: Mapping[str, Table]) -> dict[str, S
         split: Source(table, train if split == "train" else _columns_like_train(table, train, data))
         for split, table in tables.items()
     }
+
+
+def pair_option(has_pairs: bool) -> dict[str, bool]:
+    """Return the option of targets and cards that says that a row has a second text, if it has."""
+    return {"text_pair": True} if has_pairs else {}
+
+
+def pair_mismatch(card: ModelCard, targets: Targets) -> str | None:
+    """Return why a model can't read the data, if only one of them has pairs of texts."""
+    own, wanted = (
+        "pairs of texts" if holder.options.get("text_pair") else "single texts" for holder in (card, targets)
+    )
+    return None if own == wanted else f"it reads {own}, while the data has {wanted}"
+
+
+def example_inputs(card: ModelCard) -> dict[str, list[str]]:
+    """Return an input frame for a registered model."""
+    example = {"text": ["Any text, of any length."]}
+    return example | {"text_pair": ["The text that goes with it."]} if card.options.get("text_pair") else example
 
 
 def _choose_columns(table: Table, data: LabelledData) -> dict[str, str]:

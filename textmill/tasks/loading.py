@@ -58,7 +58,7 @@ def checked_config(values: Mapping[str, Any], place: str) -> Config:
     task = get_task(config.task)
     check_metric_names(config, task.possible_metrics())
     for key in ("must_pass", "max_broken"):
-        if getattr(config.gate, key) is not None and not task.has_answers:
+        if getattr(config.gate, key) is not None and not (task.has_answers and task.is_right_or_wrong):
             raise UserError(f"gate.{key} needs rows that are right or wrong, which {config.task} lacks. Leave it out.")
     return config
 

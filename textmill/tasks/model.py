@@ -56,6 +56,9 @@ class TaskModel(Learner):
         loaded.model.to(best_device())
         return loaded
 
+    def name_outputs(self, card: ModelCard) -> None:
+        """Write the names that an imported model's card gives its outputs into its config, if that has a place."""
+
     def infer(self, rows: pa.Table, card: ModelCard, activity: str, *, fast: bool = True) -> Arrays:
         """Return the model's outputs on raw test rows. `activity` titles the progress bar; `fast` is train.fast."""
         return score_test_rows(self, self.encode(self.tokenizer, rows, card, "test"), activity, fast=fast)

@@ -1,7 +1,7 @@
 """What every registered model shares. Its source is copied into each, with all that it imports of textmill."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +88,15 @@ def input_texts(frame: pd.DataFrame) -> pd.Series:
     return texts.astype(str)
 
 
-def by_length(texts: list[str], batch_size: int = 32) -> Iterator[list[int]]:
+def optional_column(frame: pd.DataFrame, name: str, rows: int) -> list[str]:
+    """Return a column's strings, or empty ones if the input lacks it. Refuse one of another length than `rows`."""
+    cells: list[str] = frame[name].explode().fillna("").astype(str).tolist() if name in frame else [""] * rows
+    if len(cells) != rows:
+        raise mlflow.MlflowException.invalid_parameter_value(f"Give one `{name}` string for each text, or none.")
+    return cells
+
+
+def by_length(texts: Sequence[Sized], batch_size: int = 32) -> Iterator[list[int]]:
     """Return the rows' numbers, in batches that need little padding."""
     order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
     return (order[start : start + batch_size] for start in range(0, len(order), batch_size))

@@ -11,29 +11,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from textmill.data.spec import DataSpec, Targets, TaskConfig
 from textmill.evaluation.classes import ClassCounts
 from textmill.evaluation.figures import Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
+from textmill.tasks.answers import Answers
 from textmill.tasks.card import ModelCard
 
 if TYPE_CHECKING:  # one needs pydantic, which a bare PyTorch image lacks, and the other torch
     from textmill.config.schema import Config
     from textmill.tasks.model import TaskModel
-
-
-@dataclass(frozen=True)
-class Answers:
-    """Each row's outcome, for people to read."""
-
-    expected: NDArray[Any]
-    given: NDArray[Any]
-    correct: NDArray[Any]
-    confidence: NDArray[Any] | None = None
-    are_edits: bool = False
-    """Whether the answers are rewritings of the text, to be shown as word diffs."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +51,10 @@ class Task(DataSpec):
     """Its `TaskModel`, as `module:Class`, so that torch is imported only by the steps that need it."""
     label_options: tuple[str, ...] = ()
     """The keys of `Targets.options` that list more labels, such as slots."""
+    labels_whole_rows: bool = False
+    """Whether a row's `label` is about all of its text, so that a linear model can look for doubtful ones."""
+    is_right_or_wrong: bool = True
+    """False if its `answers` are only nearer or further off."""
 
     @abstractmethod
     def metrics(self, targets: Targets) -> MetricSet:
@@ -138,11 +130,16 @@ class Task(DataSpec):
 
     @property
     def has_answers(self) -> bool:
-        """Whether a row is right or wrong."""
+        """Whether each row has an answer to show."""
         return type(self).answers is not Task.answers
 
+    def describe_answer(self, row: Mapping[str, Any]) -> str:
+        """Format a parsed row's label, references or answer for `textmill check`."""
+        answer = row.get("label", row.get("references", row["answer"]))
+        return " | ".join(answer) if isinstance(answer, list) else str(answer)
+
     def answers(self, statistics: Arrays, rows: pa.Table, targets: Targets) -> Answers | None:
-        """Return each row's outcome for the report, or None if rows are not right or wrong."""
+        """Return each row's outcome for the report, or None if a row has no answer to show."""
         return None
 
     def figures(self, statistics: Arrays, targets: Targets) -> Figures:

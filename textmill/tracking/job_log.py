@@ -96,5 +96,5 @@ def log_scores(run: Run, selection: Selection, evaluation: Evaluation, figures: 
     run.log_metrics(metrics)
     run.set_tags({"best.trial": selection.trial, "best.step": selection.step})
     details = evaluation.model_dump(mode="json", exclude={"entry", "identity"})
-    details |= {name: value for name, value in asdict(figures).items() if name != "samples"}
+    details |= {name: value for name, value in asdict(figures).items() if name not in ("samples", "scatter")}
     run.client.log_dict(run.id, {"positive": selection.card.positive, **details}, "evaluation.json")

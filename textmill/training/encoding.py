@@ -32,6 +32,17 @@ def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
     return tokenizer
 
 
+def load_tokenizer_with_offsets(folder: Path) -> PreTrainedTokenizerBase:
+    """Load the folder's tokenizer. Raise UserError unless it says which characters each token stands for."""
+    tokenizer = load_tokenizer(folder)
+    if not tokenizer.is_fast:
+        raise UserError(
+            "The model's tokenizer can't say which characters a token stands for, and spans need that.\n"
+            "Name a model with a tokenizer.json in model.name."
+        )
+    return tokenizer
+
+
 def encode_texts(
     tokenizer: PreTrainedTokenizerBase, texts: pa.ChunkedArray, max_length: int, pairs: pa.ChunkedArray | None = None
 ) -> pa.Table:

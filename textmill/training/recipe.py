@@ -5,6 +5,15 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Lora:
+    """The keys of `model.lora`."""
+
+    rank: int
+    alpha: float
+    dropout: float
+
+
+@dataclass(frozen=True)
 class Recipe:
     """The config's keys of the same names, with none left at `auto`, and free of pydantic."""
 
@@ -29,6 +38,8 @@ class Recipe:
     layer_decay: float = 1.0
     eval_epochs: int = 1
     """The epochs between evaluations, unless `eval_steps` is set."""
+    lora: Lora | None = None
+    gradient_checkpointing: bool = False
 
     def steps_per_epoch(self, rows: int) -> int:
         """Return the optimizer steps that take in this many rows once."""

@@ -67,10 +67,10 @@ class State:
         self.tensors.clear()
         return values
 
-    def fits(self, model: torch.nn.Module) -> bool:
-        """Return whether its `weights` are that model's, by name and shape."""
+    def fits(self, weights: dict[str, torch.Tensor]) -> bool:
+        """Return whether its `weights` are such as these, by name and shape."""
         saved = {name: weight.shape for name, weight in self.values()["weights"].items()}
-        wanted = {name: weight.shape for name, weight in model.state_dict().items()}
+        wanted = {name: weight.shape for name, weight in weights.items()}
         return saved == wanted
 
     def save(self, folder: Path) -> None:

@@ -13,6 +13,7 @@ import torch
 from torch.optim.lr_scheduler import LambdaLR
 
 from textmill.evaluation.metrics import Arrays
+from textmill.runtime.errors import UserError
 from textmill.training.backpropagation import Backpropagation
 from textmill.training.batches import Rows, rank_share, step_batches
 from textmill.training.distributed import all_gather, rank, restored_share, world_size, wrap_model
@@ -28,6 +29,7 @@ from textmill.training.hardware import (
     to_device,
 )
 from textmill.training.learner import Learner
+from textmill.training.lora import Adapters
 from textmill.training.optimizer import UsedRows, build_optimizer
 from textmill.training.recipe import Recipe
 from textmill.training.scoring import score_rows
@@ -84,6 +86,9 @@ class Trainer:
         self.device = best_device()
         self.precision = choose_precision(recipe.precision, self.device)
         self.model: torch.nn.Module = learner.model
+        self.adapters = Adapters(learner, recipe.lora, self.precision) if recipe.lora else None
+        if recipe.gradient_checkpointing:
+            _checkpoint_layers(learner.model.base_model)
         self.model.to(self.device)
         learner.model.config.use_cache = False  # only generation needs the cache, and it costs memory
         self.step = 0
@@ -201,6 +206,10 @@ class Trainer:
         every = self.recipe.steps_between_evaluations(len(self.train_rows))
         return step % every == 0 or step == self.total_steps
 
+    def weights(self) -> dict[str, torch.Tensor]:
+        """Return the weights that a checkpoint holds: with LoRA only those that train, and otherwise all."""
+        return self.adapters.trained_weights() if self.adapters else self.model.state_dict()
+
     def state(self) -> State:
         """Return all that `train` needs to go on from here. Every rank must call it, in `maybe_checkpoint`.
 
@@ -210,7 +219,7 @@ class Trainer:
             {
                 "step": self.step,
                 "total_steps": self.total_steps,
-                "weights": self.model.state_dict(),
+                "weights": self.weights(),
                 "optimizer": self.optimizer.state_dict(),
                 "schedule": self.schedule.state_dict(),
                 "logged_step": self._logged_step,
@@ -239,7 +248,7 @@ class Trainer:
         """Build the optimizer and its schedule, and restore a checkpoint."""
         saved = checkpoint.take_values() if checkpoint else None
         if saved:  # first, since `UsedRows` copies the embeddings
-            self.model.load_state_dict(saved["weights"])
+            self.model.load_state_dict(saved["weights"], strict=self.adapters is None)
         self.optimizer = build_optimizer(self.model, self.recipe, self._used_words(), self.learner.head())
         self.schedule = LambdaLR(
             self.optimizer, lambda step: self.recipe.rate_factor(step, self.total_steps, self._shortened_to)
@@ -304,6 +313,13 @@ class Trainer:
         """Evaluate, and return whether training should stop."""
         scores, outputs = self.evaluate()
         return self._callbacks.on_evaluation(self.step, scores, outputs)
+
+
+def _checkpoint_layers(base: Any) -> None:
+    """Make the base model keep only each layer's input for the backward pass."""
+    if not base.supports_gradient_checkpointing:
+        raise UserError("The model has no gradient checkpointing. Leave train.gradient_checkpointing out.")
+    base.activation_checkpointing_enable()
 
 
 def _count_tokens(rows: pa.Table) -> int:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from textmill.tasks import get_task
-from textmill.tasks.intent_slot.joint import best_slots
+from textmill.tasks.tagging.tags import best_spans
 from textmill.training.scoring import score_test_rows
 
 TASK = get_task("intent-slot")
@@ -168,6 +168,6 @@ def test_decoding_finds_the_likeliest_valid_tags(seed):
         if all(tag in (0, 1, 3) or before in (tag - 1, tag) for before, tag in itertools.pairwise((0, *tags)))
     )
     decoded = [0] * 4
-    for start, end, slot, _ in best_slots(scores, range(4), range(1, 5)):
+    for start, end, slot, _ in best_spans(scores, range(4), range(1, 5)):
         decoded[start:end] = [2 * slot + 1] + [2 * slot + 2] * (end - start - 1)
     assert tuple(decoded) == max(valid, key=lambda tags: scores[range(4), tags].sum())

@@ -133,7 +133,7 @@ def test_the_model_is_the_stock_one_again_after_a_pass(build):
         ("gpt2", "classify", {}),
         ("bert", "classify", {"is_decoder": True}),
         ("bert", "classify", {"output_hidden_states": True}),
-        ("gpt2", "causal-lm", {"scale_attn_by_inverse_layer_idx": True}),
+        ("gpt2", "causal-lm", {"attn_implementation": "eager", "scale_attn_by_inverse_layer_idx": True}),
     ],
 )
 def test_other_models_run_their_own_code(build, family, task, settings):

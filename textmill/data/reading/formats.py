@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from textmill.data.reading.arrays import text_column
 from textmill.data.reading.columnar import read_arrow, read_parquet
+from textmill.data.reading.conll import is_conll, read_conll
 from textmill.data.reading.delimited import read_delimited
 from textmill.data.reading.dialect import find_delimiter
 from textmill.data.reading.documents import Document
@@ -82,7 +83,7 @@ def stated_format(head: bytes, suffix: str, options: ReadOptions) -> str | None:
 def needs_whole_file(text: Text, suffix: str, options: ReadOptions) -> bool:
     """Return whether the text is in a format that can't be read a block at a time, such as one JSON list."""
     kind = options.format or text_format(text, suffix, options)
-    return kind in _RASA_READERS or (kind == "json" and not is_line_by_line(text.data))
+    return kind in (*_RASA_READERS, "conll") or (kind == "json" and not is_line_by_line(text.data))
 
 
 def binary_format(data: bytes) -> str | None:
@@ -91,7 +92,7 @@ def binary_format(data: bytes) -> str | None:
 
 
 def text_format(text: Text, suffix: str, options: ReadOptions) -> str:
-    """Return which format the text has: "json", "fasttext", "label-text", "csv", "lines", or one of Rasa's."""
+    """Return which format the text has: json, conll, fasttext, label-text, csv, lines, or one of Rasa's."""
     if options.delimiter is not None and suffix not in _JSON_SUFFIXES:
         return "csv"
     if _is_json(text.data, suffix):
@@ -100,6 +101,8 @@ def text_format(text: Text, suffix: str, options: ReadOptions) -> str:
         return "YAML"
     if suffix == ".md" and rasa.is_markdown(text.data):
         return "Markdown"
+    if is_conll(text.data, suffix):
+        return "conll"
     if is_fasttext(text.data):
         return "fasttext"
     delimiter = find_delimiter(text.data, suffix, options)
@@ -116,6 +119,8 @@ def _read_text(text: Text, suffix: str, options: ReadOptions) -> Part:
     kind = options.format or text_format(text, suffix, options)
     if kind in ("json", "jsonl"):
         return read_json(text, options)
+    if kind == "conll":
+        return read_conll(text, options)
     if kind in _RASA_READERS:
         records = _RASA_READERS[kind](text.data.decode(), text.file)
         return read_records(records, text.file, f"{rasa.TOOL}, {kind}, {text.encoding}")

@@ -211,7 +211,7 @@ def _find_records(value: Any, file: str, options: ReadOptions) -> list[Any]:
 
     hints = named_hints(options.columns)
     named = [key for key in value if is_known_name(key) or name_key(key) in hints]
-    if any(isinstance(value[key], str) for key in named) and len(named) >= 2:
+    if _is_one_row(value) or (any(isinstance(value[key], str) for key in named) and len(named) >= 2):
         return [value]
     members = list(value.values())
     tables = [key for key, member in value.items() if _is_list_of(member, dict)]
@@ -239,6 +239,14 @@ def _find_records(value: Any, file: str, options: ReadOptions) -> list[Any]:
             return [{name: cells.get(row) for name, cells in value.items()} for row in rows]
         return members
     return [value]
+
+
+def _is_one_row(value: dict[str, Any]) -> bool:
+    """Return whether an object's lists are the spans, the tokens or the chat of one row, and no rows or columns."""
+    first_items = (member[0] for member in value.values() if _is_list_of(member, dict))
+    if any(item.keys() in ({"role", "content"}, {"from", "value"}) or "start" in item for item in first_items):
+        return isinstance(value.get("text"), str) or bool(value.keys() & {"messages", "conversations"})
+    return _is_list_of(value.get("tokens"), str)
 
 
 def _is_list_of(value: Any, kind: type) -> bool:

@@ -23,6 +23,7 @@ FORMATS: tuple[str, ...] = (
     "parquet",
     "arrow",
     "xlsx",
+    "conll",
     "fasttext",
     "label-text",
     "lines",
@@ -36,7 +37,7 @@ _LISTED_COLUMNS = 30
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Overrides of the readers' guesses. Each field but the last two is the key `data.<field>`; None means "guess"."""
+    """Overrides of the readers' guesses. Each field up to `sheet` is the key `data.<field>`; None means "guess"."""
 
     format: str | None = None
     encoding: str | None = None
@@ -51,6 +52,8 @@ class ReadOptions:
     """The columns that the user named: a hint for finding the header."""
     splits_labels: bool = False
     """Whether a cell in which a labelling tool has joined several labels is to be split."""
+    has_empty_answers: bool = False
+    """Whether a labelling form that was sent in empty is an answer, as it is for a text without entities."""
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:

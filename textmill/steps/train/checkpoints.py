@@ -1,6 +1,7 @@
 """What one attempt at a trial keeps in the store: its best model, and the states to resume from.
 
-    trials/KEY/ATTEMPT/step-N           a Hugging Face folder that was the best so far
+    trials/KEY/ATTEMPT/step-N           a Hugging Face folder that was the best so far; with LoRA, only what trains
+    trials/KEY/ATTEMPT_whole/step-N     with LoRA, the Hugging Face folder that is made of that at the end
     trials/KEY/resume/ATTEMPT/step-N    the trainer's state, and the trial's record up to that step
 
 Another attempt may be running. So until the trial has ended, an attempt deletes no best model but its own.
@@ -78,6 +79,17 @@ class Checkpoints:
     def save_best(self, step: int, write: Callable[[Path], None]) -> None:
         """Upload the best model so far. `write` fills a folder with its files."""
         self._add(Trial.checkpoint_key(self.key, step), write, lambda: self._best_steps.add(step))
+
+    def convert_best(self, step: int, write: Callable[[Path, Path], None]) -> None:
+        """Upload a whole model as the attempt's result. `write` reads the best checkpoint, and fills a folder."""
+        try:
+            with self._fetched(Trial.checkpoint_key(self.key, step)) as best:
+                self.key += "_whole"
+                self.save_best(step, lambda folder: write(best, folder))
+        except DamagedEntryError:
+            if self._trial.finished(self._scratch) is None:  # as in `_upload`
+                raise
+        self.wait()
 
     def save_state(self, step: int, so_far: Trial, state: State) -> None:
         """Upload a state to resume from, with the trial's record up to this step."""

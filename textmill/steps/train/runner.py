@@ -3,10 +3,12 @@
 import dataclasses
 import json
 import math
+import shutil
 import time
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import set_seed
 
 from textmill.config.auto import Choice
@@ -25,15 +27,20 @@ from textmill.tracking.trial_log import TrialLog
 from textmill.training.distributed import Ranks, world_size
 from textmill.training.encoding import load_rows, load_tokenizer
 from textmill.training.hardware import best_device, require_gpus, respect_cpu_limit
-from textmill.training.recipe import Recipe
+from textmill.training.recipe import Lora, Recipe
 from textmill.training.state import State
 from textmill.training.time_limit import TimeLimit
 from textmill.training.trainer import Callbacks, DivergedError, Trainer
 
+_ADAPTERS_FILE = "adapters.safetensors"
+
 
 def recipe_of(config: Config, choice: Choice) -> Recipe:
     """Return the config's training keys, with the choice in place of `auto`, in the form that the trainer takes."""
-    keys = {**config.train.model_dump(), **choice.model_dump(), "freeze_backbone": config.model.freeze_backbone}
+    adapters = config.model.adapters
+    keys = config.train.model_dump() | choice.model_dump()
+    keys["freeze_backbone"] = config.model.freeze_backbone
+    keys["lora"] = Lora(**adapters.model_dump()) if adapters else None
     return Recipe(**{field.name: keys[field.name] for field in dataclasses.fields(Recipe)})
 
 
@@ -106,6 +113,8 @@ class TrialRunner(Callbacks):
         if failure is None and self._best_step() is None:
             failure = f"its validation {self._metric} was never a number"
         if self._writes:
+            if self.trainer.adapters and not failure and (best := self._best_step()):
+                self._checkpoints.convert_best(best, self._write_merged_model)
             self._trial.conclude(self._record_so_far(failure), self._scratch)
         self._ranks.barrier()
 
@@ -160,7 +169,7 @@ class TrialRunner(Callbacks):
         self._measure(step, "validation", scores)
         best = self._best_step()
         if best == step and self._writes:
-            self._checkpoints.save_best(step, lambda folder: self._write_model(folder, outputs))
+            self._checkpoints.save_best(step, lambda folder: self._write_best(folder, outputs))
         self._termination.postpone()  # first: once a rank has passed the barrier, none may leave without saving
         self._ranks.barrier()
         self._time_limit.note_evaluation()
@@ -205,7 +214,7 @@ class TrialRunner(Callbacks):
 
     def _resume(self) -> State | None:
         """Return the newest checkpoint, and take over its history. Only rank 0 looks, so that all get the same."""
-        found = self._checkpoints.newest(lambda state: state.fits(self.trainer.model)) if self._writes else None
+        found = self._checkpoints.newest(lambda state: state.fits(self.trainer.weights())) if self._writes else None
         earlier = self._ranks.broadcast((found.step, found.so_far) if found else None)
         if earlier is None:
             return None
@@ -260,11 +269,25 @@ class TrialRunner(Callbacks):
         if self._log:
             self._log.log(point)
 
-    def _write_model(self, folder: Path, outputs: Arrays) -> None:
-        learner = self.trainer.learner
-        learner.model.save_pretrained(folder)
-        learner.tokenizer.save_pretrained(folder)
+    def _write_best(self, folder: Path, outputs: Arrays) -> None:
+        """Write the model as it is now, or with LoRA only what trains, and its outputs on validation."""
+        if self.trainer.adapters:
+            save_file(self.trainer.weights(), folder / _ADAPTERS_FILE)
+        else:
+            self._write_model(folder)
         save_arrays(folder / Trial.VALIDATION_OUTPUTS, outputs)
+
+    def _write_merged_model(self, best: Path, folder: Path) -> None:
+        """Write the model that the adapters in `best` make. Nothing can be trained after that."""
+        assert self.trainer.adapters
+        announce("Merging the adapters")
+        self.trainer.adapters.merge(load_file(best / _ADAPTERS_FILE))
+        self._write_model(folder)
+        shutil.copyfile(best / Trial.VALIDATION_OUTPUTS, folder / Trial.VALIDATION_OUTPUTS)
+
+    def _write_model(self, folder: Path) -> None:
+        self.trainer.learner.model.save_pretrained(folder)
+        self.trainer.learner.tokenizer.save_pretrained(folder)
 
 
 def _leaves_cpu_idle() -> bool:

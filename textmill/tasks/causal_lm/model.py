@@ -11,18 +11,17 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch.nn import functional
-from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedModel, PreTrainedTokenizerBase
 
 from textmill.evaluation.metrics import Arrays
-from textmill.runtime.errors import UserError
 from textmill.tasks.card import ModelCard
 from textmill.tasks.causal_lm import windows
 from textmill.tasks.causal_lm.metrics import character_counts
 from textmill.tasks.causal_lm.sampling import continue_prompt
+from textmill.tasks.decoder import load_decoder
 from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.training.encoding import load_tokenizer, pad_lists
 from textmill.training.learner import Batch
-from textmill.training.pretrained import load_pretrained
 
 if TYPE_CHECKING:
     from textmill.tasks.causal_lm.config import Scratch
@@ -67,10 +66,10 @@ class CausalLanguageModel(TaskModel):
         cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard, train: TrainSetup | None = None
     ) -> Self:
         if train is None:
-            model, new_weights = _load_decoder(folder, tokenizer)
+            model, new_weights = load_decoder(folder, tokenizer)
             return cls(model, tokenizer, new_weights=new_weights)
         if card.options["pretrained"]:
-            model, _ = _load_decoder(folder, tokenizer)
+            model, _ = load_decoder(folder, tokenizer)
         else:
             model = _new_gpt(train.config.model.shape, len(tokenizer))
         sampler = windows.WindowSampler(windows.token_array(train.rows), train.config.train.batch_size, card.max_length)
@@ -140,22 +139,3 @@ def _new_gpt(shape: Scratch, vocabulary_size: int) -> PreTrainedModel:
         "eos_token_id": None,
     }
     return GPT2LMHeadModel(GPT2Config(**settings))
-
-
-def _load_decoder(folder: Path, tokenizer: PreTrainedTokenizerBase) -> tuple[PreTrainedModel, frozenset[str]]:
-    """Return a causal model and the weights that its files lack. Raise UserError if it sees the next token.
-
-    transformers loads an encoder such as BERT as a causal model too. It would learn to copy, and score perfectly.
-    """
-    model, new_weights = load_pretrained(AutoModelForCausalLM, folder, tokenizer)
-    if getattr(model.config, "max_position_embeddings", None) == 1:
-        return model, new_weights
-    with torch.no_grad():
-        before_0 = model(input_ids=torch.tensor([[0, 0]]), use_cache=False).logits[0, 0]
-        before_1 = model(input_ids=torch.tensor([[0, 1]]), use_cache=False).logits[0, 0]
-    if not torch.allclose(before_0, before_1, rtol=1e-4, atol=1e-4, equal_nan=True):
-        raise UserError(
-            f"This {model.config.model_type} model sees the tokens that it should predict, as an encoder does.\n"
-            "Name a decoder such as distilbert/distilgpt2 in model.name, or use task: masked-lm."
-        )
-    return model, new_weights

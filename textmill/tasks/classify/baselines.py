@@ -20,8 +20,8 @@ from textmill.tasks.classify.metrics import MAJORITY, row_statistics
 from textmill.tasks.classify.multi_label_metrics import DEFAULT_THRESHOLD, FREQUENCY, compare_labels, truth_matrix
 from textmill.tasks.classify.rows import count_labels
 from textmill.tasks.classify.shortlist import row_blocks
+from textmill.tasks.tf_idf import TF_IDF, tf_idf_vectorizer
 
-TF_IDF = "TF-IDF baseline"
 # They keep the baseline to seconds, and its solver to a few hundred megabytes, on any data.
 _MOST_ROWS = 20_000
 _MOST_FEATURES = 100_000
@@ -49,7 +49,7 @@ def single_label_baselines(train: pa.Table, test: pa.Table, targets: Targets) ->
     shares = np.array(list(counts.values())) / len(train)
 
     rows = sample(train, min(_MOST_ROWS, _MOST_SCORES // len(counts)), "answer")
-    vectorizer = _tf_idf_vectorizer(min(_MOST_FEATURES, _MOST_WEIGHTS // len(counts)))
+    vectorizer = tf_idf_vectorizer(min(_MOST_FEATURES, _MOST_WEIGHTS // len(counts)))
     model = make_pipeline(vectorizer, LogisticRegression(C=10))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # one that has not quite converged is still a fair baseline
@@ -79,7 +79,7 @@ def _regress_each_label(train: pa.Table, test: pa.Table, labels: list[str]) -> t
     from sklearn.linear_model import LogisticRegression
     from sklearn.multiclass import OneVsRestClassifier
 
-    vectorizer = _tf_idf_vectorizer(_MOST_FEATURES)
+    vectorizer = tf_idf_vectorizer(_MOST_FEATURES)
     features = vectorizer.fit_transform(whole_texts(train).to_pylist())
     truth = truth_matrix(train, labels)
     held_out = np.arange(len(train)) % 10 == 9
@@ -92,10 +92,3 @@ def _regress_each_label(train: pa.Table, test: pa.Table, labels: list[str]) -> t
         scores = model.predict_proba(features[held_out])
         threshold, _ = fit_threshold(scores.ravel(), truth[held_out].ravel(), "best_f1")
     return model.predict_proba(vectorizer.transform(whole_texts(test).to_pylist())), threshold
-
-
-def _tf_idf_vectorizer(most_features: int) -> Any:
-    """Return an unfitted vectorizer of words, signs and pairs of them."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    return TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), sublinear_tf=True, max_features=most_features)

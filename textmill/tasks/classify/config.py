@@ -5,12 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from textmill.config.schema import Config, NotNegative, Number, Section, Select, Share, Text, Train
-from textmill.tasks.labelled import LabelledData
+from textmill.tasks.labelled import LabelledData, RenamingData
 
 ABSTENTION_METRICS = ("coverage", "answered_accuracy")
 
 
-class ClassifyData(LabelledData):
+class ClassifyData(LabelledData, RenamingData):
     """The `data` keys of classify."""
 
     label_separator: Annotated[str, Field(min_length=1)] | Literal[False] | None = None

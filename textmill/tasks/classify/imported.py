@@ -10,6 +10,7 @@ from textmill.runtime.text import listed
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.config import ClassifyConfig
 from textmill.tasks.classify.multi_label_metrics import DEFAULT_THRESHOLD
+from textmill.tasks.labelled import pair_option
 
 
 def imported_card(card: ModelCard, config: ClassifyConfig, model_config: Mapping[str, Any]) -> ModelCard:
@@ -21,7 +22,7 @@ def imported_card(card: ModelCard, config: ClassifyConfig, model_config: Mapping
         raise UserError(f"data.label_map renames {listed(unknown)}, but the model's labels are {listed(own)}.")
     problem = model_config.get("problem_type")
     if len(labels) < 2 or problem == "regression":
-        raise UserError("The model gives scores and no labels, so it is no classifier. Name another.")
+        raise UserError("The model gives scores and no labels, so it is no classifier. Add --set task=regress.")
     if len(set(map(label_key, labels))) < len(labels):
         raise UserError(
             f"Some of the model's labels, {listed(labels)}, have the same name. Give each its own here, and merge them "
@@ -30,7 +31,7 @@ def imported_card(card: ModelCard, config: ClassifyConfig, model_config: Mapping
     threshold = config.select.threshold
     if not isinstance(threshold, float | None):
         raise UserError("An import has no rows to fit on. Give select.threshold a number.")
-    options = {} if config.data.text_pair is None else {"text_pair": True}
+    options = pair_option(config.data.text_pair is not None)
     if problem == "multi_label_classification":
         threshold = threshold or DEFAULT_THRESHOLD
         return replace(card, labels=labels, threshold=threshold, options={"multi_label": True, **options})

@@ -24,6 +24,7 @@ from textmill.data.labels import label_key
 from textmill.data.spec import Targets
 from textmill.evaluation.figures import Confusion, Curve, Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
+from textmill.tasks.answers import Answers
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.shortlist import (
     CALIBRATED,
@@ -32,7 +33,6 @@ from textmill.tasks.classify.shortlist import (
     probabilities_of,
     shortlisted,
 )
-from textmill.tasks.task import Answers
 
 Vector = NDArray[Any]
 

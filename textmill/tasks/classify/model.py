@@ -16,9 +16,9 @@ from transformers import AutoModelForSequenceClassification, PreTrainedModel, Pr
 from textmill.data.labels import label_key
 from textmill.evaluation.metrics import Arrays
 from textmill.tasks.card import ModelCard
-from textmill.tasks.classify.head import layers_with_a_row_per_label, match_head_to_labels
 from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, shortlisted
 from textmill.tasks.end_tokens import allow_end_tokens_in_texts
+from textmill.tasks.head import last_layer_weights, load_with_labels
 from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.tasks.weights import label_weights
 from textmill.training.encoding import encode_texts, pad
@@ -53,16 +53,11 @@ class Classifier(TaskModel):
         if train is None:
             model, new_weights = load_pretrained(AutoModelForSequenceClassification, folder, tokenizer)
             return cls(model, tokenizer, new_weights)
-        model, new_weights = load_pretrained(
-            AutoModelForSequenceClassification,
-            folder,
-            tokenizer,
-            id2label=dict(enumerate(card.labels)),
-            label2id={label: number for number, label in enumerate(card.labels)},
-            problem_type=cls.problem_type,
-            pad_token_id=tokenizer.pad_token_id,
+        settings = {"problem_type": cls.problem_type, "pad_token_id": tokenizer.pad_token_id}
+        model, new_weights = load_with_labels(
+            AutoModelForSequenceClassification, folder, tokenizer, card.labels, **settings
         )
-        classifier = cls(model, tokenizer, match_head_to_labels(model, folder, tokenizer, new_weights))
+        classifier = cls(model, tokenizer, new_weights)
         classifier.set_label_weights(train.rows, card.labels, train.config.train.label_weights)
         return classifier
 
@@ -96,9 +91,11 @@ class Classifier(TaskModel):
         }
 
     def head(self) -> list[torch.nn.Parameter]:
-        """Return the new weights, and the last layer's even if it was kept: it may have rows for new labels."""
-        last_layers = layers_with_a_row_per_label(self.model)[-1:]
-        return super().head() + [weight for _, layer in last_layers for weight in layer.parameters()]
+        return super().head() + last_layer_weights(self.model)
+
+    def name_outputs(self, card: ModelCard) -> None:
+        self.model.config.id2label = dict(enumerate(card.labels))
+        self.model.config.label2id = {label: number for number, label in enumerate(card.labels)}
 
     def tokens_read_by_head(self, batch: Batch) -> Reads:
         return "first"

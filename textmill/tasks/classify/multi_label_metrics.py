@@ -23,10 +23,10 @@ from numpy.typing import NDArray
 from textmill.data.labels import label_key
 from textmill.data.spec import Targets
 from textmill.evaluation.figures import Curve, Figures
-from textmill.evaluation.metrics import Arrays, Metric, MetricSet
+from textmill.evaluation.metrics import Arrays, Metric, MetricSet, mean_of
+from textmill.tasks.answers import Answers
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.metrics import BINS, Tally, Vector, class_table, points_to_draw
-from textmill.tasks.task import Answers
 
 DEFAULT_THRESHOLD = 0.5
 FREQUENCY = "frequency baseline"
@@ -149,8 +149,8 @@ def build_metrics(targets: Targets) -> MetricSet:
         },
         **{f"macro_{name}": metric for name, metric in macro.items()},
         "pr_auc": Metric(_average_precision, can_mix=False),
-        "loss": Metric(partial(_mean, "loss"), higher_is_better=False),
-        "brier": Metric(partial(_mean, "brier"), higher_is_better=False),
+        "loss": Metric(partial(mean_of, "loss"), higher_is_better=False),
+        "brier": Metric(partial(mean_of, "brier"), higher_is_better=False),
         "ece": Metric(_calibration_error, higher_is_better=False, can_mix=False),
     }
     return MetricSet(
@@ -224,10 +224,6 @@ def _ranking(statistics: Arrays, counts: Vector) -> tuple[Vector, Vector]:
 def _average_precision(statistics: Arrays, counts: Vector) -> float:
     hits, precision = _ranking(statistics, counts)
     return float(np.average(precision, weights=hits)) if len(hits) else float("nan")
-
-
-def _mean(name: str, statistics: Arrays, counts: Vector) -> float:
-    return float(np.average(statistics[name], weights=counts))
 
 
 def _calibration_error(statistics: Arrays, counts: Vector) -> float:

@@ -15,6 +15,7 @@ from textmill.evaluation.classes import ClassCounts
 from textmill.evaluation.figures import Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.runtime.text import listed, one_line
+from textmill.tasks.answers import Answers
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify import abstention, metrics, multi_label_metrics
 from textmill.tasks.classify.baselines import multi_label_baselines, single_label_baselines
@@ -28,8 +29,8 @@ from textmill.tasks.classify.rows import (
     parse_single_label,
     single_label_targets,
 )
-from textmill.tasks.labelled import find_sources
-from textmill.tasks.task import Answers, Serving, Task
+from textmill.tasks.labelled import example_inputs, find_sources, pair_mismatch, pair_option
+from textmill.tasks.task import Serving, Task
 
 
 class Classify(Task):
@@ -38,6 +39,7 @@ class Classify(Task):
     config = ClassifyConfig
     model = "textmill.tasks.classify.model:Classifier"
     strata = "stratum"
+    labels_whole_rows = True
     is_correct = staticmethod(metrics.is_correct)
 
     def variant_for_tables(self, config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Task:
@@ -116,9 +118,7 @@ class Classify(Task):
     def mismatch(self, card: ModelCard, targets: Targets) -> str | None:
         if _describe_labels(card) != _describe_labels(targets):
             return f"it gives {_describe_labels(card)}, while the data has {_describe_labels(targets)}"
-        if _describe_inputs(card) != _describe_inputs(targets):
-            return f"it reads {_describe_inputs(card)}, while the data has {_describe_inputs(targets)}"
-        return None
+        return pair_mismatch(card, targets)
 
     def unrelated_labels(self, card: ModelCard, targets: Targets) -> str | None:
         if len({label_key(label) for label in card.labels} & {label_key(label) for label in targets.labels}) < 2:
@@ -188,18 +188,13 @@ class MultiLabelClassify(Classify):
 
 def _with_pair_option(targets: Targets, parsed: Parsed) -> Targets:
     """Return the targets with the option `text_pair` if the rows have a second text."""
-    if "text_pair" not in parsed.columns:
-        return targets
-    return replace(targets, options={**targets.options, "text_pair": True})
+    return replace(targets, options=targets.options | pair_option("text_pair" in parsed.columns))
 
 
 def _serving(class_name: str, outputs: dict[str, Any], card: ModelCard) -> Serving:
     if abstention.ABSTAIN_BELOW in card.options:
         outputs = outputs | {"abstained": bool}
-    example = {"text": ["Any text, of any length."]}
-    if card.options.get("text_pair"):
-        example["text_pair"] = ["The text that goes with it."]
-    return Serving(f"textmill.tasks.classify.serving:{class_name}", outputs, example, params={"top_k": 0})
+    return Serving(f"textmill.tasks.classify.serving:{class_name}", outputs, example_inputs(card), params={"top_k": 0})
 
 
 def _unsure(prediction: Mapping[str, Any]) -> str:
@@ -208,7 +203,3 @@ def _unsure(prediction: Mapping[str, Any]) -> str:
 
 def _describe_labels(holder: Targets | ModelCard) -> str:
     return "any number of labels per row" if holder.options.get("multi_label") else "one label per row"
-
-
-def _describe_inputs(holder: Targets | ModelCard) -> str:
-    return "pairs of texts" if holder.options.get("text_pair") else "single texts"

@@ -21,11 +21,10 @@ from textmill.data.reading.joining import join_parts
 from textmill.data.reading.names import SPLIT_NAMES, is_number, name_key
 from textmill.data.reading.table import Origin, Part
 from textmill.runtime.errors import UserError
-from textmill.runtime.privacy import quoted
 from textmill.runtime.text import counted
 from textmill.tasks.intent_slot.rows import SLOT_COLUMNS
-from textmill.tasks.intent_slot.slots import Slot
-from textmill.tasks.intent_slot.words import token_spans
+from textmill.tasks.tagging.spans import spans_from_tags
+from textmill.tasks.tagging.words import token_spans
 
 _PYTEXT_COLUMNS = ("label", "slots", "text", "features", "doc_weight", "word_weight")
 _PYTEXT_CURE = f"PyText's columns are {', '.join(_PYTEXT_COLUMNS)}, with tabs between; the last three are optional."
@@ -154,31 +153,12 @@ def _read_tagged(
     for number, (line, tags, label) in enumerate(zip(*columns, strict=True), 1):
         if (line + tags + label).strip():
             try:
-                table.append([label, json.dumps(_slots_from_tags(line, tags.split())), line.rstrip()])
+                table.append([label, json.dumps(spans_from_tags(token_spans(line), tags.split())), line.rstrip()])
             except ValueError as error:
                 raise UserError(f"{paths[1]}:{number} of {source}: {error}") from None
             numbers.append(number)
     notes = [note for text in texts for note in text.notes]
     return _build_part(str(paths[0]), table, numbers, f"seq.in, seq.out and label, {texts[0].encoding}", notes)
-
-
-def _slots_from_tags(text: str, tags: list[str]) -> list[Slot]:
-    """Return the slots that BIO tags mark. As in conlleval, an `I-` that continues nothing begins a slot."""
-    tokens = token_spans(text)
-    if len(tokens) != len(tags):
-        raise ValueError(f"{counted(len(tags), 'tag')} for {counted(len(tokens), 'word')}.\nGive each word one tag.")
-    slots: list[Slot] = []
-    for (start, end), tag, before in zip(tokens, tags, ["O", *tags], strict=False):
-        if tag == "O":
-            continue
-        if tag[:2] not in ("B-", "I-") or not tag[2:]:
-            raise ValueError(f"{quoted(tag)} is no tag.\nWrite O, B-name or I-name.")
-        name = tag[2:]
-        if tag.startswith("I-") and before[2:] == name:
-            slots[-1] = slots[-1]._replace(end=end)
-        else:
-            slots.append(Slot(start, end, name))
-    return slots
 
 
 def _lines(text: Text) -> list[str]:

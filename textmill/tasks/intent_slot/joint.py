@@ -1,25 +1,19 @@
-"""The joint model, its inputs and the reading of its tags. Registered models carry a copy of this source.
-
-The model tags each word. Tag 0 is outside any slot. Slot n begins with tag 2n + 1 and continues with tag 2n + 2.
-"""
+"""The joint model and its inputs. Registered models carry a copy of this source."""
 
 import inspect
-from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 from torch import nn
 from transformers import AutoModel
 
-from textmill.tasks.intent_slot.words import Features, Gazetteer, word_spans
+from textmill.tasks.intent_slot.features import Features, Gazetteer
+from textmill.tasks.tagging.tags import align_words, text_tokens
 
-NO_TAG = -100
-"""The tag of padding, and of words in a slot that training never saw. The loss ignores them."""
 HEADS_FILE = "heads.safetensors"
 
 Encoded = dict[str, Any]
@@ -94,13 +88,6 @@ class JointModel(nn.Module):
 # From a text to tensors
 
 
-class _Token(NamedTuple):
-    position: int
-    """Its index among the model's inputs. `start` and `end` count characters of the text."""
-    start: int
-    end: int
-
-
 class UtteranceEncoder:
     """Tokenizes a text with its context and dictionary features, alike in training and serving."""
 
@@ -115,17 +102,17 @@ class UtteranceEncoder:
     def encode(self, text: str, context: str, features: Features) -> Encoded:
         """Return one row's unpadded inputs. `features` are those that the row itself gives."""
         tokens, truncated = self._tokenize(text, context)
-        text_tokens = _text_tokens(text, tokens)
+        own_tokens = text_tokens(text, tokens["offset_mapping"], tokens.sequence_ids())
         length = len(tokens["input_ids"])
         weights: list[dict[int, float]] = [{} for _ in range(length)]
         for start, end, named in self._gazetteer.feature_spans(text, features):
             known = {self._feature_ids[name]: weight for name, weight in named.items() if name in self._feature_ids}
-            for token in text_tokens:
+            for token in own_tokens:
                 if token.start < end and start < token.end:
                     weights[token.position] |= known
         return {
             **{name: tokens[name] for name in ("input_ids", "token_type_ids") if name in tokens},
-            **_align_words(text, text_tokens),
+            **align_words(text, own_tokens),
             "feature_ids": [list(found) for found in weights],
             "feature_weights": [list(found.values()) for found in weights],
             "length": length,
@@ -148,39 +135,6 @@ class UtteranceEncoder:
         if earlier and without_context < limit:
             return tokenize(text, earlier, truncation="only_second", **cut), True
         return tokenize(text, truncation=True, **cut), True
-
-
-def _text_tokens(text: str, tokens: Any) -> list[_Token]:
-    """Return the tokens that stand for characters of the text, other than white space.
-
-    Offsets in the context count from its own start, and so are no places in the text.
-    """
-    segments = tokens.sequence_ids()
-    return [
-        _Token(position, start, end)
-        for position, (start, end) in enumerate(tokens["offset_mapping"])
-        if segments[position] == 0 and text[start:end].strip()
-    ]
-
-
-def _align_words(text: str, tokens: list[_Token]) -> Encoded:
-    """Return each word's first token, start and end.
-
-    Words that share their first token count as one. Those that have no token, being cut off, are left out.
-    """
-    token_ends = [token.end for token in tokens]
-    words: dict[int, tuple[int, int]] = {}
-    for start, end in word_spans(text):
-        first = bisect_right(token_ends, start)
-        if first < len(tokens) and tokens[first].start < end:
-            position = tokens[first].position
-            first_start = words[position][0] if position in words else start
-            words[position] = (first_start, end)
-    return {
-        "word_tokens": list(words),
-        "word_starts": [start for start, _ in words.values()],
-        "word_ends": [end for _, end in words.values()],
-    }
 
 
 def padded(lines: Sequence[Sequence[int]], filler: int = 0) -> torch.Tensor:
@@ -207,65 +161,3 @@ def model_inputs(rows: Sequence[Encoded], pad_token_id: int) -> dict[str, torch.
     if "token_type_ids" in rows[0]:
         tensors["token_type_ids"] = padded([row["token_type_ids"] for row in rows])
     return tensors
-
-
-# Between slots and tags
-
-
-class PredictedSlot(NamedTuple):
-    """A slot that the model found: its characters, the number of its name, and its probability."""
-
-    start: int
-    end: int
-    slot: int
-    score: float
-
-
-def word_tags(slots: Iterable[tuple[int, int, int | None]], starts: Sequence[int], ends: Sequence[int]) -> list[int]:
-    """Return the tag of each word, given the start, end and number of each slot, or None for an unknown one.
-
-    A word belongs to the slot that it overlaps.
-    """
-    tags = [0] * len(starts)
-    for start, end, slot in slots:
-        inside = [word for word in range(len(starts)) if starts[word] < end and start < ends[word]]
-        for word in inside:
-            if slot is None:
-                tags[word] = NO_TAG
-            elif word == inside[0]:
-                tags[word] = 2 * slot + 1
-            else:
-                tags[word] = 2 * slot + 2
-    return tags
-
-
-def best_slots(log_probabilities: NDArray[Any], starts: Sequence[int], ends: Sequence[int]) -> list[PredictedSlot]:
-    """Return the slots of the likeliest valid tagging. A slot's score is the probability of its least certain tag."""
-    found: list[PredictedSlot] = []
-    for word, tag in enumerate(_best_tags(log_probabilities[: len(starts)])):
-        score = float(np.exp(log_probabilities[word, tag]))
-        if tag % 2 == 1:
-            found.append(PredictedSlot(starts[word], ends[word], tag // 2, score))
-        elif tag != 0 and found:
-            found[-1] = found[-1]._replace(end=ends[word], score=min(score, found[-1].score))
-    return found
-
-
-def _best_tags(log_probabilities: NDArray[Any]) -> list[int]:
-    """Return the likeliest tags by Viterbi, under the one rule that only a slot that has begun can continue."""
-    words, size = log_probabilities.shape
-    beginning = np.arange(1, size - 1, 2)
-    continuing = beginning + 1
-    best = np.zeros(size)
-    best[1:] = -np.inf
-    came_from = np.zeros((words, size), dtype=np.int64)
-    for word in range(words):
-        came_from[word] = best.argmax()
-        came_from[word, continuing] = np.where(best[beginning] >= best[continuing], beginning, continuing)
-        best = best[came_from[word]] + log_probabilities[word]
-    tags = []
-    tag = int(best.argmax())
-    for word in reversed(range(words)):
-        tags.append(tag)
-        tag = int(came_from[word, tag])
-    return tags[::-1]

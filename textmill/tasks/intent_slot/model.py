@@ -17,20 +17,12 @@ from textmill.data.labels import label_key
 from textmill.runtime.errors import UserError
 from textmill.runtime.progress import say
 from textmill.tasks.card import ModelCard
-from textmill.tasks.intent_slot.joint import (
-    HEADS_FILE,
-    NO_TAG,
-    JointModel,
-    UtteranceEncoder,
-    best_slots,
-    model_inputs,
-    padded,
-    word_tags,
-)
-from textmill.tasks.intent_slot.words import parse_features
+from textmill.tasks.intent_slot.features import parse_features
+from textmill.tasks.intent_slot.joint import HEADS_FILE, JointModel, UtteranceEncoder, model_inputs, padded
 from textmill.tasks.model import TaskModel, TrainSetup
+from textmill.tasks.tagging.tags import NO_TAG, best_spans, tag_names, word_tags
 from textmill.tasks.weights import label_weights
-from textmill.training.encoding import load_tokenizer
+from textmill.training.encoding import load_tokenizer_with_offsets
 from textmill.training.learner import Batch
 from textmill.training.pretrained import load_pretrained
 from textmill.training.remote_code import is_trusted
@@ -71,13 +63,7 @@ class IntentSlotModel(TaskModel):
 
     @classmethod
     def build_tokenizer(cls, folder: Path, train_rows: pa.Table, card: ModelCard) -> PreTrainedTokenizerBase:
-        tokenizer = load_tokenizer(folder)
-        if not tokenizer.is_fast:
-            raise UserError(
-                "The model's tokenizer can't say which characters a token stands for, and slots need that.\n"
-                "Name a model with a tokenizer.json in model.name."
-            )
-        return tokenizer
+        return load_tokenizer_with_offsets(folder)
 
     @classmethod
     def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
@@ -161,11 +147,11 @@ class IntentSlotModel(TaskModel):
         found = []
         for log_probabilities, starts, ends in zip(by_row, all_starts, all_ends, strict=True):
             words = np.count_nonzero(ends)  # padding ends at 0
-            found.append(best_slots(log_probabilities, starts[:words], ends[:words]))
+            found.append(best_spans(log_probabilities, starts[:words], ends[:words]))
         spans = np.zeros((len(found), max(1, *map(len, found)), 3), dtype=np.int32)
         for row, slots in enumerate(found):
             for place, slot in enumerate(slots):
-                spans[row, place] = slot.start, slot.end, slot.slot
+                spans[row, place] = slot.start, slot.end, slot.number
         intent_loss, slot_loss = _losses(outputs, batch)
         loss = intent_loss + slot_loss
         return {"intent": intent, "confidence": confidence, "spans": torch.from_numpy(spans), "loss": loss}
@@ -193,8 +179,8 @@ def _keep_heads_by_name(model: JointModel, folder: Path, card: ModelCard) -> Non
 
 def _row_names(card: ModelCard) -> dict[str, list[str]]:
     """Return what each row of each head stands for."""
-    tags = [f"{place}-{slot}" for slot in card.options["slots"] for place in "BI"]
-    return {"intent": list(map(label_key, card.labels)), "slot": ["O", *tags], "features": card.options["features"]}
+    tags = tag_names(card.options["slots"])
+    return {"intent": list(map(label_key, card.labels)), "slot": tags, "features": card.options["features"]}
 
 
 def _class_weights(card: ModelCard, train: TrainSetup) -> tuple[NDArray[Any], NDArray[Any]]:

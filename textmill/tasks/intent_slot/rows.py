@@ -3,8 +3,8 @@
 import json
 import math
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise, repeat
+from collections.abc import Mapping, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -21,25 +21,10 @@ from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import iter_values, value_counts
 from textmill.runtime.errors import UserError
 from textmill.runtime.privacy import listed_cells, quoted
-from textmill.runtime.text import counted
 from textmill.tasks.intent_slot.config import IntentSlotConfig, IntentSlotData
-from textmill.tasks.intent_slot.slots import (
-    Slot,
-    WrittenSlots,
-    counts_utf16,
-    in_characters,
-    misses_stated_text,
-    parse_slots,
-)
-from textmill.tasks.intent_slot.words import (
-    Features,
-    Gazetteer,
-    is_weight,
-    parse_features,
-    phrase_key,
-    token_spans,
-    word_spans,
-)
+from textmill.tasks.intent_slot.features import Features, Gazetteer, is_weight, parse_features
+from textmill.tasks.tagging.spans import Span, fault_of, partial_word_notes, read_spans, spans_in, trimmed
+from textmill.tasks.tagging.words import phrase_key, token_spans
 from textmill.tasks.weights import unknown_weight_warnings
 
 SLOT_COLUMNS = ("slots", "spans", "entities")
@@ -60,12 +45,6 @@ class _UnusableRowError(Exception):
     """A row that is well written and still can't be trained on. It holds the reason."""
 
 
-def slots_of(rows: pa.Table) -> Iterator[list[Slot]]:
-    """Yield the slots of each parsed row."""
-    for cell in iter_values(rows["slots"]):
-        yield [Slot(*slot) for slot in json.loads(cell)]
-
-
 def parse_rows(config: IntentSlotConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
     """Choose the columns of each split's table, and return its usable rows, with each intent in one spelling."""
     columns = {split: _choose_columns(table, config.data) for split, table in tables.items()}
@@ -75,7 +54,8 @@ def parse_rows(config: IntentSlotConfig, tables: Mapping[str, Table], known: Tar
     for split, table in tables.items():
         label = columns[split]["label"]
         check_not_nested(table.cells[label], label, table.where, "Name the column of intents in data.label.")
-        slots, found_notes = _read_slots(table, columns[split])
+        texts = [_parse_turns(cell or "")[-1] for cell in iter_values(table.cells[columns[split]["text"]])]
+        slots, found_notes = read_spans(table, texts, columns[split]["slots"], "slot")
         offset_notes += found_notes
         rows[split], dropped[split] = _usable_rows(table, columns[split], slots, LabelMap(config.data.label_map))
 
@@ -89,7 +69,7 @@ def parse_rows(config: IntentSlotConfig, tables: Mapping[str, Table], known: Tar
     for split, found in rows.items():
         labels = pa.array([names[label] for label in iter_values(found["label"])], pa.large_string())
         rows[split] = found.drop_columns("label").append_column("label", labels)
-        notes += _partial_word_notes(found, tables[split])
+        notes += partial_word_notes(found, "slots", tables[split], "slot")
     return Parsed(rows, columns["train"], dropped, notes)
 
 
@@ -120,7 +100,7 @@ def choose_targets(
 
 def slot_names(rows: pa.Table) -> set[str]:
     """Return the names of the slots that parsed rows have."""
-    return {slot.name for slots in slots_of(rows) for slot in slots}
+    return {slot.name for slots in spans_in(rows["slots"]) for slot in slots}
 
 
 def _unseen_warnings(kind: str, names: Mapping[str, set[str]]) -> list[str]:
@@ -163,34 +143,8 @@ def _choose_columns(table: Table, data: IntentSlotData) -> dict[str, str]:
     return {"text": text, **columns}
 
 
-def _read_slots(table: Table, columns: Mapping[str, str]) -> tuple[list[WrittenSlots], list[str]]:
-    """Return each row's slots, with offsets that count characters, and notes. Raise UserError for a bad cell."""
-    texts = [_parse_turns(cell or "")[-1] for cell in iter_values(table.cells[columns["text"]])]
-    written = []
-    for number, cell in enumerate(iter_values(table.cells[columns["slots"]])):
-        try:
-            written.append(parse_slots(cell or ""))
-        except ValueError as error:
-            raise UserError(f"{table.where(number)}: {error}") from None
-    is_utf16 = counts_utf16(zip(texts, written, strict=True))
-    slots = [in_characters(text, found, is_utf16) for text, found in zip(texts, written, strict=True)]
-
-    notes = []
-    if moved := [number for number in range(len(slots)) if slots[number] != written[number]]:
-        notes.append(
-            "Offsets count UTF-16 units, in which an emoji is two, and were converted in "
-            f"{counted(len(moved), 'row')}, such as {table.where(moved[0])}."
-        )
-    if missed := [number for number, text in enumerate(texts) if misses_stated_text(text, slots[number])]:
-        notes.append(
-            f"A slot's offsets don't cover the text that it states in {counted(len(missed), 'row')}, such as "
-            f"{table.where(missed[0])}. The offsets were used: they should count characters, and exclude the end."
-        )
-    return slots, notes
-
-
 def _usable_rows(
-    table: Table, columns: Mapping[str, str], slots: Sequence[WrittenSlots], rename: LabelMap
+    table: Table, columns: Mapping[str, str], slots: Sequence[list[Span]], rename: LabelMap
 ) -> tuple[pa.Table, dict[str, list[int]]]:
     """Return the rows that can be trained on, and the numbers of the others by reason.
 
@@ -203,7 +157,7 @@ def _usable_rows(
     for number, line in enumerate(zip(*cells_by_column, strict=False)):
         cells = {key: cell or "" for key, cell in zip(keys, line, strict=True)}
         try:
-            rows.append(_parse_row(cells, list(slots[number]), rename) | {"source_row": number})
+            rows.append(_parse_row(cells, slots[number], rename) | {"source_row": number})
         except _UnusableRowError as reason:
             dropped.setdefault(str(reason), []).append(number)
         except ValueError as error:
@@ -211,7 +165,7 @@ def _usable_rows(
     return pa.Table.from_pylist(rows, _SCHEMA), dropped
 
 
-def _parse_row(cells: Mapping[str, str], untrimmed: list[Slot], rename: LabelMap) -> dict[str, Any]:
+def _parse_row(cells: Mapping[str, str], written: list[Span], rename: LabelMap) -> dict[str, Any]:
     """Return the values of one row. Raise _UnusableRowError if it can't be trained on."""
     text, context = split_last_turn(cells["text"], cells["context"])
     listed_intents = parse_list(cells["label"].strip())
@@ -219,21 +173,15 @@ def _parse_row(cells: Mapping[str, str], untrimmed: list[Slot], rename: LabelMap
     label = rename(intents[0]) if intents else ""
     features = parse_features(cells["features"])
     weights = {name: _parse_weight(cells[name], name) for name in _WEIGHTS}
-    slots = sorted({_trim_slot(slot, text)._replace(name=rename(slot.name)) for slot in untrimmed})
+    renamed = [slot._replace(name=rename(slot.name)) for slot in written]
+    slots = trimmed(text, renamed)
     # A list of turns can spell a lone surrogate. Failing on it here gives a message with its line.
     (context + text).encode()
-    faults = {
-        "no_text": not text.strip(),
-        "no_label": not label.strip(),
-        "several_intents": len(intents) > 1,
-        "a_slot_outside_the_text": any(slot.end > len(text) for slot in untrimmed),
-        "an_empty_slot": any(slot.start == slot.end for slot in slots),
-        "overlapping_slots": any(left.end > right.start for left, right in pairwise(slots)),
-        "a_feature_past_the_last_token": max(features, default=-1) >= len(token_spans(text)),
-    }
-    for reason, applies in faults.items():
-        if applies:
-            raise _UnusableRowError(reason)
+    faults = {"no_text": not text.strip(), "no_label": not label.strip(), "several_intents": len(intents) > 1}
+    if fault := next((reason for reason in faults if faults[reason]), None) or fault_of(text, renamed, "slot"):
+        raise _UnusableRowError(fault)
+    if max(features, default=-1) >= len(token_spans(text)):
+        raise _UnusableRowError("a_feature_past_the_last_token")
     features_cell = _format_features(features)
     return {
         "text": text,
@@ -246,33 +194,7 @@ def _parse_row(cells: Mapping[str, str], untrimmed: list[Slot], rename: LabelMap
     }
 
 
-def _partial_word_notes(rows: pa.Table, table: Table) -> list[str]:
-    """Return a note if some slot starts or ends inside a word."""
-    places = []
-    for text, slots, number in zip(
-        iter_values(rows["text"]), slots_of(rows), iter_values(rows["source_row"]), strict=True
-    ):
-        if not slots:
-            continue
-        edges = {edge for word in word_spans(text) for edge in word}
-        if any(slot.start not in edges or slot.end not in edges for slot in slots):
-            places.append(number)
-    if not places:
-        return []
-    return [
-        f"A slot starts or ends inside a word in {counted(len(places), 'row')}, such as {table.where(places[0])}. "
-        "The model marks whole words, so it can't get those right. Offsets count characters, and exclude the end."
-    ]
-
-
 # Cells. One that can't be read raises a ValueError that says why, and what to write.
-
-
-def _trim_slot(slot: Slot, text: str) -> Slot:
-    """Return the slot without the white space at its edges, which no prediction has."""
-    covered = text[slot.start : slot.end]
-    start = slot.start + len(covered) - len(covered.lstrip())
-    return Slot(start, start + len(covered.strip()), slot.name)
 
 
 def split_last_turn(cell: str, context: str) -> tuple[str, str]:

@@ -6,9 +6,11 @@ import mlflow
 import pandas as pd
 import torch
 
-from textmill.tasks.intent_slot.joint import Encoded, JointModel, UtteranceEncoder, best_slots, model_inputs
-from textmill.tasks.intent_slot.words import Features, parse_features, token_spans
-from textmill.tasks.serving import ServedModel, by_length, input_texts
+from textmill.tasks.intent_slot.features import Features, parse_features
+from textmill.tasks.intent_slot.joint import Encoded, JointModel, UtteranceEncoder, model_inputs
+from textmill.tasks.serving import ServedModel, by_length, input_texts, optional_column
+from textmill.tasks.tagging.tags import best_spans, named_spans
+from textmill.tasks.tagging.words import token_spans
 
 
 class IntentSlotParser(ServedModel):
@@ -24,8 +26,8 @@ class IntentSlotParser(ServedModel):
         """Return each text's `intent` with its `score`, its `slots`, and how many characters were cut off."""
         column = input_texts(model_input)
         texts = column.tolist()
-        contexts = _optional_column(model_input, "context", len(texts))
-        cells = _optional_column(model_input, "features", len(texts))
+        contexts = optional_column(model_input, "context", len(texts))
+        cells = optional_column(model_input, "features", len(texts))
         features = [_checked_features(cell, texts[row], row) for row, cell in enumerate(cells)]
         predictions: dict[int, dict[str, Any]] = {}
         for rows in by_length(texts):
@@ -45,23 +47,11 @@ class IntentSlotParser(ServedModel):
     ) -> dict[str, Any]:
         """Return the fields of one row's prediction."""
         score, intent = intent_logits.softmax(dim=-1).max(dim=-1)
-        names = self.card["options"]["slots"]
-        found = best_slots(slot_logits.log_softmax(dim=-1).numpy(), row["word_starts"], row["word_ends"])
-        slots = [
-            {"label": names[slot], "start": start, "end": end, "text": text[start:end], "score": certainty}
-            for start, end, slot, certainty in found
-        ]
+        found = best_spans(slot_logits.log_softmax(dim=-1).numpy(), row["word_starts"], row["word_ends"])
+        slots = named_spans(text, found, self.card["options"]["slots"])
         label = self.card["labels"][int(intent)]
         cut = len(text.rstrip()) - max(row["word_ends"], default=0) if row["truncated"] else 0
         return {"intent": label, "score": float(score), "slots": slots, "characters_cut": cut}
-
-
-def _optional_column(frame: pd.DataFrame, name: str, rows: int) -> list[str]:
-    """Return a column's strings, or empty ones if the input lacks it. Refuse one of another length than `rows`."""
-    cells: list[str] = frame[name].explode().fillna("").astype(str).tolist() if name in frame else [""] * rows
-    if len(cells) != rows:
-        raise mlflow.MlflowException.invalid_parameter_value(f"Give one `{name}` string for each text, or none.")
-    return cells
 
 
 def _checked_features(cell: str, text: str, row: int) -> Features:

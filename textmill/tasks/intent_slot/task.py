@@ -14,9 +14,11 @@ from textmill.evaluation.classes import ClassCounts
 from textmill.evaluation.figures import Figures
 from textmill.evaluation.metrics import Arrays, MetricSet
 from textmill.runtime.text import counted, listed, one_line
+from textmill.tasks.answers import Answers
 from textmill.tasks.card import ModelCard
 from textmill.tasks.intent_slot import files
 from textmill.tasks.intent_slot.config import IntentSlotConfig, IntentSlotData
+from textmill.tasks.intent_slot.features import FEATURES_EXAMPLE
 from textmill.tasks.intent_slot.metrics import (
     build_answers,
     build_figures,
@@ -26,8 +28,8 @@ from textmill.tasks.intent_slot.metrics import (
     score_baselines,
 )
 from textmill.tasks.intent_slot.rows import choose_targets, parse_rows, slot_names, split_last_turn
-from textmill.tasks.intent_slot.words import FEATURES_EXAMPLE
-from textmill.tasks.task import Answers, Serving, Task
+from textmill.tasks.tagging.spans import SERVED_SPAN
+from textmill.tasks.task import Serving, Task
 
 
 class IntentSlot(Task):
@@ -37,6 +39,7 @@ class IntentSlot(Task):
     model = "textmill.tasks.intent_slot.model:IntentSlotModel"
     strata = "label"
     label_options = ("slots",)
+    labels_whole_rows = True
 
     def read(self, source: str, data: IntentSlotData, options: ReadOptions, split: str) -> Table:
         return files.read_source(source, options, split)
@@ -100,8 +103,7 @@ class IntentSlot(Task):
         return None
 
     def serving(self, card: ModelCard) -> Serving:
-        slot = {"label": str, "start": int, "end": int, "text": str, "score": float}
-        outputs = {"intent": str, "score": float, "slots": [slot], "characters_cut": int}
+        outputs = {"intent": str, "score": float, "slots": [SERVED_SPAN], "characters_cut": int}
         example = {"text": ["Order coffee"], "context": ["Anything else?"], "features": [FEATURES_EXAMPLE]}
         return Serving("textmill.tasks.intent_slot.serving:IntentSlotParser", outputs, example)
 

@@ -15,13 +15,11 @@ from textmill.runtime.progress import warn
 from textmill.tasks.card import ModelCard
 from textmill.tasks.masked_lm import windows
 from textmill.tasks.masked_lm.masking import IGNORED, fresh_mask
-from textmill.tasks.masked_lm.projection import projecting_only
 from textmill.tasks.model import TaskModel, TrainSetup
+from textmill.tasks.projection import projecting_only, summed_losses
 from textmill.training.encoding import pad
 from textmill.training.learner import Batch, Reads
 from textmill.training.pretrained import load_pretrained
-
-_SOFTMAXES_AT_ONCE = 32
 
 
 class MaskedLanguageModel(TaskModel):
@@ -102,24 +100,4 @@ class MaskedLanguageModel(TaskModel):
 
     def eval_outputs(self, outputs: Any, batch: Batch) -> Batch:
         """Return each window's summed loss, its predicted and correct tokens, and its row."""
-        logits = outputs["logits"][0].float()
-        labels = batch["labels"]
-        shape = batch["input_ids"].shape
-
-        # In parts, since the softmax makes a copy of the logits.
-        losses = torch.empty_like(labels, dtype=torch.float32)
-        for start in range(0, len(labels), _SOFTMAXES_AT_ONCE):
-            part = slice(start, start + _SOFTMAXES_AT_ONCE)
-            losses[part] = functional.cross_entropy(logits[part], labels[part], reduction="none")
-
-        def sum_by_window(values: torch.Tensor) -> torch.Tensor:
-            spread = torch.zeros(shape.numel(), device=values.device)
-            return spread.index_put((batch["positions"],), values.float()).view(shape).sum(1)
-
-        return {
-            "nats": sum_by_window(losses),
-            "tokens": sum_by_window(torch.ones_like(labels)),
-            "correct": sum_by_window(logits.argmax(1) == labels),
-            "unknown_bytes": batch["unknown_bytes"],
-            "row": batch["row"],
-        }
+        return summed_losses(outputs["logits"][0], batch) | {name: batch[name] for name in ("unknown_bytes", "row")}

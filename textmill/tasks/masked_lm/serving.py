@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from transformers import AutoModelForMaskedLM
 
-from textmill.tasks.masked_lm.projection import projecting_only
+from textmill.tasks.projection import projecting_only
 from textmill.tasks.serving import ServedModel, by_length, input_texts
 
 MASK = "[MASK]"

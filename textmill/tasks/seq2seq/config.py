@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from textmill.config.schema import Column, Config, Count, Data, Gate, Model, NotNegative, Train, Whole
+from textmill.config.schema import Column, Config, Count, Data, Gate, Model, NotNegative, Switch, Train, Whole
 
 
 class Seq2SeqData(Data):
@@ -28,7 +28,7 @@ class Seq2SeqModel(Model):
     max_length: Annotated[Whole, Field(ge=4)] | None = None
     """Tokens per text and per target. Training cuts longer ones with a warning; test and serving rewrite a longer
     text in pieces. Default: 256, or the model's limit if that is lower."""
-    freeze_backbone: Annotated[bool, Field(strict=True)] | NotNegative = False
+    freeze_backbone: Switch | NotNegative = False
     """`true` holds the encoder and the embeddings still. A number unfreezes them after that many epochs."""
     num_beams: Count = 1
     """The width of the beam search, in test and in the registered model. 1 is greedy."""

@@ -7,7 +7,6 @@ the `output`, whether it is `exact` or `unfinished`, and the counts that `gleu` 
 import math
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
-from textmill.tasks.task import Answers
+from textmill.tasks.answers import Answers
+from textmill.tasks.generated import chrf_counts, generation_metrics
 
 COPY = "copy baseline"
 _NGRAM_ORDERS = range(1, 5)
@@ -25,9 +25,7 @@ def build_metrics() -> MetricSet:
     """Return the task's metrics. Only `loss` is known on validation, where no text is generated."""
     metrics = {
         "gleu": Metric(lambda statistics, counts: gleu(counts @ statistics["gleu"]), on_validation=False),
-        "chrf": Metric(_chrf, on_validation=False),
-        "exact_match": Metric(partial(_share, "exact"), on_validation=False),
-        "unfinished": Metric(partial(_share, "unfinished"), higher_is_better=False, on_validation=False),
+        **generation_metrics(),
         "loss": Metric(_loss, higher_is_better=False),
     }
     headline = ["gleu", "chrf", "exact_match"]
@@ -55,7 +53,7 @@ def text_statistics(outputs: list[str], rows: pa.Table) -> Arrays:
         "output": np.array(outputs, dtype=np.str_),
         "exact": np.array([_is_exact(*pair) for pair in zip(outputs, references, strict=True)]),
         "gleu": np.array(list(map(gleu_counts, rows["text"].to_pylist(), outputs, references))),
-        "chrf": np.array(list(map(_chrf_counts, outputs, references)), dtype=np.float64),
+        "chrf": chrf_counts(outputs, references),
     }
 
 
@@ -79,10 +77,6 @@ def _nearest_reference(output: str, references: list[str]) -> str:
 def _is_exact(output: str, references: list[str]) -> bool:
     """Return whether the output is one of the references, apart from white space."""
     return any(output.split() == reference.split() for reference in references)
-
-
-def _share(name: str, statistics: Arrays, counts: NDArray[Any]) -> float:
-    return float(counts @ statistics[name] / counts.sum())
 
 
 def _loss(statistics: Arrays, counts: NDArray[Any]) -> float:
@@ -142,22 +136,3 @@ def _ngrams(text: str) -> list[Counter[tuple[str, ...]]]:
         starts = range(len(words) - order + 1)
         counters.append(Counter(tuple(words[start : start + order]) for start in starts))
     return counters
-
-
-# chrF. sacrebleu has no public way to a sentence's counts, so these call the methods that its own bootstrap calls.
-
-
-def _chrf(statistics: Arrays, counts: NDArray[Any]) -> float:
-    totals = (counts @ statistics["chrf"]).tolist()
-    return float(_chrf_scorer()._compute_score_from_stats(totals).score / 100)
-
-
-def _chrf_counts(output: str, references: list[str]) -> Any:
-    return _chrf_scorer()._extract_corpus_statistics([output], [[reference] for reference in references])[0]
-
-
-@cache
-def _chrf_scorer() -> Any:
-    from sacrebleu.metrics.chrf import CHRF  # slow to import, and only test scoring needs it
-
-    return CHRF()

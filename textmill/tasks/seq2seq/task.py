@@ -10,6 +10,7 @@ from textmill.data.reading import ReadOptions, Table
 from textmill.data.reading.table import Part
 from textmill.data.spec import Parsed, Targets
 from textmill.evaluation.metrics import Arrays, MetricSet
+from textmill.tasks.answers import Answers
 from textmill.tasks.card import ModelCard
 from textmill.tasks.seq2seq.config import Seq2SeqConfig, Seq2SeqData
 from textmill.tasks.seq2seq.metrics import COPY, build_answers, build_metrics, copy_baseline, row_statistics
@@ -21,7 +22,7 @@ from textmill.tasks.seq2seq.rows import (
     read_source,
     read_source_inputs,
 )
-from textmill.tasks.task import Answers, Serving, Task
+from textmill.tasks.task import Serving, Task
 
 _WARNINGS = {
     "split": "The text is longer than the model takes, so it was rewritten in pieces.",

@@ -13,6 +13,7 @@ from textmill.training.fast.attention import Kernel
 from textmill.training.fast.dropout import dropout, rate_of
 from textmill.training.fast.packing import Packing
 from textmill.training.learner import Reads
+from textmill.training.lora import is_adapted
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class _Layer:
     output_norm: nn.LayerNorm
 
     def project(self, states: torch.Tensor) -> torch.Tensor:
-        """Return the queries, keys and values side by side, from one matrix product."""
+        """Return the queries, keys and values side by side, from one matrix product if they have no adapters."""
+        if is_adapted(self.query):
+            return torch.cat([self.query(states), self.key(states), self.value(states)], dim=1)
         weight = torch.cat([self.query.weight, self.key.weight, self.value.weight])
         bias = torch.cat([self.query.bias, self.key.bias, self.value.bias])
         return functional.linear(states, weight, bias)
@@ -143,7 +146,7 @@ class PackedEncoder:
             read = last.finish(states.index_select(0, places), attended.index_select(0, places))
             final = read.new_zeros(packing.places.numel(), read.shape[1]).index_copy(0, reads, read)
             final = final.unflatten(0, packing.places.shape)
-        elif reads == "first":
+        elif reads == "first" and not is_adapted(last.query):
             rows = packing.unpack(states)
             # Small products of ever new shapes: bf16 would only add casts, and on a CPU kernels to compile.
             with torch.autocast(rows.device.type, enabled=False):

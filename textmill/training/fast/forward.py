@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 
 from textmill.training.fast.attention import Kernel
+from textmill.training.fast.decoders import PackedDecoder
 from textmill.training.fast.dropout import dropout, rate_of
 from textmill.training.fast.encoders import PackedEncoder
 from textmill.training.fast.gpt import PackedGpt
@@ -17,16 +18,21 @@ from textmill.training.forward import Forward
 from textmill.training.learner import Batch, Learner
 
 
-def stand_in_for(learner: Learner) -> type[PackedEncoder | PackedGpt] | None:
+def stand_in_for(learner: Learner) -> type[PackedEncoder | PackedGpt | PackedDecoder] | None:
     """Return the class that can replace the learner's base model, or None if that has to run its own code."""
     base: Any = learner.model.base_model
     config = base.config
     is_stock = type(base).__module__.startswith("transformers.m")  # remote code is in transformers_modules
     if config.output_hidden_states or config.output_attentions or not is_stock:
         return None
+    # The other two call the layers' parts themselves, past transformers' gradient checkpointing.
+    checkpoints = base.is_activation_checkpointing
     if learner.language_model == "CLM":
-        return PackedGpt if PackedGpt.fits(base) else None
-    return PackedEncoder if PackedEncoder.fits(base) and learner.tokenizer.padding_side == "right" else None
+        if PackedGpt.fits(base) and not checkpoints:
+            return PackedGpt
+        return PackedDecoder if PackedDecoder.fits(base) else None
+    pads_right = learner.tokenizer.padding_side == "right"
+    return PackedEncoder if PackedEncoder.fits(base) and pads_right and not checkpoints else None
 
 
 class PackedForward(Forward):
@@ -40,8 +46,7 @@ class PackedForward(Forward):
         self._base = learner.model.base_model
         assert kind is not None
         self._stand_in = kind(self._base, attend)
-        embeddings = getattr(self._base, "embeddings", None)
-        self._first_dropout = embeddings.dropout if embeddings else None
+        self._first_dropout = getattr(getattr(self._base, "embeddings", None), "dropout", None)
 
     def _run(self, model: torch.nn.Module, rows: pa.Table, batch: Batch, precision: str) -> Any:
         device = self.learner.model.device

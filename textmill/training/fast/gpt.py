@@ -36,18 +36,13 @@ class PackedGpt:
         for block in base.h:
             attention = block.attn
             mlp = block.mlp
-            qkv = _linear(attention.c_attn, block.ln_1(states)).unflatten(1, (3, attention.num_heads, -1))
+            qkv = attention.c_attn(block.ln_1(states)).unflatten(1, (3, attention.num_heads, -1))
             # Where there is no dropout, torch's own kernel is fused on CPUs too.
             attend = self._attend if attention.attn_dropout.p else padded_view
             attended = attend(qkv, packing, rate_of(attention.attn_dropout), True).flatten(1)
-            states = dropout(_linear(attention.c_proj, attended), rate_of(attention.resid_dropout), onto=states)
-            wide = _linear(mlp.c_fc, block.ln_2(states))
+            states = dropout(attention.c_proj(attended), rate_of(attention.resid_dropout), onto=states)
+            wide = mlp.c_fc(block.ln_2(states))
             # transformers writes this GELU out, in eight passes over its input.
             wide = functional.gelu(wide, approximate="tanh") if type(mlp.act) is NewGELUActivation else mlp.act(wide)
-            states = dropout(_linear(mlp.c_proj, wide), rate_of(mlp.dropout), onto=states)
+            states = dropout(mlp.c_proj(wide), rate_of(mlp.dropout), onto=states)
         return BaseModelOutputWithPastAndCrossAttentions(packing.unpack(base.ln_f(states)))
-
-
-def _linear(layer: Any, states: torch.Tensor) -> torch.Tensor:
-    """Apply one of GPT-2's `Conv1D` layers, which are linear with a transposed weight."""
-    return torch.addmm(layer.bias, states, layer.weight)

@@ -1,5 +1,6 @@
 """Takes a fast path only if it computes what the model's own code does, here, on these rows."""
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -40,7 +41,8 @@ def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bo
     stock = Forward(learner)
     rows = _sample_rows(rows)
     try:
-        exact = _compute_results(stock, rows, "fp32", trains)
+        with _in_fp32(learner.model):
+            exact = _compute_results(stock, rows, "fp32", trains)
         rounding = {}
         if precision != "fp32":
             rounding = dict(_relative_errors(_compute_results(stock, rows, precision, trains), exact))
@@ -70,6 +72,19 @@ def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bo
         warn(f"A fast path failed its check ({'; '.join(faults)}). Using a slower one: {chosen.name}.")
         chosen.name += f", after {'; '.join(faults)}"
     return chosen
+
+
+@contextlib.contextmanager
+def _in_fp32(model: torch.nn.Module) -> Iterator[None]:
+    """Widen the weights that LoRA keeps in bf16, within the block."""
+    narrow = [weight for weight in model.parameters() if weight.dtype == torch.bfloat16]
+    try:
+        for weight in narrow:
+            weight.data = weight.data.float()
+        yield
+    finally:
+        for weight in narrow:
+            weight.data = weight.data.bfloat16()
 
 
 def _sample_rows(rows: pa.Table) -> pa.Table:

@@ -59,8 +59,9 @@ def with_plain_labels(table: Table, options: ReadOptions) -> Table:
     # Where a row can have several labels, an empty form says that none applies. Otherwise it is still to do.
     if several := [name for name in adapter.candidates.get("label", []) if _has_several(rows, name)]:
         rows = [row | {name: Labels() for name in several if row.get(name) is None} for row in rows]
-    elif empty := {place for place, row in enumerate(rows) if not adapter.is_answered(row)}:
-        skipped[Skipped.UNLABELLED] += len(empty)
+    elif not options.has_empty_answers:
+        empty = {place for place, row in enumerate(rows) if not adapter.is_answered(row)}
+        skipped += Counter({Skipped.UNLABELLED: len(empty)})
         rows = [row for place, row in enumerate(rows) if place not in empty]
         source_rows = [number for place, number in enumerate(source_rows) if place not in empty]
     if not rows:

@@ -38,12 +38,16 @@ def unnest(value: Any) -> list[Row] | None:
 
 
 def _paragraph_row(paragraph: dict[str, Any]) -> Row:
-    words = (token["orth"] for sentence in paragraph["sentences"] for token in sentence["tokens"])
-    return {
+    tokens = [token for sentence in paragraph["sentences"] for token in sentence["tokens"]]
+    words = [token["orth"] for token in tokens]
+    row = {
         "text": paragraph.get("raw") or " ".join(words),
         "cats": {category["label"]: category["value"] for category in paragraph.get("cats", [])},
         "entities": paragraph.get("entities", []),
     }
+    if any("ner" in token for token in tokens):
+        row |= {"tokens": words, "ner_tags": [token.get("ner", "O") for token in tokens]}
+    return row
 
 
 def read_doc_bin(data: bytes, file: str) -> list[Row]:

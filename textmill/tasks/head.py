@@ -1,9 +1,10 @@
-"""Carries the head of a starting model that is a classifier already over to the data's labels, by their names."""
+"""Loads a model with a head for the data's labels. One that it has already is carried over by their names."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from textmill.data.labels import label_key
 from textmill.runtime.progress import say
@@ -13,8 +14,22 @@ from textmill.training.remote_code import is_trusted
 _DEFAULT_INITIALIZER_RANGE = 0.02
 
 
-def match_head_to_labels(
-    model: PreTrainedModel, folder: Path, tokenizer: PreTrainedTokenizerBase, new_weights: frozenset[str]
+def load_with_labels(
+    kind: Any, folder: Path, tokenizer: PreTrainedTokenizerBase, labels: list[str], **settings: Any
+) -> tuple[PreTrainedModel, frozenset[str]]:
+    """Return what `load_pretrained` does, for a model with an output for each label."""
+    names = {"id2label": dict(enumerate(labels)), "label2id": {label: number for number, label in enumerate(labels)}}
+    model, new_weights = load_pretrained(kind, folder, tokenizer, **names, **settings)
+    return model, _match_head_to_labels(kind, model, folder, tokenizer, new_weights)
+
+
+def last_layer_weights(model: PreTrainedModel) -> list[torch.nn.Parameter]:
+    """Return the weights that give the logits. They are the head's even if they were kept, as rows may be new."""
+    return [weight for _, layer in _layers_with_a_row_per_label(model)[-1:] for weight in layer.parameters()]
+
+
+def _match_head_to_labels(
+    kind: Any, model: PreTrainedModel, folder: Path, tokenizer: PreTrainedTokenizerBase, new_weights: frozenset[str]
 ) -> frozenset[str]:
     """Give each label the row that the model in `folder` has under its name, and new labels a new row.
 
@@ -27,7 +42,7 @@ def match_head_to_labels(
     numbers = [label.removeprefix("label_") for label in stored_labels]
     if set(numbers) == set(labels):
         stored_labels = numbers
-    layers = layers_with_a_row_per_label(model)
+    layers = _layers_with_a_row_per_label(model)
     if labels == stored_labels or not layers:
         return new_weights
 
@@ -36,7 +51,7 @@ def match_head_to_labels(
     if not kept and f"{name}.weight" in new_weights:
         return new_weights
     with torch.random.fork_rng(devices=[]):
-        stored, missing = load_pretrained(AutoModelForSequenceClassification, folder, tokenizer)
+        stored, missing = load_pretrained(kind, folder, tokenizer)
     if f"{name}.weight" in missing:  # it has no head, or none for the labels of its config
         kept = {}
     with torch.no_grad():
@@ -55,7 +70,7 @@ def _label_keys(names: dict[int, str] | dict[str, str]) -> list[str]:
     return [label_key(str(name)) for _, name in sorted(names.items())]
 
 
-def layers_with_a_row_per_label(model: PreTrainedModel) -> list[tuple[str, torch.nn.Linear]]:
+def _layers_with_a_row_per_label(model: PreTrainedModel) -> list[tuple[str, torch.nn.Linear]]:
     """Return the linear layers with as many outputs as there are labels, by name. The last gives the logits."""
     return [
         (name, module)

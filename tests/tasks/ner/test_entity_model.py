@@ -1,0 +1,125 @@
+import json
+import random
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+import transformers
+from seqeval.metrics import classification_report
+
+from support.rows import make_tagged, write_conll
+from textmill import pipelines
+from textmill.data.spec import Targets
+from textmill.evaluation.metrics import score
+from textmill.jobs.records import Trial
+from textmill.runtime.errors import UserError
+from textmill.tasks import get_task
+from textmill.tasks.card import ModelCard
+from textmill.tasks.ner.windows import cut_into_windows
+from textmill.tasks.tagging.spans import spans_from_tags
+from textmill.tasks.tagging.tags import tag_names
+from textmill.tasks.tagging.words import token_spans, word_spans
+from textmill.training.encoding import load_tokenizer
+
+TASK = {"task": "ner"}
+
+
+def spans_of(tokens, tags):
+    return [tuple(span) for span in spans_from_tags(token_spans(" ".join(tokens)), tags)]
+
+
+def found_in(prediction):
+    return [(entity["start"], entity["end"], entity["label"]) for entity in prediction["entities"]]
+
+
+@pytest.mark.parametrize("places", ["BI", "BIES"])
+def test_scores_are_seqevals_even_for_tags_in_a_wrong_order(places):
+    draw, types = random.Random(0), ["a", "b", "c"]
+    names = tag_names(types)
+    true = [draw.choices(["O", *(f"{place}-{name}" for name in types for place in places)], k=6) for _ in range(200)]
+    given = [[tag if tag in names and draw.random() < 0.8 else draw.choice(names) for tag in row] for row in true]
+    rows = pa.table({"answer": [json.dumps(spans_of("wwwwww", tags)) for tags in true]})
+    words = [[(2 * place, 2 * place + 1, names.index(tag)) for place, tag in enumerate(row)] for row in given]
+    outputs = {"row": np.arange(200), "words": np.array(words), "nats": np.ones(200), "known_words": np.ones(200)}
+    task, targets = get_task("ner"), Targets(types)
+    statistics = task.statistics(outputs, rows, ModelCard("ner", 8, types), targets)
+
+    ours = task.figures(statistics, targets).per_class | {"micro avg": score(task.metrics(targets).all, statistics)}
+    theirs = classification_report(true, given, output_dict=True)
+    for name in [*types, "micro avg"]:
+        expected = [theirs[name][key] for key in ("precision", "recall", "f1-score")]
+        assert [ours[name][key] for key in ("precision", "recall", "f1")] == pytest.approx(expected)
+        assert 0.1 < expected[2] < 0.9
+
+
+@pytest.mark.parametrize("words", [0, 1, 14, 15, 16, 23, 100])
+def test_windows_tag_each_word_once_and_with_context(tiny_model, words):
+    tokenizer = load_tokenizer(tiny_model)
+    text = "  ".join(["good", "bad", "dull"][number % 3] for number in range(words))
+    (windows,) = cut_into_windows(tokenizer, [text], 16)
+    places = [place for window in windows for place in zip(window["word_starts"], window["word_ends"], strict=True)]
+    assert places == word_spans(text)
+    for window in windows:
+        tokens = tokenizer.convert_ids_to_tokens(window["input_ids"])
+        assert (tokens[0], tokens[-1], len(tokens)) == ("[CLS]", "[SEP]", min(16, words + 2))
+        for token, start, end in zip(window["word_tokens"], window["word_starts"], window["word_ends"], strict=True):
+            assert tokens[token] == text[start:end]
+            assert token - 1 >= min(2, len(text[:start].split()))
+            assert len(tokens) - 2 - token >= min(2, len(text[end:].split()))
+
+
+def test_it_learns_and_tags_a_text_of_any_length(mill):
+    rows = make_tagged(460)
+    long_row = tuple([item for row in rows[:30] for item in row[part]] for part in (0, 1))
+    test_rows = [long_row, *rows[30:60]]
+    keys = TASK | {
+        "data.train": write_conll(mill.folder / "train.conll", rows[60:]),
+        "data.test": write_conll(mill.folder / "test.conll", test_rows),
+    }
+    weak = mill.run(keys | {"train.max_steps": 3, "gate.enabled": False})
+    result = mill.run(
+        keys | {"train.epochs": 8, "train.learning_rate": 0.005, "select.metric": "loss", "gate.metric": "f1"}
+    )
+    assert (result.decision, result.comparison.other, result.truncated) == ("promoted", weak.metrics["f1"], 0)
+    assert result.metrics["f1"] == 1
+    assert mill.job.load(Trial, 0).hardware["forward"] == "packed, by_row"
+    assert '<mark class="right">' in mill.report_file.read_text()
+
+    texts = [" ".join(tokens) for tokens, _ in test_rows]
+    assert list(map(found_in, pipelines.predict("reviews", texts))) == [spans_of(*row) for row in test_rows]
+    empty, odd = pipelines.predict("reviews", ["", "😀\tw1 \n GOOD  w0 w3"])
+    assert empty == {"entities": []}
+    assert odd["entities"][-1] == {
+        "label": "praise",
+        "start": 7,
+        "end": 15,
+        "text": "GOOD  w0",
+        "score": pytest.approx(1, abs=0.2),
+    }
+    pipelines.predict_file("reviews", keys["data.test"], mill.folder / "out.jsonl")
+    first = json.loads((mill.folder / "out.jsonl").read_text().splitlines()[0])
+    assert found_in({"entities": first["predicted_entities"]}) == spans_of(*long_row)
+    assert pipelines.evaluate("reviews/1", keys["data.test"]).metrics == pytest.approx(weak.metrics, abs=1e-5)
+
+
+def test_a_tagger_from_elsewhere_marks_what_transformers_pipeline_does(mill, tiny_model):
+    def save(tags):
+        torch.manual_seed(0)
+        model = transformers.AutoModelForTokenClassification.from_pretrained(tiny_model, id2label=dict(enumerate(tags)))
+        for part in (model, load_tokenizer(tiny_model)):
+            part.save_pretrained(mill.folder / "theirs")
+        return mill.folder / "theirs"
+
+    with pytest.raises(UserError, match="no tags such as O"):
+        pipelines.import_model("names", save(["LABEL_0", "LABEL_1"]), TASK)
+    folder = save(["I-PRAISE", "B-blame", "O", "I-blame", "B-PRAISE"])
+    assert pipelines.import_model("names", folder, TASK).labels == ["PRAISE", "blame"]
+
+    rows = [(["good", "bad", *tokens[:4]], ["B-praise", "B-blame", *tags[:4]]) for tokens, tags in make_tagged(20)]
+    texts = [" ".join(word for word in tokens if word.isalpha()) + " dull fine" for tokens, _ in rows]
+    theirs = transformers.pipeline("ner", str(folder), aggregation_strategy="first")(texts)
+    expected = [[(entity["start"], entity["end"], entity["entity_group"]) for entity in row] for row in theirs]
+    assert any(expected)
+    assert list(map(found_in, pipelines.predict("names", texts))) == expected
+    assert "loss" not in pipelines.evaluate("names", write_conll(mill.folder / "a.conll", rows)).metrics

@@ -1,0 +1,1 @@
+"""Instruction tuning: a decoder learns the assistant's turns of chats."""
