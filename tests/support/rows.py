@@ -34,9 +34,9 @@ def make_tagged(count, seed=0):
     """(tokens, tags) pairs. A positive word is `praise` and a negative one `blame`, each with any w0 after it."""
     draw, rows = random.Random(seed), []
     for _ in range(count):
-        pairs = [(word, "O") for word in draw.choices(FILLERS[1:], k=draw.randint(3, 7))]
+        pairs = [(word, "O") for word in draw.choices(FILLERS[1:], k=draw.randint(3, 11))]
         for name, label in draw.sample([("praise", "positive"), ("blame", "negative")], draw.randint(0, 2)):
-            place = draw.choice([0, len(pairs)])
+            place = draw.choice([place for place, (_, tag) in enumerate(pairs) if tag == "O"] + [len(pairs)])
             pairs[place:place] = [(draw.choice(CUES[label]), f"B-{name}"), *[("w0", f"I-{name}")] * draw.randint(0, 1)]
         rows.append(tuple(map(list, zip(*pairs, strict=True))))
     return rows

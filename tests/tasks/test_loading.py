@@ -69,7 +69,7 @@ def test_freezing_tells_true_from_one_epoch():
         ("train.learning_rate=nan", "train.learning_rate should be a finite number"),
         ("gate.metric=acuracy", "gate.metric is 'acuracy'. Choose one of 'accuracy'"),
         ("gate.floors.slot_f1=0.5", "A key of gate.floors is 'slot_f1'"),
-        ("task=regress", "task is 'regress'. Choose one of 'classify'"),
+        ("task=cluster", "task is 'cluster'. Choose one of 'classify'"),
         ("model=bert", "model should hold keys of its own"),
         ("name=a/b", "name can't hold"),
         ("sweep={model.max_length: [8, 16]}", "model.max_length can't be swept"),

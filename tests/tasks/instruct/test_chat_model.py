@@ -152,14 +152,14 @@ def test_it_learns_beats_the_untuned_model_and_serves_what_was_judged(mill, llam
     rows = [
         (text.split()[0] + " " + cue, label) for text, label in make_rows(300) for cue in text.split() if cue.isalpha()
     ]
-    records = [{"messages": chat(text, json.dumps({"a": label}), system="w0")} for text, label in sorted(set(rows))]
+    records = [{"messages": chat(text, json.dumps([label]), system="w0")} for text, label in sorted(set(rows))]
     test = write_jsonl(mill.folder / "test.jsonl", records[::6])
     keys = {
         "task": "instruct",
         "model.name": llama,
         "model.max_length": 64,
-        "train.epochs": 12,
-        "train.learning_rate": 0.003,
+        "train.epochs": 20,
+        "train.learning_rate": 0.005,
         "data.test": test,
     }
     result = mill.run(keys | {"data.train": write_jsonl(mill.folder / "chats.jsonl", records)})

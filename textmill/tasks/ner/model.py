@@ -120,9 +120,9 @@ class EntityTagger(TaskModel):
         losses = functional.cross_entropy(logits, tags, reduction="none")
         words = torch.zeros(*batch["word_starts"].shape, 3, dtype=torch.int32)
         columns = (batch[name].tolist() for name in ("word_starts", "word_ends", "is_first"))
-        for window, (own, *places) in enumerate(zip(logits.split(counts), *columns, strict=True)):
-            if len(own):
-                words[window, : len(own)] = torch.tensor([word[:3] for word in tag_window(own, *places, self._options)])
+        for window, (own, starts, ends, is_first) in enumerate(zip(logits.split(counts), *columns, strict=True)):
+            if tagged := tag_window(own, starts, ends, is_first, self._options):
+                words[window, : len(own)] = torch.tensor([(word.start, word.end, word.tag) for word in tagged])
         return {
             "row": batch["row"],
             "words": words,

@@ -106,7 +106,8 @@ class Ner(Task):
         return [scores.count_spans("entity type", targets.labels + targets.unseen, statistics)]
 
     def figures(self, statistics: Arrays, targets: Targets) -> Figures:
-        return Figures(per_class=scores.class_scores(*self.class_counts(statistics, targets)))
+        (counts,) = self.class_counts(statistics, targets)
+        return Figures(per_class=scores.class_scores(counts))
 
     def unrelated_labels(self, card: ModelCard, targets: Targets) -> str | None:
         if not set(map(label_key, card.labels)) & set(map(label_key, targets.labels)):

@@ -126,7 +126,7 @@ def tagged_words(
     log_probabilities: NDArray[Any], tags: Sequence[int], starts: Sequence[int], ends: Sequence[int]
 ) -> list[TaggedWord]:
     """Return each word with the tag that was chosen for it."""
-    scores = np.exp(log_probabilities[range(len(tags)), tags]).tolist()
+    scores = np.exp(log_probabilities[np.arange(len(tags)), np.array(tags, dtype=int)]).tolist()
     return list(map(TaggedWord, starts, ends, tags, scores))
 
 
