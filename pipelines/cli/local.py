@@ -81,14 +81,14 @@ def predict(
     ] = None,
     sets: SetOptions = None,
     temperature: Annotated[
-        float | None, typer.Option(min=0, help="For causal-lm. 0 takes the likeliest token.")
+        float | None, typer.Option(min=0, help="For causal-lm and instruct. 0 takes the likeliest token.")
     ] = None,
     top_k: Annotated[
         int | None,
         typer.Option(min=0, help="Give only this many likeliest labels or fillers, or draw from as many tokens."),
     ] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="For causal-lm.")] = None,
-    max_new_tokens: Annotated[int | None, typer.Option(min=1, help="For causal-lm.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="For causal-lm and instruct.")] = None,
+    max_new_tokens: Annotated[int | None, typer.Option(min=1, help="For causal-lm and instruct.")] = None,
     cluster: OnCluster = None,
     as_json: AsJson = False,
     verbose: Verbose = False,

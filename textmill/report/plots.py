@@ -15,7 +15,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from textmill.evaluation.figures import Curve, Scatter
 from textmill.report.tables import Matrix
-from textmill.tracking.events import ROLLED_BACK, events_of
+from textmill.tracking.events import events_of
 from textmill.tracking.registry import VersionFacts
 
 Series = Mapping[str, tuple[Sequence[float], Sequence[float]]]
@@ -114,7 +114,7 @@ def draw_history(versions: list[ModelVersion], metric: str) -> bytes:
 
 def _outcome(version: ModelVersion) -> str:
     """Return which of `_MARKS` a version gets, by the last time that it became the champion or was rolled back."""
-    moves = [event for event in events_of([version]) if event.makes_champion or event.decision == ROLLED_BACK]
+    moves = [event for event in events_of([version]) if event.moves_champion]
     if not moves:
         return "not promoted"
     return "promoted" if moves[-1].makes_champion else "rolled back"

@@ -21,6 +21,7 @@ PROMOTED = "promoted"
 ROLLED_BACK = "rolled back"
 RESTORED = "restored"
 THE_GATE = "the gate"
+_MAKE_CHAMPION = (PROMOTED, RESTORED)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,12 @@ class Event:
     @property
     def makes_champion(self) -> bool:
         """Whether the version became the champion by it."""
-        return self.decision in (PROMOTED, RESTORED)
+        return self.decision in _MAKE_CHAMPION
+
+    @property
+    def moves_champion(self) -> bool:
+        """Whether the version became the champion by it, or was rolled back."""
+        return self.makes_champion or self.decision == ROLLED_BACK
 
 
 def events_of(versions: Iterable[ModelVersion]) -> list[Event]:
@@ -69,7 +75,7 @@ def record_event(
     line = f"{decision}: {reason}"[:TAG_CHARACTERS]
     past = events_of(registry.versions(name))
     # To become the champion again after another version is news, even in the same words.
-    takes_over = decision in (PROMOTED, RESTORED)
+    takes_over = decision in _MAKE_CHAMPION
     past = [event for event in past if event.version == version or (takes_over and event.makes_champion)]
     if not past or (past[-1].version, past[-1].line) != (version, line):
         stamp = datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ")

@@ -8,7 +8,7 @@ from mlflow.exceptions import MlflowException
 from textmill.runtime.progress import warn
 from textmill.runtime.text import escape_markdown, one_line
 from textmill.tracking.client import TAG_CHARACTERS
-from textmill.tracking.events import PROMOTED, RESTORED, ROLLED_BACK, THE_GATE, Event, events_of
+from textmill.tracking.events import ROLLED_BACK, THE_GATE, Event, events_of
 from textmill.tracking.outages import is_outage, short_cause
 from textmill.tracking.registry import Registry
 from textmill.tracking.runs import RUN_DECISION, Run, runs_of
@@ -66,7 +66,7 @@ def _deciding_event(version: int, events: list[Event]) -> Event | None:
         if event.version != version:
             if is_champion and event.makes_champion:
                 deciding = event
-        elif event.makes_champion or event.decision == ROLLED_BACK or not (is_champion or was_rolled_back):
+        elif event.moves_champion or not (is_champion or was_rolled_back):
             deciding = event
     return deciding
 
@@ -82,7 +82,7 @@ def _standing_in_words(version: int, event: Event) -> str:
 def _describe_model(client: MlflowClient, name: str, events: list[Event]) -> None:
     """End the model's description with a list of its latest promotions and rollbacks, as many as fit."""
     notes = _HISTORY_LINE.sub("", client.get_registered_model(name).description or "").rstrip()
-    items = [_list_item(event) for event in reversed(events) if event.decision in (PROMOTED, ROLLED_BACK, RESTORED)]
+    items = [_list_item(event) for event in reversed(events) if event.moves_champion]
     for shown in range(len(items), 0, -1):
         parts = [notes, _HISTORY_HEADING, "\n".join(items[:shown])]
         if shown < len(items):
