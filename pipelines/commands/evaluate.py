@@ -43,7 +43,10 @@ from textmill.training.remote_code import trusting_remote_code
 
 # What the config of the model's own run decides, unless an override does.
 _GATE_KEYS = ("gate.metric", "gate.confidence", "gate.looks", "gate.margin", "gate.max_class_drop", "gate.max_broken")
-_KEYS_OF_ITS_RUN = ("data.label_map", "data.label_separator", "data.tag_names", "select.abstain", *_GATE_KEYS)
+_KEYS_OF_ITS_RUN = (
+    *("data.label_map", "data.label_separator", "data.tag_names", "data.input", "data.system", "data.history"),
+    *("select.abstain", *_GATE_KEYS),
+)
 _KEYS_OF_TRAINING = (
     *("data.train", "data.validation", "data.test", "data.max_train_rows", "data.max_eval_rows"),
     *("data.min_new_rows", "data.slices", "data.prefix", "data.gazetteer", "data.system_prompt"),

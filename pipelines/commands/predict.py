@@ -253,11 +253,17 @@ def _input_columns(task: Task, table: Table, data: Data, trained: Mapping[str, s
     """
     # A column's number says nothing about another file.
     names = [name for name in table.cells.column_names if not name.isdecimal()]
-    columns = {}
+    columns: dict[str, str] = {}
     for name, in_training in trained.items():
-        if (wanted := getattr(data, name, None)) is not None:
+        wanted = getattr(data, name, None)
+        if wanted is False or (wanted is None and in_training == "false"):
+            continue
+        if wanted is not None:
             columns[name] = table.column(wanted, f"data.{name}")
-        elif found := _find_column(in_training or name, names) or _find_column(name, names):
+            continue
+        free = [column for column in names if column not in columns.values()]
+        usual = filter(None, [in_training, *task.input_names.get(name, [name])])
+        if found := next(filter(None, (_find_column(column, free) for column in usual)), None):
             columns[name] = found
     if "text" not in columns:
         columns = {"text": _guess_text(task, table, list(columns.values())), **columns}

@@ -25,7 +25,24 @@ def test_chats_can_still_be_classified_and_a_named_column_be_learnt(tmp_path):
         assert "task=instruct" in found.warnings[0]
 
 
-@pytest.mark.parametrize("task", ["classify", "seq2seq", "instruct", "regress"])
+@pytest.mark.parametrize("task", ["classify", "masked-lm", "causal-lm", "seq2seq"])
+def test_a_column_that_the_task_does_not_read_stops_nothing(tmp_path, task):
+    for other in ({"messages": chat("Hi", "Hello")}, {"ner_tags": ["O", "B-city"]}):
+        own = "target" if task == "seq2seq" else "label"
+        records = [{"text": text, own: label} | other for text, label in make_rows(300)]
+        assert pipelines.check(write_jsonl(tmp_path / "a.jsonl", records), {"task": task}).text == "text"
+
+
+def test_a_mistyped_column_is_not_blamed_on_another_of_numbers(tmp_path):
+    file = write_csv(
+        tmp_path / "a.csv", [(*row, n / 7) for n, row in enumerate(make_rows(50))], ("text", "label", "price")
+    )
+    with pytest.raises(UserError, match="Did you mean") as error:
+        pipelines.check(file, {"data.label": "lable"})
+    assert "regress" not in str(error.value)
+
+
+@pytest.mark.parametrize("task", ["classify", "instruct", "regress"])
 def test_tags_are_sent_to_ner(tmp_path, task):
     rows = make_tagged(50)
     lists = write_jsonl(tmp_path / "a.jsonl", [{"tokens": tokens, "ner_tags": tags} for tokens, tags in rows])

@@ -14,6 +14,8 @@ _ROLES = {
     **dict.fromkeys(["assistant", "gpt", "chatgpt", "model", "bot"], "assistant"),
     **dict.fromkeys(["tool", "function", "function_call", "observation"], "tool"),
 }
+_MESSAGE_KEYS = {"content", "value", "tool_calls", "function_call"}
+_PART_TYPES = ("text", "input_text", "output_text", "image", "image_url", "input_image", "audio", "input_audio", "file")
 
 
 class UnsupportedChatError(ValueError):
@@ -26,7 +28,7 @@ def parse_chat(cell: str) -> list[Message] | None:
     if not (isinstance(items, list) and all(isinstance(item, dict) for item in items)):
         return None
     roles = [_ROLES.get(str(item.get("role") or item.get("from")).lower()) for item in items]
-    if not any(roles):
+    if not any(role and item.keys() & _MESSAGE_KEYS for role, item in zip(roles, items, strict=True)):
         return None
     if "tool" in roles or any(item.get("tool_calls") or item.get("function_call") for item in items):
         raise UnsupportedChatError("tool calls")
@@ -46,7 +48,7 @@ def build_chat(text: str, more_input: str = "", system: str = "", history: str =
     its answer.
     """
     earlier = parse_chat(history) or _from_pairs(history)
-    content = f"{text.strip()}\n\n{more_input}" if more_input.strip() and more_input != text else text
+    content = f"{text.rstrip()}\n\n{more_input}" if more_input.strip() else text
     return [{"role": "system", "content": system}, *earlier, {"role": "user", "content": content}]
 
 
@@ -55,12 +57,21 @@ def tidied(messages: list[Message]) -> list[Message]:
     kept: list[Message] = []
     for message in messages:
         # JSON can spell half of an emoji, which no tokenizer takes.
-        content = message["content"].encode(errors="replace").decode().replace("\r\n", "\n").strip()
+        content = trim(message["content"].encode(errors="replace").decode().replace("\r\n", "\n"))
         if content and kept and kept[-1]["role"] == message["role"]:
             kept[-1]["content"] += f"\n\n{content}"
         elif content:
             kept.append(message | {"content": content})
     return kept
+
+
+def trim(content: str) -> str:
+    """Return a text without the white space around it. Of several lines, the first keeps its indentation."""
+    stripped = content.strip()
+    if "\n" not in stripped:
+        return stripped
+    indentation = content[: content.index(stripped[0])].rpartition("\n")[2]
+    return indentation + stripped
 
 
 def answer_turns(chat: list[Message]) -> list[int]:
@@ -92,11 +103,15 @@ def _decoded(cell: str) -> Any:
         return None
 
 
+def _is_part(item: Any) -> bool:
+    return isinstance(item, dict) and item.get("type") in _PART_TYPES
+
+
 def _text_of(content: Any) -> str:
     """Return a message's content as text. It may be a list of parts, or an answer that is itself JSON."""
     if content is None or isinstance(content, str):
         return content or ""
-    if isinstance(content, list) and content and all(isinstance(part, dict) and "type" in part for part in content):
+    if isinstance(content, list) and content and all(map(_is_part, content)):
         if any(not isinstance(part.get("text"), str) for part in content):
             raise UnsupportedChatError("images or other parts that are no text")
         return "\n".join(part["text"] for part in content)

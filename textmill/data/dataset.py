@@ -124,27 +124,26 @@ def read(config: Config, spec: DataSpec, known: Targets, scratch: Path) -> Readi
     `known` holds the champion's labels. Remote sources are copied to `scratch`.
     """
     tables = read_sources(spec, config.data, scratch, config.gate.must_pass)
+    train = tables["train"]
+    names_columns = any(getattr(config.data, key, None) is not None for key in ("text", "label", "target"))
     try:
         reading = parse(config, spec.variant_for_tables(config, tables, known), tables, known)
     except UserError as error:
-        if lookalike := _lookalike(config, tables["train"], None):
+        if lookalike := _lookalike(config, train, [] if names_columns else train.cells.column_names):
             raise UserError(f"{error}\n{lookalike}") from None
         raise
     columns = reading.parsed.columns
-    lookalike = _lookalike(config, tables["train"], columns)
+    lookalike = _lookalike(config, train, [columns["label"]] if "label" in columns else [])
     if lookalike is None:
         return reading
-    # A config that names the columns itself is taken at its word.
-    is_guessed = all(getattr(config.data, key, None) is None for key in ("text", "label", "target"))
-    if is_guessed and (lookalike.task == "ner" or (lookalike.task == "instruct" and "label" not in columns)):
-        raise UserError(f"{lookalike}\nTo read it as {config.task} does all the same, name a column in data.text.")
+    if lookalike.spoils(columns) and not names_columns:
+        raise UserError(f"{lookalike}\nTo keep task={config.task}, name the text column in data.text.")
     return replace(reading, lookalike=lookalike, warnings=[str(lookalike), *reading.warnings])
 
 
-def _lookalike(config: Config, table: Table, columns: Mapping[str, str] | None) -> Lookalike | None:
-    """Return what shows that a table is meant for another task. `columns` are those that this task has chosen."""
-    numbers = table.cells.column_names if columns is None else [columns[key] for key in columns if key == "label"]
-    lookalike = find_lookalike(table, numbers)
+def _lookalike(config: Config, table: Table, labels: list[str]) -> Lookalike | None:
+    """Return what shows that a table is meant for another task. `labels` are the columns that may be its label."""
+    lookalike = find_lookalike(table, labels)
     return None if lookalike is None or lookalike.task == config.task else lookalike
 
 

@@ -1,7 +1,7 @@
 """Notices data that is meant for another task than the config's, and says which."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from textmill.data.chats import UnsupportedChatError, parse_chat
@@ -9,7 +9,7 @@ from textmill.data.label_cells import parse_list
 from textmill.data.reading import Table
 from textmill.data.reading.arrays import spread_sample
 from textmill.data.reading.conll import is_tag
-from textmill.data.reading.names import is_id_name, is_number
+from textmill.data.reading.names import is_id_name, is_number, name_key
 
 _SAMPLE_ROWS = 200
 _SAMPLE_NUMBERS = 5000
@@ -29,6 +29,15 @@ class Lookalike:
 
     def __str__(self) -> str:
         return f"The column {self.column!r} holds {self.holds}. To {self.purpose}, add --set task={self.task}."
+
+    def spoils(self, columns: Mapping[str, str]) -> bool:
+        """Return whether another task would learn nonsense from the columns that it has guessed, by config key."""
+        if self.task == "ner":
+            return columns.get("label") == self.column
+        if self.task == "instruct" and "label" not in columns:  # chats with a label are there to be classified
+            takes_prompts_alone = columns.keys() == {"text"} and name_key(columns["text"]) != "text"
+            return self.column in columns.values() or takes_prompts_alone
+        return False
 
 
 def find_lookalike(table: Table, labels: Iterable[str]) -> Lookalike | None:
@@ -65,7 +74,8 @@ def chat_column(table: Table, names: Iterable[str]) -> str | None:
 def _holds_tags(table: Table, name: str) -> bool:
     cells = _sample(table, name, _SAMPLE_ROWS)
     tags = [tag for cell in cells for tag in parse_list(cell) or cell.split()]
-    return len(tags) > len(cells) and "O" in tags and all(map(is_tag, tags))
+    has_several_in_a_cell = len(tags) > len(cells)
+    return has_several_in_a_cell and "O" in tags and all(map(is_tag, tags))
 
 
 def _holds_quantities(table: Table, name: str) -> bool:

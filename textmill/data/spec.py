@@ -69,6 +69,8 @@ class DataSpec(ABC):
     """Whether rows are the pieces of one text. They keep their order, and `parse` splits them itself."""
     gathers_answers: bool = False
     """Whether `parse` gives each text one row with all its answers. Texts that differ only in case then stay apart."""
+    input_names: Mapping[str, tuple[str, ...]] = {}
+    """The columns in which a file to predict may have each input of the model, where that is not just its name."""
 
     @abstractmethod
     def parse(self, config: TaskConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:

@@ -24,6 +24,17 @@ def projecting_only(model: Any, positions: torch.Tensor) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def logits_only_at(decoder: Any, positions: torch.Tensor) -> Iterator[None]:
+    """Do as `projecting_only` for a decoder, whose head is one layer. Not every decoder calls its base model."""
+
+    def select(module: torch.nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+        return inputs[0].flatten(0, 1)[positions][None]
+
+    with decoder.get_output_embeddings().register_forward_pre_hook(select):
+        yield
+
+
 def summed_losses(logits: torch.Tensor, batch: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Return each row's summed cross-entropy as `nats`, and its `tokens` with a label and those that are `correct`.
 

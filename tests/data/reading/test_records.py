@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from textmill.data.reading import ReadOptions, read_table
 from textmill.runtime.errors import UserError
 
 RECORDS = [{"text": "good one", "label": 1}, {"text": "bad one", "label": 0}]
@@ -76,3 +77,8 @@ def test_a_key_that_stands_twice_is_warned_of(read, rows, form, place):
     table = read("a.json", form.format('{"text": "a", "label": 1}', '{"label": 1, "text": "b", "label": 0}'))
     assert rows(table) == [("a", "1"), ("b", "0")]
     assert table.notes == [f"{place}: an object has a key twice, such as 'label', and only its last value was read."]
+
+
+def test_columns_stay_columns_though_one_is_called_tokens(tmp_path):
+    (tmp_path / "a.json").write_text('{"text": ["a b", "c"], "tokens": ["a b", "c"], "label": ["x", "y"]}')
+    assert read_table(str(tmp_path / "a.json"), ReadOptions()).cells["label"].to_pylist() == ["x", "y"]

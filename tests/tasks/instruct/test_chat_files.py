@@ -1,5 +1,7 @@
 """Chats in each layout, which all have to give the same rows."""
 
+import json
+
 import datasets
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from support.rows import chat, write_csv, write_jsonl
 from textmill import pipelines
 from textmill.data import dataset
 from textmill.data.spec import Targets
+from textmill.pipelines.commands.predict import file_inputs
 from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
 from textmill.tasks.loading import load_config
@@ -72,6 +75,39 @@ def test_a_system_prompt_and_a_history_may_have_columns_of_their_own(tmp_path):
         {"system": "Be brief.", "history": [["Hi", "Hello"]], "query": ask, "response": said} for ask, said in PAIRS
     ]
     assert checked(tmp_path, apart).fingerprint == whole.fingerprint
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [[{"name": "Ann", "role": "developer"}], [{"type": "PER", "text": "Ann"}], "    x = 1\n    return x"],
+    ids=["like messages", "like parts", "indented"],
+)
+def test_an_answer_stays_as_it_is(tmp_path, answer):
+    expected = answer if isinstance(answer, str) else json.dumps(answer)
+    for record in ({"prompt": "Go", "completion": answer}, {"messages": chat("Go", answer)}):
+        assert checked(tmp_path, [record] * 2).examples[0]["answer"] == expected
+
+
+def test_other_columns_are_left_alone_or_can_be_turned_off(tmp_path, clean):
+    records = [
+        {"user": "ann", "source": "web", "text": ask, "response": said, "history": "long"} for ask, said in PAIRS
+    ]
+    assert checked(tmp_path, records, {"data.history": False}).fingerprint == clean
+
+
+@pytest.mark.parametrize(
+    ("record", "trained", "expected"),
+    [
+        ({"instruction": "a", "context": "b", "system_prompt": "c"}, {}, ["instruction", "context", "system_prompt"]),
+        ({"input": "a", "output": "b"}, {}, ["input"]),
+        ({"prompt": "a", "messages": chat("a")}, {}, ["messages"]),
+        ({"q": "a", "context": "b"}, {"text": "q", "input": "false"}, ["q"]),
+    ],
+)
+def test_a_file_to_predict_has_its_inputs_where_training_had_them(tmp_path, record, trained, expected):
+    names = dict.fromkeys(["text", "input", "system", "history"]) | trained
+    with file_inputs(write_jsonl(tmp_path / "a.jsonl", [record] * 2), "instruct", (), names) as inputs:
+        assert list(inputs.columns.values()) == expected
 
 
 def test_a_chat_that_cannot_be_learnt_is_dropped_with_its_reason(tmp_path):

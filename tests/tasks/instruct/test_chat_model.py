@@ -101,6 +101,14 @@ def test_a_long_chat_loses_old_turns_and_then_its_middle_but_no_answer(llama, ca
     assert "warning" not in capsys.readouterr().err
 
 
+def test_a_chat_of_many_turns_is_read_less_than_three_times_over(llama):
+    messages = chat(*FILLERS * 4)
+    tokenizer, rows = encoded(llama, [messages], max_length=120)
+    learnt = [label for labels in rows["labels"].to_pylist() for label in labels if label >= 0]
+    assert tokenizer.decode(learnt).split("<|im_end|>")[:-1] == (FILLERS * 4)[1::2]
+    assert sum(rows["length"].to_pylist()) < 3 * len(tokenizer.apply_chat_template(messages)["input_ids"])
+
+
 def test_an_answer_that_cannot_fit_is_cut_with_a_warning_and_costs_its_lost_bytes(llama, capsys):
     answer = " ".join(["good"] * 50)
     tokenizer, rows = encoded(llama, [chat("w1", answer), chat("w1", "good")], max_length=48)

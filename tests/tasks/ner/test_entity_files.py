@@ -53,6 +53,9 @@ def clean(tmp_path_factory):
     [
         *(("a.txt", conll("{token}\t{tag}", scheme)) for scheme in SCHEMES),
         ("a.tsv", conll("{token}\t{tag}", between="\t\n\n").replace("\n", "\r\n")),
+        ("a.tsv", "token\ttag\n" + conll("{token}\t{tag}")),
+        ("a.txt", conll("{n}0 {n}5 {token} {tag}")),
+        ("a.conllu", conll("{n}\t{token}" + "\t_" * 7 + "\t{tag}", before="1-2\tdon't" + "\t_" * 8 + "\n")),
         ("eng.train", "-DOCSTART- -X- -X- O\n\n" + conll("{token} NNP B-NP {tag}", "IOB1")),
         ("a.conll", conll("{token} -X- _ {tag}", before="-DOCSTART- -X- O\n")),
         ("a.tsv", conll("{n}\t{token}\t{tag}\tO", before="#\thttp://example.org [2009]\n")),
@@ -132,6 +135,14 @@ def test_spans_as_pandas_writes_them(tmp_path, clean):
     for spans in (SPANS, list(map(objects, SPANS)), [list(map(list, row)) for row in SPANS]):
         pd.DataFrame({"text": TEXTS, "entities": spans}).to_csv(tmp_path / "a.csv", index=False)
         assert pipelines.check(tmp_path / "a.csv", TASK).fingerprint == clean
+
+
+@pytest.mark.parametrize(
+    ("written", "name"), [("O B I O", "entity"), ("o b-gene i-gene o", "gene"), ("O gene gene O", "gene")]
+)
+def test_tags_without_a_type_without_a_place_or_in_lower_case(tmp_path, written, name):
+    file = write_jsonl(tmp_path / "a.jsonl", [{"tokens": "the p 53 gene", "tags": written}] * 2)
+    assert pipelines.check(file, TASK).examples[0]["answer"] == f"[{name}: p 53]"
 
 
 def test_tokens_are_found_in_their_text(tmp_path):

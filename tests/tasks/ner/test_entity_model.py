@@ -69,6 +69,15 @@ def test_windows_tag_each_word_once_and_with_context(tiny_model, words):
             assert len(tokens) - 2 - token >= min(2, len(text[end:].split()))
 
 
+def test_entities_that_end_inside_a_token_get_a_warning(tiny_model, capsys):
+    encode, card = get_task("ner").model_class().encode, ModelCard("ner", 16, ["a"])
+    for end, is_inside in [(7, False), (5, True)]:  # "w12" is one token, and two words
+        encode(
+            load_tokenizer(tiny_model), pa.table({"text": ["bad w12"], "answer": [f'[[0, {end}, "a"]]']}), card, "train"
+        )
+        assert ("inside a word or a token" in capsys.readouterr().err) == is_inside
+
+
 def test_it_learns_and_tags_a_text_of_any_length(mill):
     rows = make_tagged(460)
     long_row = tuple([item for row in rows[:30] for item in row[part]] for part in (0, 1))

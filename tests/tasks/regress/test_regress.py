@@ -51,10 +51,15 @@ def test_numbers_read_alike_however_they_are_written(tmp_path, cells):
     ],
 )
 def test_a_mark_before_three_digits_follows_the_other_cells(tmp_path, cells, keys, first):
-    assert checked(tmp_path, cells, keys).examples[0]["answer"] == first
+    found = checked(tmp_path, cells, keys)
+    assert found.examples[0]["answer"] == first
+    is_noted = any("the mark in" in warning for warning in found.warnings)
+    assert is_noted == (not keys and cells[:2] != ["1,250", "2,5"])
 
 
-@pytest.mark.parametrize("cells", [["3", "1,250", "2,500"], ["2,5", "1.250", "2.5"]])
+@pytest.mark.parametrize(
+    "cells", [["3", "1,250", "2,500"], ["2,5", "1.250", "2.5"], ["3,5", *(f"1.{n}" for n in range(250, 270))]]
+)
 def test_where_they_leave_it_open_it_is_refused(tmp_path, cells):
     with pytest.raises(UserError, match=r"(?s)a\.csv:3: the mark in '1.250'.*data\.decimal"):
         checked(tmp_path, cells)

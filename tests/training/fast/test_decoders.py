@@ -20,6 +20,7 @@ FAMILIES = {
     "qwen3": GROUPED,
     "phi3": {"pad_token_id": 0},
     "gpt_neox": {},
+    "opt": {"ffn_dim": 40, "word_embed_proj_dim": 24},
     "gemma3_text": GROUPED | {"query_pre_attn_scalar": 20, "sliding_window": 64},
     "mistral": GROUPED | {"sliding_window": 5},
     "gpt2": {"scale_attn_by_inverse_layer_idx": True},
@@ -39,6 +40,7 @@ def build(tiny_model, family, settings, tokens=TOKENS):
 def results(forward, rows):
     learner = forward.learner
     outputs, batch = forward(learner.model, rows, "fp32")
+    assert outputs.logits.shape[:2] == (1, len(batch["labels"]))
     return outputs.logits, torch.autograd.grad(learner.loss_sums(outputs, batch), list(learner.model.parameters()))
 
 

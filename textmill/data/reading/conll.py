@@ -20,6 +20,8 @@ FORMAT = "CoNLL"
 _SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes")
 _TAG = re.compile(r"O|[BIESLU]-.+")
 _NEW_DOCUMENT = "-DOCSTART-"
+_CONLL_U_COLUMNS = 10
+_NO_WORD_ID = re.compile(r"\d+[-.]\d+")  # that of a contraction, whose words follow, or of a word that is left out
 _PHRASE_CHUNKS = {"B-NP", "I-NP"}
 
 
@@ -79,17 +81,21 @@ def _sentences(text: Text, options: ReadOptions) -> Iterator[_Sentence]:
 
     tokens: list[list[str]] = []
     document = 0
+    first_line = 0
     skipped = options.skip_rows or 0
     for number, cells in enumerate([*rows[skipped:], []], text.first_line + skipped):
         if not cells or cells[0].startswith(_NEW_DOCUMENT):
             if tokens:
-                yield _Sentence(number - len(tokens), document, tokens)
+                yield _Sentence(first_line, document, tokens)
             tokens = []
             if cells:
                 document += 1
         elif not tokens and cells[0].startswith("#") and not (len(cells) == width and any(map(is_tag, cells[1:]))):
             continue  # a comment, and no hashtag
+        elif _is_header(cells) or (width == _CONLL_U_COLUMNS and _NO_WORD_ID.fullmatch(cells[0])):
+            continue
         elif len(cells) == width:
+            first_line = first_line if tokens else number
             tokens.append(cells)
         else:
             raise UserError(
@@ -98,13 +104,18 @@ def _sentences(text: Text, options: ReadOptions) -> Iterator[_Sentence]:
             )
 
 
+def _is_header(cells: list[str]) -> bool:
+    names = set(map(str.lower, cells))
+    return bool(names & {"token", "tokens", "word", "words"} and names & {"tag", "tags", "label", "ner", "ner_tags"})
+
+
 def _column_names(columns: list[Counter[str]]) -> list[str]:
     """Return a name for each column, given how often it has each cell. Those of no use are named by their number."""
     names = [str(number) for number in range(len(columns))]
     if not columns:
         return names
-    is_numbered = len(columns) > 2 and all(cell.isdecimal() for cell in columns[0])
-    tokens = 1 if is_numbered else 0
+    # Before the tokens may come their numbers, or their offsets.
+    tokens = next((number for number, cells in enumerate(columns[:-1]) if not all(map(str.isdecimal, cells))), 0)
     names[tokens] = "tokens"
     others = range(tokens + 1, len(columns))
 

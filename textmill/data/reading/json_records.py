@@ -246,7 +246,7 @@ def _is_one_row(value: dict[str, Any]) -> bool:
     first_items = (member[0] for member in value.values() if _is_list_of(member, dict))
     if any(item.keys() in ({"role", "content"}, {"from", "value"}) or "start" in item for item in first_items):
         return isinstance(value.get("text"), str) or bool(value.keys() & {"messages", "conversations"})
-    return _is_list_of(value.get("tokens"), str)
+    return _is_list_of(value.get("tokens"), str) and "ner_tags" in value and not isinstance(value.get("text"), list)
 
 
 def _is_list_of(value: Any, kind: type) -> bool:

@@ -81,7 +81,10 @@ class Checkpoints:
         self._add(Trial.checkpoint_key(self.key, step), write, lambda: self._best_steps.add(step))
 
     def convert_best(self, step: int, write: Callable[[Path, Path], None]) -> None:
-        """Upload a whole model as the attempt's result. `write` reads the best checkpoint, and fills a folder."""
+        """Upload a whole model as the attempt's result. `write` reads the best checkpoint, and fills a folder.
+
+        From then on, `key` is that model's.
+        """
         try:
             with self._fetched(Trial.checkpoint_key(self.key, step)) as best:
                 self.key += "_whole"

@@ -1,6 +1,6 @@
 """The config keys of instruct."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -16,6 +16,12 @@ class InstructData(Data):
     """The column of whole chats, or of prompts. Guessed from names such as `messages`, `prompt` or `instruction`."""
     target: Column | None = None
     """The column of answers to the prompts. Guessed from names such as `completion`, `output` or `response`."""
+    input: Column | Literal[False] | None = None
+    """A column whose text follows the prompt, as in Alpaca. Default: `input` or `context`. `false`: none."""
+    system: Column | Literal[False] | None = None
+    """The column of each row's system prompt. Default: `system` or `system_prompt`. `false`: none."""
+    history: Column | Literal[False] | None = None
+    """The column of earlier messages, or of pairs of a question and its answer. Default: `history`. `false`: none."""
     system_prompt: str | None = None
     """For chats that have none. The registered model adds it itself. Default: one that all training chats share."""
 

@@ -8,7 +8,7 @@ import torch
 
 from textmill.data.chats import Message
 from textmill.tasks.instruct.template import ChatTemplate
-from textmill.tasks.projection import projecting_only
+from textmill.tasks.projection import logits_only_at
 
 # The limits of one batch.
 _MOST_ROWS = 64
@@ -99,7 +99,7 @@ class Assistant:
         rows, width = tokens.shape
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -width:]
         last_of_each_row = torch.arange(width - 1, rows * width, width, device=tokens.device)
-        with projecting_only(self._model, last_of_each_row):
+        with logits_only_at(self._model, last_of_each_row):
             outputs = self._model(
                 input_ids=tokens, attention_mask=mask, position_ids=positions, cache=cache, use_cache=True
             )

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,7 +26,7 @@ from textmill.tasks.decoder import load_decoder
 from textmill.tasks.instruct.generation import Assistant
 from textmill.tasks.instruct.template import ChatTemplate
 from textmill.tasks.model import TaskModel, TrainSetup
-from textmill.tasks.projection import projecting_only, summed_losses
+from textmill.tasks.projection import logits_only_at, summed_losses
 from textmill.training.encoding import load_tokenizer, pad_lists
 from textmill.training.learner import Batch
 from textmill.training.scoring import score_test_rows
@@ -107,7 +108,7 @@ class ChatModel(TaskModel):
         }
 
     def forward(self, model: torch.nn.Module, batch: Batch) -> Any:
-        with projecting_only(self.model, batch["positions"]):
+        with logits_only_at(self.model, batch["positions"]):
             return model(input_ids=batch["input_ids"], use_cache=False)
 
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
@@ -158,16 +159,22 @@ def _encode_chats(tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: Mode
 
 
 def _sequences(template: ChatTemplate, chat: list[Message], max_length: int) -> Iterator[_Sequence]:
-    """Yield sequences in which each answer of a chat comes once, after the very prompt that serving would give it.
+    """Yield sequences in which each answer of a chat comes once, after a prompt that is spelled as in serving.
 
     Usually one holds them all. A new one starts where a prompt doesn't continue the last: because the chat was
     shortened, or because the template rewrites earlier turns.
     """
     sequence = _Sequence([], [])
-    for turn in answer_turns(chat):
+    context: list[Message] = []
+    for since, turn in pairwise([0, *answer_turns(chat)]):
+        context += chat[since:turn]
         content = chat[turn]["content"]
         whole = template.answer(content)
-        prompt, is_shortened = template.prompt(chat[:turn], max(max_length - len(whole), max_length // _PROMPTS_SHARE))
+        room = max(max_length - len(whole), max_length // _PROMPTS_SHARE)
+        prompt, is_shortened = template.prompt(context, room)
+        if is_shortened:  # down to half, so that the next answers fit into the same sequence
+            context = template.without_oldest_turns(context, room // 2)
+            prompt, _ = template.prompt(context, room)
         answer = whole[: max_length - len(prompt)]
         if prompt[: len(sequence.tokens)] != sequence.tokens:
             yield sequence

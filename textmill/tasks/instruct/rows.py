@@ -16,20 +16,21 @@ from textmill.data.chats import Message, UnsupportedChatError, answer_turns, bui
 from textmill.data.extras import extra_columns
 from textmill.data.lookalikes import chat_column
 from textmill.data.reading import Table
-from textmill.data.reading.names import name_key
+from textmill.data.reading.names import is_id_name, name_key
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import iter_values
 from textmill.runtime.errors import UserError
+from textmill.runtime.text import listed
 from textmill.tasks.instruct.config import InstructConfig, InstructData
 
-# The first of these that a table has is taken.
-_USUAL_NAMES = {
-    "text": ("prompt", "instruction", "question", "query", "user", "input", "source", "text"),
+USUAL_NAMES = {
+    "text": ("messages", "conversations", "prompt", "instruction", "question", "query", "text", "input"),
     "target": ("completion", "output", "response", "answer", "assistant", "target"),
     "input": ("input", "context"),
     "system": ("system", "system_prompt"),
     "history": ("history",),
 }
+"""The names of the columns for each key of `data`. The first that a table has is taken."""
 _SCHEMA = pa.schema(
     {
         "text": pa.large_string(),
@@ -40,13 +41,13 @@ _SCHEMA = pa.schema(
 )
 _FEWEST_NEW_TOKENS = 32
 _SHORT_CHARACTERS = 200
-# Six words in a row, or as many letters of a script without spaces.
+# Six words in a row, or 15 letters of Thai, Chinese or another script from U+0E00 on, which have no spaces.
 _PROSE = re.compile(r"\b(?:[\w'’]+,? ){5}\w|[^\W\d_\x00-\u0dff]{15}")
 
 
 def parse_rows(config: InstructConfig, tables: Mapping[str, Table]) -> Parsed:
     """Choose the columns of each split's table, and return a row for each chat that has an answer."""
-    columns = {split: choose_columns(table, config.data) for split, table in tables.items()}
+    columns = {split: _choose_columns(table, config.data) for split, table in tables.items()}
     rows = {}
     dropped = {}
     for split, table in tables.items():
@@ -89,36 +90,40 @@ def _is_short(answer: str) -> bool:
     return len(answer) <= _SHORT_CHARACTERS and not _PROSE.search(answer)
 
 
-def choose_columns(table: Table, data: InstructData, needs_target: bool = True) -> dict[str, str]:
+def _choose_columns(table: Table, data: InstructData) -> dict[str, str]:
     """Return the column of `text`, and those of `target`, `input`, `system` and `history` that go with it."""
-    free = [name for name in table.cells.column_names if name not in extra_columns(table, data)]
-    columns = {}
-    for key, wanted in (("text", data.text), ("target", data.target)):
-        if wanted is not None:
-            columns[key] = table.column(wanted, f"data.{key}")
+    given = {key: getattr(data, key) for key in USUAL_NAMES if getattr(data, key) is not None}
+    columns = {key: table.column(wanted, f"data.{key}") for key, wanted in given.items() if wanted is not False}
     if len(set(columns.values())) < len(columns):
-        raise UserError(f"data.text and data.target are both the column {columns['text']!r}. Change one of them.")
+        raise UserError(f"Two of {listed(f'data.{key}' for key in columns)} are the same column. Change one of them.")
+    taken = [*columns.values(), *extra_columns(table, data)]
+    free = [name for name in table.cells.column_names if name not in taken and not is_id_name(name)]
 
     # A column of whole chats comes before one of prompts that are chats too.
-    candidates = sorted(free, key=lambda name: name_key(name) in _USUAL_NAMES["text"])
-    chats = chat_column(table, [columns["text"]] if "text" in columns else candidates)
-    if chats:
-        columns["text"] = chats
-    for key in ("target", "system") if chats else _USUAL_NAMES:
-        unused = {name_key(name): name for name in free if name not in columns.values()}
-        if found := [unused[name] for name in _USUAL_NAMES[key] if name in unused]:
-            columns.setdefault(key, found[0])
+    candidates = sorted(free, key=lambda name: name_key(name) == "prompt")
+    if chats := chat_column(table, [columns["text"]] if "text" in columns else candidates):
+        guessed = _by_usual_names([key for key in ("target", "system") if key not in given], free)
+        return guessed | columns | {"text": chats}
 
-    lacking = [key for key in ("text", "target") if key not in columns and not chats]
+    columns |= _by_usual_names([key for key in USUAL_NAMES if key not in given], free)
+    lacking = [key for key in ("text", "target") if key not in columns]
     rest = [name for name in free if name not in columns.values()]
     # Of two columns without a header, the first is the prompt. With names, only one may be left to guess.
-    if len(rest) == len(lacking) and (len(rest) == 1 or not table.has_header):
-        return columns | dict(zip(lacking, rest, strict=True))
-    if "text" in lacking or (lacking and needs_target):
+    if lacking and (len(rest) != len(lacking) or (len(rest) == 2 and table.has_header)):
         raise UserError(
             f"{table.source} has no column of chats, and it is not clear which hold the prompt and its answer.\n"
             f"{table.describe_columns()}\nName them with --set data.text=COLUMN --set data.target=COLUMN."
         )
+    return columns | dict(zip(lacking, rest, strict=False))
+
+
+def _by_usual_names(keys: list[str], names: list[str]) -> dict[str, str]:
+    """Return a column of its own for each key that some of these columns is named for."""
+    unused = {name_key(name): name for name in names}
+    columns = {}
+    for key in keys:
+        if usual := next((name for name in USUAL_NAMES[key] if name in unused), None):
+            columns[key] = unused.pop(usual)
     return columns
 
 

@@ -1,6 +1,5 @@
 """The instruct task, as the steps see it."""
 
-import contextlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -14,12 +13,11 @@ from textmill.data.chats import Message, UnsupportedChatError, answer_turns, par
 from textmill.data.reading import Table
 from textmill.data.spec import Parsed, Targets
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet, mean_of
-from textmill.runtime.errors import UserError
 from textmill.tasks.answers import Answers
 from textmill.tasks.card import ModelCard
 from textmill.tasks.generated import chrf_counts, chrf_of, generation_metrics
-from textmill.tasks.instruct.config import InstructConfig, InstructData
-from textmill.tasks.instruct.rows import chats_of, choose_columns, choose_targets, json_in, parse_rows
+from textmill.tasks.instruct.config import InstructConfig
+from textmill.tasks.instruct.rows import USUAL_NAMES, chats_of, choose_targets, json_in, parse_rows
 from textmill.tasks.likelihood import STARTING_MODEL, likelihood_metrics, per_token_of
 from textmill.tasks.task import Serving, Task
 
@@ -35,11 +33,7 @@ class Instruct(Task):
 
     config = InstructConfig
     model = "textmill.tasks.instruct.model:ChatModel"
-
-    def input_text(self, table: Table, taken: list[str]) -> str:
-        with contextlib.suppress(UserError):
-            return choose_columns(table, InstructData(train=table.source), needs_target=False)["text"]
-        return super().input_text(table, taken)
+    input_names = USUAL_NAMES
 
     def model_inputs(self, cells: dict[str, list[str]]) -> dict[str, list[str]]:
         """Make the last turn of the user the `text` of each whole chat, and what comes before it the `history`."""

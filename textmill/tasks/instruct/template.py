@@ -1,11 +1,12 @@
 """Chats as a model's own chat template spells them in tokens. Registered models carry a copy of this source."""
 
 import re
+from bisect import bisect_left
 from typing import Any
 
 import jinja2
 
-from textmill.data.chats import Message
+from textmill.data.chats import Message, trim
 
 PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}"
@@ -44,16 +45,25 @@ class ChatTemplate:
 
         The oldest turns go first. If the system prompt and the last turn are too long, their middle goes.
         """
-        has_system = bool(messages) and messages[0]["role"] == "system"
-        system = messages[:1] if has_system else self._system
-        turns = messages[1:] if has_system else messages
-        starts = [0, *(start for start in range(1, len(turns)) if turns[start]["role"] == "user")]
-        for start in starts:
-            tokens = self._tokens(self._render(system + turns[start:], is_prompt=True))
-            if len(tokens) <= most_tokens:
-                return tokens, start > 0
+        kept = self.without_oldest_turns(messages, most_tokens)
+        tokens = self._prompt_tokens(kept)
+        if len(tokens) <= most_tokens:
+            return tokens, len(kept) < len(messages)
         head = most_tokens // 2
         return tokens[:head] + tokens[head - most_tokens :], True
+
+    def without_oldest_turns(self, messages: list[Message], most_tokens: int) -> list[Message]:
+        """Return the system prompt with as many of the last turns as fit, and at least the user's last."""
+        if len(self._prompt_tokens(messages)) <= most_tokens:
+            return messages
+        system = messages[:1] if messages[0]["role"] == "system" else []
+        starts = [turn for turn, message in enumerate(messages) if message["role"] == "user"]
+
+        def fits(start: int) -> bool:
+            return len(self._prompt_tokens(system + messages[start:])) <= most_tokens
+
+        first_that_fits = bisect_left(starts[:-1], True, key=fits)
+        return system + messages[starts[first_that_fits] :]
 
     def answer(self, content: str) -> list[int]:
         """Return the tokens that follow a prompt for this answer, with the one that ends the turn."""
@@ -65,7 +75,11 @@ class ChatTemplate:
     def decode(self, tokens: list[int]) -> str:
         """Return the answer that generated tokens spell."""
         text: str = self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return text.strip().removeprefix(self._opening.strip()).strip()
+        return trim(text.removeprefix(self._opening))
+
+    def _prompt_tokens(self, messages: list[Message]) -> list[int]:
+        chat = messages if messages[0]["role"] == "system" else self._system + messages
+        return self._tokens(self._render(chat, is_prompt=True))
 
     def _render(self, messages: list[Message], is_prompt: bool = False) -> str:
         """Return the template's text for a chat. Raise jinja2.TemplateError if it refuses the chat."""

@@ -1,6 +1,7 @@
 """The tagger itself: its encoding, batches and loss."""
 
 import json
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,16 +14,18 @@ from torch.nn import functional
 from transformers import AutoModelForTokenClassification, PreTrainedModel, PreTrainedTokenizerBase
 
 from textmill.data.labels import label_key
+from textmill.runtime.progress import warn
 from textmill.tasks.card import ModelCard
 from textmill.tasks.head import last_layer_weights, load_with_labels
 from textmill.tasks.model import TaskModel, TrainSetup
-from textmill.tasks.ner.windows import cut_into_windows, tag_window
+from textmill.tasks.ner.windows import Window, cut_into_windows, tag_window
 from textmill.tasks.tagging.tags import NO_TAG, tag_names, word_tags
 from textmill.training.encoding import load_tokenizer_with_offsets, pad, pad_lists
 from textmill.training.learner import Batch, Reads, logits_of
 from textmill.training.pretrained import load_pretrained
 
 _ROWS_AT_ONCE = 2048
+_FEW_UNREACHABLE = 0.01  # entities per row
 _SCHEMA = pa.schema(
     {
         **dict.fromkeys(["input_ids", "word_tokens", "word_starts", "word_ends", "tags"], pa.large_list(pa.int32())),
@@ -52,20 +55,21 @@ class EntityTagger(TaskModel):
         """Return the windows of all rows, in order. Each has the `tags` of its words, and its `row`."""
         numbers = {label_key(label): number for number, label in enumerate(card.labels)}
         parts = []
+        unreachable = 0
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows.slice(start, _ROWS_AT_ONCE)
             encoded = []
             by_text = cut_into_windows(tokenizer, some["text"].to_pylist(), card.max_length)
             for row, (windows, answer) in enumerate(zip(by_text, some["answer"].to_pylist(), strict=True), start):
                 spans = [(first, end, numbers.get(key)) for first, end, key in json.loads(answer)]
-                starts, ends = (
-                    [at for window in windows for at in window[key]] for key in ("word_starts", "word_ends")
-                )
-                tags = iter(word_tags(spans, starts, ends))
-                for window in windows:
-                    own = [next(tags) for _ in window["word_tokens"]]
-                    encoded.append(window | {"tags": own, "row": row, "truncated": False})
+                unreachable += _add_tags(windows, spans)
+                encoded += [window | {"row": row, "truncated": False} for window in windows]
             parts.append(pa.Table.from_pylist(encoded, _SCHEMA))
+        if split == "train" and unreachable > _FEW_UNREACHABLE * len(rows):
+            warn(
+                f"{unreachable:,} training entities start or end inside a word or a token, so the model can't mark "
+                "them exactly. If their offsets are right, try a model that splits signs apart, as BERT does."
+            )
         return pa.concat_tables(parts)
 
     @classmethod
@@ -129,6 +133,17 @@ class EntityTagger(TaskModel):
             "nats": torch.stack([own.sum() for own in losses.split(counts)]),
             "known_words": torch.stack([(own != NO_TAG).sum() for own in tags.split(counts)]),
         }
+
+
+def _add_tags(windows: list[Window], spans: list[tuple[int, int, int | None]]) -> int:
+    """Give each of a text's windows the `tags` of its words. Return how many spans don't fit the words' bounds."""
+    starts = [start for window in windows for start in window["word_starts"]]
+    ends = [end for window in windows for end in window["word_ends"]]
+    tags = iter(word_tags(spans, starts, ends))
+    for window in windows:
+        window["tags"] = list(islice(tags, len(window["word_starts"])))
+    bounds = {*starts, *ends}
+    return sum(not bounds.issuperset(span[:2]) for span in spans)
 
 
 def _word_logits(outputs: Any, batch: Batch) -> torch.Tensor:

@@ -14,6 +14,7 @@ from textmill.data.extras import extra_columns
 from textmill.data.label_cells import parse_list
 from textmill.data.labels import check_class_count, label_key, name_classes_of_splits, order_classes
 from textmill.data.reading import Table
+from textmill.data.reading.conll import is_tag
 from textmill.data.reading.names import name_key
 from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import iter_values
@@ -171,8 +172,10 @@ def _tag_name(tag: str, tag_names: list[str]) -> str:
                 "List the names of the tags, from 0 on, as in --set 'data.tag_names=[O, B-PER, I-PER]'."
             )
         tag = tag_names[int(tag)]
-    if tag in ("O", "_"):
+    if tag in ("O", "o", "_"):
         return "O"
+    if len(tag) == 1 and is_tag(untyped := f"{tag.upper()}-entity"):  # as data with a single type may have them
+        return untyped
     if tag[1:2] in ("-", "_"):
         return f"{tag[0].upper()}-{tag[2:]}"
     return f"I-{tag}" if tag.replace("_", "").isalpha() else tag

@@ -77,10 +77,8 @@ class Regress(Task):
         dropped = {}
         notes = []
         for split, source in sources.items():
-            rows[split], dropped[split] = _rows_with_numbers(source, data.decimal)
-            if others := dropped[split].get("no_number"):
-                cells = dict.fromkeys(one_line(cell, 30) for cell in source.cells("label").take(others).to_pylist())
-                notes.append(f"In the column {source.columns['label']!r}, these are no numbers: {listed_cells(cells)}.")
+            rows[split], dropped[split], own_notes = _rows_with_numbers(source, data.decimal)
+            notes += own_notes
         return Parsed(rows, sources["train"].columns, dropped, notes)
 
     def targets(
@@ -146,16 +144,18 @@ class Regress(Task):
         return f"{prediction['value']:.6g}  {one_line(text)}"
 
 
-def _rows_with_numbers(source: Source, decimal: str | None) -> tuple[pa.Table, dict[str, list[int]]]:
-    """Return the rows that have their texts and a number, and the numbers of the others by reason."""
+def _rows_with_numbers(source: Source, decimal: str | None) -> tuple[pa.Table, dict[str, list[int]], list[str]]:
+    """Return the rows that have their texts and a number, the numbers of the others by reason, and notes."""
     rows, dropped = source.usable()
     source_rows = rows["source_row"].to_numpy()
-    values = parse_numbers(rows["label"].to_pylist(), decimal, lambda row: source.table.where(source_rows[row]))
+    values, notes = parse_numbers(rows["label"].to_pylist(), decimal, lambda row: source.table.where(source_rows[row]))
     is_number = ~np.isnan(values)
     if not is_number.all():
         dropped["no_number"] = source_rows[~is_number].tolist()
+        cells = dict.fromkeys(one_line(cell, 30) for cell in rows["label"].filter(~is_number).to_pylist())
+        notes.append(f"In the column {source.columns['label']!r}, these are no numbers: {listed_cells(cells)}.")
     answers = pa.array(map(repr, values.tolist()), pa.large_string())
-    return rows.drop_columns("label").append_column("answer", answers).filter(is_number), dropped
+    return rows.drop_columns("label").append_column("answer", answers).filter(is_number), dropped, notes
 
 
 def _values(rows: pa.Table) -> NDArray[Any]:

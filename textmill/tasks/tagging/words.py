@@ -31,13 +31,16 @@ class Phrases:
 
     def __init__(self, keys: Iterable[str]) -> None:
         self._keys = set(keys)
-        self._most_words = max((key.count(" ") + 1 for key in self._keys), default=0)
+        self._beginnings = {key[: space.start()] for key in self._keys for space in re.finditer(" ", key)}
 
     def find(self, text: str) -> Iterator[tuple[int, int, str]]:
         """Yield the start, end and key of every match: from the left, and the longest first."""
         spans = word_spans(text) if self._keys else []
         words = [phrase_key(text[start:end]) for start, end in spans]
         for first in range(len(words)):
-            for end in range(min(len(words), first + self._most_words), first, -1):
-                if (key := " ".join(words[first:end])) in self._keys:
-                    yield spans[first][0], spans[end - 1][1], key
+            keys = [words[first]]
+            while keys[-1] in self._beginnings and first + len(keys) < len(words):
+                keys.append(f"{keys[-1]} {words[first + len(keys)]}")
+            for more_words, key in reversed(list(enumerate(keys))):
+                if key in self._keys:
+                    yield spans[first][0], spans[first + more_words][1], key
