@@ -12,11 +12,11 @@ from support.rows import make_tagged, write_conll
 from textmill import pipelines
 from textmill.data.spec import Targets
 from textmill.evaluation.metrics import score
-from textmill.jobs.records import Trial
+from textmill.jobs.records import Selection, Trial
 from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
 from textmill.tasks.card import ModelCard
-from textmill.tasks.ner.windows import cut_into_windows
+from textmill.tasks.ner.windows import cut_into_windows, tag_window
 from textmill.tasks.tagging.spans import spans_from_tags
 from textmill.tasks.tagging.tags import tag_names
 from textmill.tasks.tagging.words import token_spans, word_spans
@@ -33,6 +33,33 @@ def found_in(prediction):
     return [(entity["start"], entity["end"], entity["label"]) for entity in prediction["entities"]]
 
 
+def outputs_of(tags):
+    """For rows of one-letter words, given each word's tag under each penalty."""
+    words = [[(2 * place, 2 * place + 1) for place in range(len(row))] for row in tags]
+    ones = np.ones(len(tags))
+    return {
+        "row": np.arange(len(tags)),
+        "words": np.array(words),
+        "tags": np.array(tags),
+        "nats": ones,
+        "known_words": ones,
+    }
+
+
+@pytest.mark.parametrize(
+    ("select", "expected"), [({}, 1), ({"metric": "recall"}, 3), ({"outside_penalty": False}, None)]
+)
+def test_validation_decides_how_readily_a_word_is_marked(select, expected):
+    chances = [0.9, 0.4, 0.05, 0.06, 0.07, 0.08]  # of B-a, where the first three words are entities
+    logits = torch.tensor([[1 - chance, chance, 1e-9] for chance in chances]).log()
+    tags = [[word.tag for word in tag_window(logits, range(6), range(6), True, penalty, None)] for penalty in range(4)]
+    assert np.sum(tags, axis=1).tolist() == [1, 2, 2, 6]
+    task, rows = get_task("ner"), pa.table({"answer": ['[[0, 1, "a"], [2, 3, "a"], [4, 5, "a"]]']})
+    config = task.config(name="t", data={"train": "unused"}, select=select)
+    card, _ = task.calibrate(outputs_of([np.transpose(tags)]), rows, ModelCard("ner", 8, ["a"]), Targets(["a"]), config)
+    assert card.options.get("outside_penalty") == expected
+
+
 @pytest.mark.parametrize("places", ["BI", "BIES"])
 def test_scores_are_seqevals_even_for_tags_in_a_wrong_order(places):
     draw, types = random.Random(0), ["a", "b", "c"]
@@ -40,8 +67,7 @@ def test_scores_are_seqevals_even_for_tags_in_a_wrong_order(places):
     true = [draw.choices(["O", *(f"{place}-{name}" for name in types for place in places)], k=6) for _ in range(200)]
     given = [[tag if tag in names and draw.random() < 0.8 else draw.choice(names) for tag in row] for row in true]
     rows = pa.table({"answer": [json.dumps(spans_of("wwwwww", tags)) for tags in true]})
-    words = [[(2 * place, 2 * place + 1, names.index(tag)) for place, tag in enumerate(row)] for row in given]
-    outputs = {"row": np.arange(200), "words": np.array(words), "nats": np.ones(200), "known_words": np.ones(200)}
+    outputs = outputs_of([[[names.index(tag)] for tag in row] for row in given])
     task, targets = get_task("ner"), Targets(types)
     statistics = task.statistics(outputs, rows, ModelCard("ner", 8, types), targets)
 
@@ -86,7 +112,8 @@ def test_it_learns_and_tags_a_text_of_any_length(mill):
         "data.train": write_conll(mill.folder / "train.conll", rows[60:]),
         "data.test": write_conll(mill.folder / "test.conll", test_rows),
     }
-    weak = mill.run(keys | {"train.max_steps": 3, "gate.enabled": False})
+    weak = mill.run(keys | {"train.max_steps": 8, "gate.enabled": False})
+    penalty = mill.job.load(Selection).card.options["outside_penalty"]
     result = mill.run(
         keys | {"train.epochs": 8, "train.learning_rate": 0.005, "select.metric": "loss", "gate.metric": "f1"}
     )
@@ -106,6 +133,11 @@ def test_it_learns_and_tags_a_text_of_any_length(mill):
         "text": "GOOD  w0",
         "score": pytest.approx(1, abs=0.2),
     }
+    unsure = pipelines.predict("reviews/1", texts)
+    marked = {(row, span) for row, found in enumerate(unsure) for span in found_in(found)}
+    true = {(row, span) for row, own in enumerate(test_rows) for span in spans_of(*own)}
+    assert 0 < 2 * len(marked & true) / (len(marked) + len(true)) == pytest.approx(weak.metrics["f1"])
+    assert penalty
     pipelines.predict_file("reviews", keys["data.test"], mill.folder / "out.jsonl")
     first = json.loads((mill.folder / "out.jsonl").read_text().splitlines()[0])
     assert found_in({"entities": first["predicted_entities"]}) == spans_of(*long_row)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from textmill.config.schema import Column, Config, Data, Model, Select, Text, Whole
+from textmill.config.schema import Column, Config, Data, Model, Select, Switch, Text, Train, Whole
 from textmill.tasks.labelled import RenamingData
 
 
@@ -30,11 +30,19 @@ class NerModel(Model):
     is lower."""
 
 
+class NerTrain(Train):
+    """The `train` keys of ner."""
+
+    rows_to_see = 15_000  # few of a row's words are in an entity
+
+
 class NerSelect(Select):
     """The `select` keys of ner."""
 
     metric: str | None = None
     """The validation metric that picks the checkpoint. Default: `f1`."""
+    outside_penalty: Switch = True
+    """Fit on validation [how readily](ner.md#training) a word is marked. `false` takes the likeliest tags."""
 
 
 class NerConfig(Config):
@@ -42,4 +50,5 @@ class NerConfig(Config):
 
     data: NerData
     model: NerModel = NerModel()
+    train: NerTrain = NerTrain()
     select: NerSelect = NerSelect()

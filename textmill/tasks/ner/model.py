@@ -18,6 +18,7 @@ from textmill.runtime.progress import warn
 from textmill.tasks.card import ModelCard
 from textmill.tasks.head import last_layer_weights, load_with_labels
 from textmill.tasks.model import TaskModel, TrainSetup
+from textmill.tasks.ner import OUTSIDE_PENALTIES
 from textmill.tasks.ner.windows import Window, cut_into_windows, tag_window
 from textmill.tasks.tagging.tags import NO_TAG, tag_names, word_tags
 from textmill.training.encoding import load_tokenizer_with_offsets, pad, pad_lists
@@ -44,7 +45,7 @@ class EntityTagger(TaskModel):
     ) -> None:
         super().__init__(model, tokenizer, new_weights)
         tokenizer.padding_side = "right"
-        self._options = card.options
+        self._tags_of_outputs = card.options.get("tags_of_outputs")
 
     @classmethod
     def build_tokenizer(cls, folder: Path, train_rows: pa.Table, card: ModelCard) -> PreTrainedTokenizerBase:
@@ -112,24 +113,26 @@ class EntityTagger(TaskModel):
         return functional.cross_entropy(_word_logits(outputs, batch), batch["tags"], reduction="sum").reshape(1)
 
     def eval_outputs(self, outputs: Any, batch: Batch) -> Batch:
-        """Return each window's `row`, and the start, end and tag of its `words`, padded with zeros.
+        """Return each window's `row`, the start and end of its `words`, and their `tags` under each penalty.
 
-        `nats` is the summed loss of the `known_words`. An imported model's outputs are other tags, so it has none.
+        Zeros pad them. `nats` is the summed loss of the `known_words`, of which an imported model has none.
         """
         logits = _word_logits(outputs, batch).cpu()
         counts = batch["words"].tolist()
         tags = batch["tags"].cpu()
-        if "tags_of_outputs" in self._options:
+        if self._tags_of_outputs:
             tags = torch.full_like(tags, NO_TAG)
         losses = functional.cross_entropy(logits, tags, reduction="none")
-        words = torch.zeros(*batch["word_starts"].shape, 3, dtype=torch.int32)
+        chosen = torch.zeros(*batch["word_starts"].shape, len(OUTSIDE_PENALTIES), dtype=torch.int16)
         columns = (batch[name].tolist() for name in ("word_starts", "word_ends", "is_first"))
         for window, (own, starts, ends, is_first) in enumerate(zip(logits.split(counts), *columns, strict=True)):
-            if tagged := tag_window(own, starts, ends, is_first, self._options):
-                words[window, : len(own)] = torch.tensor([(word.start, word.end, word.tag) for word in tagged])
+            for place, penalty in enumerate(OUTSIDE_PENALTIES):
+                tagged = tag_window(own, starts, ends, is_first, penalty, self._tags_of_outputs)
+                chosen[window, : len(own), place] = torch.tensor([word.tag for word in tagged])
         return {
             "row": batch["row"],
-            "words": words,
+            "words": torch.stack([batch["word_starts"], batch["word_ends"]], dim=-1).int(),
+            "tags": chosen,
             "nats": torch.stack([own.sum() for own in losses.split(counts)]),
             "known_words": torch.stack([(own != NO_TAG).sum() for own in tags.split(counts)]),
         }

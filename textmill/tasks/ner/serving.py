@@ -31,6 +31,8 @@ class EntityFinder(ServedModel):
     def _tag(self, windows: list[Window]) -> list[list[TaggedWord]]:
         """Return the words of each window, with their tags."""
         tagged: list[list[TaggedWord]] = [[] for _ in windows]
+        options = self.card["options"]
+        decoding = (options.get("outside_penalty", 0), options.get("tags_of_outputs"))
         with_words = [number for number, window in enumerate(windows) if window["word_tokens"]]
         for batch in by_length([windows[number]["input_ids"] for number in with_words]):
             numbers = [with_words[place] for place in batch]
@@ -41,5 +43,5 @@ class EntityFinder(ServedModel):
             for number, own in zip(numbers, logits, strict=True):
                 window = windows[number]
                 places = (window["word_starts"], window["word_ends"], window["is_first"])
-                tagged[number] = tag_window(own[window["word_tokens"]], *places, self.card["options"])
+                tagged[number] = tag_window(own[window["word_tokens"]], *places, *decoding)
         return tagged

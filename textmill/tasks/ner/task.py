@@ -19,12 +19,13 @@ from textmill.data.spec import Parsed, Targets
 from textmill.data.splits import sample
 from textmill.evaluation.classes import ClassCounts
 from textmill.evaluation.figures import Figures
-from textmill.evaluation.metrics import Arrays, Metric, MetricSet, mean_of
+from textmill.evaluation.metrics import Arrays, Metric, MetricSet, best_of, mean_of, score
 from textmill.runtime.errors import UserError
 from textmill.runtime.text import listed, one_line
 from textmill.tasks.answers import Answers
 from textmill.tasks.card import ModelCard
 from textmill.tasks.likelihood import ratio
+from textmill.tasks.ner import OUTSIDE_PENALTIES
 from textmill.tasks.ner.config import NerConfig
 from textmill.tasks.ner.rows import choose_targets, count_types, parse_rows, token_column
 from textmill.tasks.tagging import scores
@@ -82,11 +83,28 @@ class Ner(Task):
         A type that the data no longer has is left out of the model's answers, or dropping one would pass for a gain.
         """
         words: list[list[TaggedWord]] = [[] for _ in range(len(rows))]
-        for row, window in zip(outputs["row"], outputs["words"], strict=True):
-            words[row] += [TaggedWord(start, end, tag, score=1) for start, end, tag in window.tolist() if end]
+        tags = outputs["tags"][..., OUTSIDE_PENALTIES.index(card.options.get("outside_penalty", 0))]
+        for row, places, own in zip(outputs["row"], outputs["words"].tolist(), tags.tolist(), strict=True):
+            words[row] += [TaggedWord(start, end, tag, 1) for (start, end), tag in zip(places, own, strict=True) if end]
         found = [[Span(span.start, span.end, card.labels[span.number]) for span in join_words(own)] for own in words]
         sums = {name: np.bincount(outputs["row"], outputs[name], len(rows)) for name in ("nats", "known_words")}
         return _compare(found, rows, targets) | sums
+
+    def calibrate(
+        self, outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: NerConfig
+    ) -> tuple[ModelCard, list[str]]:
+        """Return the card with the smallest penalty that gives the best score.
+
+        Most words are in no entity, so a model that is unsure of one tends to leave it out.
+        """
+        if not config.select.outside_penalty:
+            return card, []
+        metrics = self.metrics(targets).all
+        name = config.select.metric or "f1"
+        name = name if metrics[name].higher_is_better else "f1"
+        cards = [replace(card, options=card.options | {"outside_penalty": penalty}) for penalty in OUTSIDE_PENALTIES]
+        scored = [(own, score(metrics, self.statistics(outputs, rows, own, targets))[name]) for own in cards]
+        return best_of(scored, higher_is_better=True) or card, []
 
     def baselines(
         self, train: pa.Table, test: pa.Table, targets: Targets, score_base: Callable[[], Arrays]

@@ -4,10 +4,9 @@ Each word is tagged in one window: the one in which it has most context on both 
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -58,16 +57,22 @@ def _windows(
 
 
 def tag_window(
-    logits: torch.Tensor, starts: Sequence[int], ends: Sequence[int], is_first: bool, options: Mapping[str, Any]
+    logits: torch.Tensor,
+    starts: Sequence[int],
+    ends: Sequence[int],
+    is_first: bool,
+    outside_penalty: float,
+    tags_of_outputs: list[int] | None,
 ) -> list[TaggedWord]:
     """Return a window's words with their tags, given the logits of each one's first token.
 
-    A model that was trained elsewhere has in the card's `options` the tag that each of its outputs stands for. Its
-    scheme may let any tag begin an entity, so each word gets its likeliest.
+    `outside_penalty` is taken off the log-probability of being in no entity. A model that was trained elsewhere has
+    `tags_of_outputs`. Its scheme may let any tag begin an entity, so each word gets its likeliest.
     """
     log_probabilities: NDArray[Any] = logits.float().log_softmax(dim=-1).cpu().numpy()
-    if "tags_of_outputs" not in options:
-        return tagged_words(log_probabilities, best_tags(log_probabilities, not is_first), starts, ends)
-    outputs = np.argmax(log_probabilities, axis=1).tolist()
-    words = tagged_words(log_probabilities, outputs, starts, ends)
-    return [word._replace(tag=options["tags_of_outputs"][word.tag]) for word in words]
+    if tags_of_outputs:
+        words = tagged_words(log_probabilities, log_probabilities.argmax(axis=1).tolist(), starts, ends)
+        return [word._replace(tag=tags_of_outputs[word.tag]) for word in words]
+    penalized = log_probabilities.copy()
+    penalized[:, 0] -= outside_penalty
+    return tagged_words(log_probabilities, best_tags(penalized, not is_first), starts, ends)
