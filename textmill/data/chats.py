@@ -27,7 +27,7 @@ def parse_chat(cell: str) -> list[Message] | None:
     items = _decoded(cell.strip())
     if not (isinstance(items, list) and all(isinstance(item, dict) for item in items)):
         return None
-    roles = [_ROLES.get(str(item.get("role") or item.get("from")).lower()) for item in items]
+    roles = [_ROLES.get(str(item.get("role") or item.get("from")).strip().lower()) for item in items]
     if not any(role and item.keys() & _MESSAGE_KEYS for role, item in zip(roles, items, strict=True)):
         return None
     if "tool" in roles or any(item.get("tool_calls") or item.get("function_call") for item in items):

@@ -15,6 +15,7 @@ _LARGEST = 1e100  # its square can still be summed
 _MOST_OUTVOTED = 10
 _CURE = """Name the decimal mark with --set 'data.decimal=","' or --set 'data.decimal="."'."""
 _NUMBER = r"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+_LOOKALIKES = str.maketrans("−－＋．，", "--+.,")
 _SPACES = " '’\u00a0\u202f"
 _GROUPS = {".": f",{_SPACES}", ",": f".{_SPACES}"}
 _PATTERNS = {mark: re.compile(_NUMBER.format(mark=mark, groups=groups)) for mark, groups in _GROUPS.items()}
@@ -22,7 +23,7 @@ _PATTERNS = {mark: re.compile(_NUMBER.format(mark=mark, groups=groups)) for mark
 
 def readings(cell: str) -> dict[str, float]:
     """Return the cell's value under each decimal mark that makes it a number: `1,250` has two, and `n/a` none."""
-    cell = cell.strip().replace("\u2212", "-")
+    cell = cell.strip().translate(_LOOKALIKES)
     values = {
         mark: float(re.sub(f"[{_GROUPS[mark]}]", "", cell).replace(",", ".")) + 0.0  # which turns -0.0 into 0.0
         for mark, pattern in _PATTERNS.items()

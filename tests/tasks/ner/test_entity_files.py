@@ -56,6 +56,7 @@ def clean(tmp_path_factory):
         ("a.tsv", "token\ttag\n" + conll("{token}\t{tag}")),
         ("a.txt", conll("{n}0 {n}5 {token} {tag}")),
         ("a.conllu", conll("{n}\t{token}" + "\t_" * 7 + "\t{tag}", before="1-2\tdon't" + "\t_" * 8 + "\n")),
+        ("a.bio", conll("{tag}\t{token}")),
         ("eng.train", "-DOCSTART- -X- -X- O\n\n" + conll("{token} NNP B-NP {tag}", "IOB1")),
         ("a.conll", conll("{token} -X- _ {tag}", before="-DOCSTART- -X- O\n")),
         ("a.tsv", conll("{n}\t{token}\t{tag}\tO", before="#\thttp://example.org [2009]\n")),
@@ -155,7 +156,7 @@ def test_tokens_are_found_in_their_text(tmp_path):
     ("name", "content", "message"),
     [
         ("a.conll", "a O\nb O\n\nc\nd B-X\n", r"a\.conll:4 has 1 column, where most lines have 2"),
-        ("a.conll", "a O\n\nb X-Y\n", r"a\.conll:3: 'X-Y' is no tag"),
+        ("a.conll", "a O\n\nb X-Y\nc O\n", r"a\.conll:3: 'X-Y' is no tag"),
         ("a.jsonl", '{"tokens": ["a", "b"], "ner_tags": ["O"]}', "1 tag for 2 words"),
         ("a.jsonl", '{"text": "a b", "spans": [{"start": 2}]}', "the spans can't be read"),
         ("a.csv", "text,mood\nit rains,sad\nit pours,sad", "no column of tags or spans"),

@@ -33,6 +33,7 @@ def checked(tmp_path, cells, keys=None, header=("text", "price")):
         ["1,250.5", "-.25", "+3"],
         ["1 250,5", "-2,5e-1", " 3 "],
         ["1250.5", "-0,25", "3."],
+        ["１２５０．５", "－０．２５", "３"],
     ],
 )
 def test_numbers_read_alike_however_they_are_written(tmp_path, cells):
@@ -70,6 +71,11 @@ def test_a_cell_that_is_no_number_is_named(tmp_path):
     assert found.dropped == {"no_number": 4, "no_label": 1}
     assert "In the column 'price', these are no numbers: 'n/a', 'inf', '1e400', '5 stars'." in found.warnings
     assert "Dropped 4 rows with no number: a.csv:62, a.csv:63, a.csv:64, …." in found.warnings
+
+
+def test_a_total_below_the_numbers_is_pointed_out(tmp_path):
+    assert not any("far from" in warning for warning in checked(tmp_path, range(60)).warnings)
+    assert checked(tmp_path, [*range(60), sum(range(60))]).warnings[0].startswith("The number at a.csv:62 is so far")
 
 
 def test_the_column_of_numbers_is_guessed_only_if_it_is_clear(tmp_path):

@@ -43,10 +43,10 @@ def is_conll(data: bytes, suffix: str) -> bool:
         return True
     lines = [line.split() for line in data[: 2**18].decode(errors="replace").strip().splitlines()]
     rows = [cells for cells in lines if cells and cells[0] != "#"]
-    tags = [[cell for cell in cells[1:] if is_tag(cell)] for cells in rows]
+    tags = [[cell for cell in cells if is_tag(cell)] for cells in rows]
     width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
     tagged = sum(len(cells) == width and bool(found) for cells, found in zip(rows, tags, strict=True))
-    return [] in lines and tagged > 0.9 * len(rows) and any("O" in found for found in tags)
+    return width > 1 and [] in lines and tagged > 0.9 * len(rows) and any("O" in found for found in tags)
 
 
 def read_conll(text: Text, options: ReadOptions) -> Part:
@@ -109,20 +109,25 @@ def _is_header(cells: list[str]) -> bool:
     return bool(names & {"token", "tokens", "word", "words"} and names & {"tag", "tags", "label", "ner", "ner_tags"})
 
 
+def _has_tags(cells: Counter[str]) -> bool:
+    return 2 * sum(cells[cell] for cell in cells if is_tag(cell)) > cells.total()
+
+
 def _column_names(columns: list[Counter[str]]) -> list[str]:
     """Return a name for each column, given how often it has each cell. Those of no use are named by their number."""
     names = [str(number) for number in range(len(columns))]
     if not columns:
         return names
-    # Before the tokens may come their numbers, or their offsets.
-    tokens = next((number for number, cells in enumerate(columns[:-1]) if not all(map(str.isdecimal, cells))), 0)
+    # Before the tokens may come their numbers, their offsets or their tags.
+    has_words = (not all(map(str.isdecimal, cells)) and not _has_tags(cells) for cells in columns)
+    tokens = next((number for number, found in enumerate(has_words) if found), 0)
     names[tokens] = "tokens"
-    others = range(tokens + 1, len(columns))
+    others = [number for number in range(len(columns)) if number != tokens]
 
     def entity_tags(number: int) -> int:
         """Count a column's tags other than O. Those of phrase chunks, as in CoNLL-2003, mark no entities."""
         cells = columns[number]
-        if _PHRASE_CHUNKS & cells.keys() or 2 * sum(cells[cell] for cell in cells if is_tag(cell)) < cells.total():
+        if _PHRASE_CHUNKS & cells.keys() or not _has_tags(cells):
             return -1
         return cells.total() - cells["O"]
 

@@ -31,6 +31,7 @@ from textmill.tasks.task import Serving, Task
 from textmill.tasks.tf_idf import TF_IDF, tf_idf_vectorizer
 
 MEAN = "mean baseline"
+_FEW_ROWS = 20
 # They keep the baseline to seconds on any data.
 _MOST_ROWS = 50_000
 _MOST_FEATURES = 100_000
@@ -154,8 +155,21 @@ def _rows_with_numbers(source: Source, decimal: str | None) -> tuple[pa.Table, d
         dropped["no_number"] = source_rows[~is_number].tolist()
         cells = dict.fromkeys(one_line(cell, 30) for cell in rows["label"].filter(~is_number).to_pylist())
         notes.append(f"In the column {source.columns['label']!r}, these are no numbers: {listed_cells(cells)}.")
+    if (outlier := _outlier(values)) is not None:
+        notes.append(
+            f"The number at {source.table.where(source_rows[outlier])} is so far from the others that it makes up most "
+            "of their variance. Remove it if it is a total or a typo, or train on logarithms."
+        )
     answers = pa.array(map(repr, values.tolist()), pa.large_string())
     return rows.drop_columns("label").append_column("answer", answers).filter(is_number), dropped, notes
+
+
+def _outlier(values: NDArray[Any]) -> int | None:
+    """Return the row whose value makes up over half of the variance, if there is one among more than a few."""
+    if np.isfinite(values).sum() <= _FEW_ROWS:
+        return None
+    squares = np.nan_to_num(np.square(values - np.nanmean(values)))
+    return int(squares.argmax()) if squares.max() > squares.sum() / 2 else None
 
 
 def _values(rows: pa.Table) -> NDArray[Any]:
