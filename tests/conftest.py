@@ -77,4 +77,6 @@ def new_mill(tmp_path_factory, tiny_model, empty_database):
 
 @pytest.fixture
 def mill(new_mill, monkeypatch):
+    """Its reported intervals are rough, as they take a tenth of a job's time. The gate's bounds are not."""
+    monkeypatch.setattr("textmill.evaluation.bootstrap._INTERVAL_RESAMPLES", 100)
     return new_mill(monkeypatch)
