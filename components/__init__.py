@@ -23,7 +23,7 @@ class Steps:
         # kfp is slow to import, and some of the steps' modules import it too.
         from kfp import dsl
 
-        from textmill.components import evaluate, finish, promote, select, snapshot, tokenize, train
+        from textmill.components import evaluate, export, finish, promote, select, snapshot, tokenize, train
 
         def component(interface: Any, base_image: str | None = None) -> Any:
             return dsl.component(
@@ -34,6 +34,7 @@ class Steps:
         self.tokenize = component(tokenize.tokenize)
         self.train = component(train.train, train_image)
         self.select = component(select.select)
+        self.export = component(export.export)
         self.evaluate = component(evaluate.evaluate, evaluate_image)
         self.promote = component(promote.promote)
         self.finish = component(finish.finish)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from textmill.pipelines.cluster.submit import submit
     from textmill.pipelines.commands.check import check
     from textmill.pipelines.commands.evaluate import evaluate
+    from textmill.pipelines.commands.export import export
     from textmill.pipelines.commands.gc import gc
     from textmill.pipelines.commands.importing import import_model
     from textmill.pipelines.commands.predict import predict, predict_file
@@ -40,6 +41,7 @@ __all__ = [
     "delete_schedule",
     "doctor",
     "evaluate",
+    "export",
     "gc",
     "import_model",
     "list_schedules",
@@ -65,6 +67,7 @@ _MODULE_OF = {
     "delete_schedule": "cluster.schedules",
     "doctor": "cluster.doctor",
     "evaluate": "commands.evaluate",
+    "export": "commands.export",
     "gc": "commands.gc",
     "import_model": "commands.importing",
     "list_schedules": "cluster.schedules",

@@ -1,5 +1,6 @@
 """The DAG. A laptop and a cluster run this same graph; only the placement of its steps differs."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -19,10 +20,12 @@ def build_pipeline(
     pipeline_root: str | None = None,
     copy_artifacts: bool = False,
 ) -> Any:
-    """Return the KFP pipeline, with `config_json` as its default config.
+    """Return the KFP pipeline, with `config_json` as its default config. It has the export step if that needs it.
 
     `place(step, task)` gives each task its resources and environment. `parallelism` is the number of trials at once.
     """
+
+    exports = bool(json.loads(config_json).get("export", {}).get("format"))
 
     def add(step: str, **arguments: Any) -> Any:
         task = getattr(steps, step)(**arguments)
@@ -48,8 +51,10 @@ def build_pipeline(
                 with dsl.ParallelFor(tokenize.output, parallelism=parallelism) as trial:
                     train = add("train", trial=trial)
                 # Not dsl.Collected, which fails if the store had every trial, and on KFP 2.15 if the loop has a name.
-                select = add("select", job=snapshot.output).after(train)
-                evaluate = add("evaluate", job=select.output, copy_files=copy_artifacts)
+                selected = add("select", job=snapshot.output).after(train)
+                if exports:
+                    selected = add("export", job=selected.output)
+                evaluate = add("evaluate", job=selected.output, copy_files=copy_artifacts)
                 dataset = evaluate.outputs["dataset"]
                 add("promote", job=evaluate.outputs["Output"], dataset=dataset, copy_files=copy_artifacts)
 

@@ -80,3 +80,14 @@ def mill(new_mill, monkeypatch):
     """Its reported intervals are rough, as they take a tenth of a job's time. The gate's bounds are not."""
     monkeypatch.setattr("textmill.evaluation.bootstrap._INTERVAL_RESAMPLES", 100)
     return new_mill(monkeypatch)
+
+
+@pytest.fixture
+def webhook(mill, monkeypatch):
+    """A `Receiver` that the environment names. Retries don't pause."""
+    from support.webhook import receiving
+
+    monkeypatch.setattr("textmill.tracking.webhook.RETRY_PAUSES", (0, 0))
+    with receiving() as receiver:
+        monkeypatch.setenv("TEXTMILL_WEBHOOK_URL", receiver.url)
+        yield receiver

@@ -1,4 +1,4 @@
-"""Commands that bring in a model from elsewhere, and that score one on any rows: import and evaluate."""
+"""Commands that bring a model in, score one on any rows, and take one out: import, evaluate and export."""
 
 import shlex
 import textwrap
@@ -13,6 +13,7 @@ from textmill.runtime.text import counted, listed
 
 if TYPE_CHECKING:
     from textmill.pipelines.commands.evaluate import Scores
+    from textmill.pipelines.commands.importing import Imported
 
 commands = typer.Typer()
 
@@ -34,9 +35,13 @@ def import_model(
     from textmill.pipelines.commands import importing
 
     imported = importing.import_model(name, source, sets or (), cluster=cluster)
-    if as_json:
-        print(imported.model_dump_json(indent=2))
-        return
+    print(imported.model_dump_json(indent=2) if as_json else printable(_describe_import(imported, cluster)))
+    if imported.deployment and not imported.deployment.ready:
+        raise typer.Exit(1)
+
+
+def _describe_import(imported: "Imported", cluster: str | None) -> str:
+    name = imported.model.name
     version = imported.model.version
     lines = [f"Imported as {name} version {version}, which is the champion."]
     if not imported.is_champion:
@@ -44,7 +49,9 @@ def import_model(
         lines = [f"Imported as {name} version {version}. The champion stays; to replace it: {shlex.join(promote)}"]
     if imported.labels:
         lines.append(f"Its labels are {listed(imported.labels)}.")
-    print(printable("\n".join(lines)))
+    if imported.deployment:
+        lines.append(str(imported.deployment))
+    return "\n".join(lines)
 
 
 @commands.command()
@@ -75,3 +82,22 @@ def _score_lines(scores: "Scores") -> list[str]:
         verdict = f"Against {scores.against.name} version {scores.against.version}, it {_OUTCOMES[scores.decision]}."
         lines += ["", textwrap.fill(f"{verdict} {scores.reason}", 100)]
     return lines + [f"Warning: {warning}" for warning in scores.warnings]
+
+
+@commands.command()
+def export(
+    model: Annotated[str, typer.Argument(help=_VERSION, show_default=False)],
+    output: Annotated[str, typer.Option("-o", "--output", metavar="FOLDER", help="A new or empty folder.")],
+    format: Annotated[str, typer.Option(metavar="hf|onnx", help="For transformers, or for ONNX Runtime.")] = "hf",
+    cluster: OnCluster = None,
+    as_json: AsJson = False,
+    verbose: Verbose = False,
+) -> None:
+    """Write a registered model as a plain folder, with its temperature folded in and a model card."""
+    silence_libraries(verbose)
+    from textmill.pipelines.commands.export import export as export_model
+
+    written = export_model(model, output, format, cluster=cluster)
+    done = f"Wrote {written.model.name} version {written.model.version} to {written.folder}."
+    lines = [f"{done} Its README.md says how to load it.", *(f"Warning: {warning}" for warning in written.warnings)]
+    print(written.model_dump_json(indent=2) if as_json else printable("\n".join(lines)))

@@ -39,12 +39,22 @@ def _result_lines(result: Result, cluster: str | None) -> list[str]:
     lines = ["", *map(_wrapped, first_lines(result))]
     if notes := champion_notes(result):
         lines.append(_wrapped(" ".join(notes)))
+    if result.export:
+        lines.append(_wrapped(str(result.export)))
+    if result.deployment and result.deployment.ready:
+        lines.append(str(result.deployment))
     lines += ["", _scores_heading(result), *interval_lines(result.metrics, result.intervals), ""]
     lines.append(f"  Review:   {link if result.tracking_uri.startswith('http') else f'textmill ui, then {link}'}")
     if result.doubtful_labels:
         rows = counted(result.doubtful_labels, "row")
         lines.append(f"  Labels:   {rows} may be labelled wrongly: see doubtful_labels.csv among the run's artifacts.")
-    return [*lines, f"  Predict:  {_predict_command(result, cluster)}"]
+    is_new_champion = result.status == "trained" and result.decision == "promoted"
+    name, version = result.model.name, result.model.version
+    model = name if is_new_champion else f"{name}/{version}"
+    lines.append(f"  Predict:  {_command(['predict', model, 'Some text'], cluster)}")
+    if result.decision == "pending":
+        lines.append(f"  Approve:  {_command(['promote', name, str(version), '--reason', 'Say why.'], cluster)}")
+    return lines
 
 
 def interval_lines(metrics: Mapping[str, float], intervals: Mapping[str, tuple[float, float]]) -> list[str]:
@@ -70,13 +80,9 @@ def _scores_heading(result: Result) -> str:
     return f"{opening} {result.rows['test']:,} test rows ({', '.join(details)}), with 95% intervals:"
 
 
-def _predict_command(result: Result, cluster: str | None) -> str:
-    is_new_champion = result.status == "trained" and result.decision == "promoted"
-    model = result.model.name if is_new_champion else f"{result.model.name}/{result.model.version}"
-    words = ["textmill", "predict", model, "Some text"]
-    if cluster:
-        words += ["--cluster", cluster]
-    return shlex.join(words)
+def _command(arguments: list[str], cluster: str | None) -> str:
+    options = ["--cluster", cluster] if cluster else []
+    return shlex.join(["textmill", *arguments, *options])
 
 
 def print_predictions(task: Task, pairs: Iterable[tuple[str, dict[str, Any]]], as_json: bool) -> None:

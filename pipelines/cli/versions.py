@@ -37,11 +37,11 @@ def promote(
     cluster: OnCluster = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a version the champion, whatever the gate said."""
+    """Approve a pending version, or make any other the champion, whatever the gate said."""
     silence_libraries()
     from textmill.pipelines.commands import versions
 
-    _print_status(versions.promote(name, version, reason, cluster=cluster), as_json)
+    _print_move(versions.promote(name, version, reason, cluster=cluster), as_json)
 
 
 @commands.command()
@@ -50,12 +50,18 @@ def rollback(name: Name, reason: Reason = None, cluster: OnCluster = None, as_js
     silence_libraries()
     from textmill.pipelines.commands import versions
 
-    _print_status(versions.rollback(name, reason, cluster=cluster), as_json)
+    _print_move(versions.rollback(name, reason, cluster=cluster), as_json)
+
+
+def _print_move(found: "Status", as_json: bool) -> None:
+    """Print the status after a move of the champion, and exit with 1 if production is not ready with it."""
+    _print_status(found, as_json)
+    if found.deployment and not found.deployment.ready:
+        raise typer.Exit(1)
 
 
 def _print_status(found: "Status", as_json: bool) -> None:
     """Print the champion, a table of the newest versions and of those with an alias, and the latest event."""
-
     if as_json:
         print(found.model_dump_json(indent=2))
         return
@@ -63,7 +69,12 @@ def _print_status(found: "Status", as_json: bool) -> None:
     for position, version in enumerate(reversed(found.versions)):
         if position < _VERSIONS_SHOWN or version.aliases:
             rows.append(_version_row(version))
-    lines = [_champion_line(found), "", *table(rows)]
+    lines = [_champion_line(found)]
+    if found.deployment:
+        lines.append(str(found.deployment))
+    if found.pending:
+        lines.append(f"Version {found.pending[-1]} waits for approval, which `textmill promote` gives.")
+    lines += ["", *table(rows)]
     history = [(at, event, version.version) for version in found.versions for at, event in version.history]
     if history:
         _, event, number = max(history)

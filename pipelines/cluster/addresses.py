@@ -55,13 +55,17 @@ def mlflow_address(cluster: Cluster) -> str:
     return mlflow_link(cluster)
 
 
-def _require_reachable(key: str, address: str, cluster: Cluster) -> None:
-    """Raise OnlyInClusterError if the address is a Kubernetes service's and this machine is not a pod.
+def is_only_in_cluster(address: str, cluster: Cluster) -> bool:
+    """Return whether the address is a Kubernetes service's and this machine is not a pod.
 
     It is not simply tried: outside the cluster, a service's name such as mlflow.ml is a stranger's domain, which must
     not get credentials.
     """
-    if _is_service_address(address, cluster.namespace) and "KUBERNETES_SERVICE_HOST" not in os.environ:
+    return _is_service_address(address, cluster.namespace) and "KUBERNETES_SERVICE_HOST" not in os.environ
+
+
+def _require_reachable(key: str, address: str, cluster: Cluster) -> None:
+    if is_only_in_cluster(address, cluster):
         raise OnlyInClusterError(
             f"{key} is {address}, a name that only pods resolve. Set client.{key} in the profile to the address "
             "from this machine, such as that of a `kubectl port-forward`."

@@ -9,6 +9,7 @@ from kubernetes.client import ApiClient, ApiException
 from kubernetes.utils import parse_quantity
 
 from textmill.config.cluster import Cluster, Gpu, Resources, Toleration
+from textmill.deploy.servers import SERVERS
 from textmill.pipelines.cluster.finding import Finding
 from textmill.pipelines.cluster.kfp_checks import check_namespace, check_workflow_defaults, kfp_namespace
 from textmill.pipelines.cluster.kfp_version import KfpVersion
@@ -42,7 +43,7 @@ def check_kubernetes(cluster: Cluster, kfp: KfpVersion | None = None) -> list[Fi
             findings += check_workflow_defaults(api, cluster, installed_in)
             if installed_in and not kfp.is_multi_user:  # the other checks should look where the pods will be
                 cluster = cluster.model_copy(update={"namespace": installed_in})
-        for check in (check_secrets, check_service_account, check_gpu_pool, check_training_runtime):
+        for check in (check_secrets, check_service_account, check_gpu_pool, check_training_runtime, check_deploy):
             findings += check(api, cluster)
         return findings
 
@@ -112,6 +113,40 @@ def check_training_runtime(api: ApiClient, cluster: Cluster) -> list[Finding]:
         "Install Kubeflow Trainer with its runtimes, name another as gpu.runtime, or set gpu.nodes to 1."
     )
     return [_run_check("Kubeflow Trainer", look, missing)]
+
+
+def check_deploy(api: ApiClient, cluster: Cluster) -> list[Finding]:
+    """Check that each object that serves a model is there, and that a run's pods may patch it."""
+    return [_check_server(api, cluster, name) for name in cluster.deploy.models.values()] if cluster.deploy else []
+
+
+def _check_server(api: ApiClient, cluster: Cluster, name: str) -> Finding:
+    assert cluster.deploy
+    kind = SERVERS[cluster.deploy.kind]
+    group, version, plural = kind.resource
+    namespace = cluster.deploy.namespace or profile_namespace(cluster)
+
+    def may(account: str, verb: str) -> bool:
+        user = f"system:serviceaccount:{profile_namespace(cluster)}:{account}"
+        action = {"namespace": namespace, "group": group, "resource": plural, "name": name, "verb": verb}
+        review = {"spec": {"user": user, "resourceAttributes": action}}
+        answer = client.AuthorizationV1Api(api).create_subject_access_review(review, _request_timeout=TIMEOUT)
+        return bool(answer.status.allowed)
+
+    def look() -> str:
+        place = (group, version, namespace, plural, name)
+        server = kind(client.CustomObjectsApi(api).get_namespaced_custom_object(*place, _request_timeout=TIMEOUT))
+        try:
+            server.patch("", str)
+        except UserError as error:
+            raise UserError(f"It can't be pointed at a version: {error}") from None
+        account = cluster.service_account
+        if account and not (may(account, "get") and may(account, "patch")):
+            raise UserError(f"The account {account} may not get and patch it. Apply the Role of k8s/serving.")
+        return f"It is pointed at {server.model_uri or 'no version yet'}."
+
+    missing = f"It is not in the namespace {namespace}. Create it, as in k8s/serving, or correct deploy.models."
+    return _run_check(f"{cluster.deploy.kind} {name}", look, missing)
 
 
 def _run_check(check: str, look: Callable[[], str], missing: str) -> Finding:

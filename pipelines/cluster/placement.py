@@ -10,7 +10,13 @@ from textmill.config import train_job
 from textmill.config.cluster import Cluster, Gpu, Resources, load_cluster
 from textmill.config.train_job import SecretVariable, TrainJobSettings
 from textmill.runtime.environment import GPUS_VARIABLE
-from textmill.runtime.pod import KFP_ADDRESS_VARIABLE, MLFLOW_ADDRESS_VARIABLE, PRIVATE_PREFIX, escape_for_kubernetes
+from textmill.runtime.pod import (
+    DEPLOY_VARIABLE,
+    KFP_ADDRESS_VARIABLE,
+    MLFLOW_ADDRESS_VARIABLE,
+    PRIVATE_PREFIX,
+    escape_for_kubernetes,
+)
 from textmill.tracking import webhook
 
 S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
@@ -49,6 +55,8 @@ class Placement:
             count = self._gpus(step)
             environment[GPUS_VARIABLE] = str(count)
             _put_on_pool(task, gpu, count)
+        if step == "promote" and cluster.deploy:
+            environment[DEPLOY_VARIABLE] = cluster.deploy.model_dump_json(exclude_defaults=True)
         task.set_caching_options(False)
         task.set_cpu_request(resources.cpu).set_cpu_limit(resources.cpu)
         task.set_memory_request(resources.memory).set_memory_limit(resources.memory)
@@ -157,6 +165,7 @@ def _secrets(cluster: Cluster, step: str) -> list[SecretVariable]:
     if step == "finish":
         # Optional, since a webhook's failure must not keep the exit handler from starting.
         add(cluster.webhook_secret, webhook.VARIABLE, optional=True)
+        add(cluster.webhook_secret, webhook.SECRET_VARIABLE, optional=True)
     for key, secret in cluster.pods.secret_env.items():
         add(secret, key)
     return variables

@@ -111,9 +111,7 @@ def evaluate(
 
 
 def _download(registry: Registry, reference: str, scratch: Path) -> _Registered:
-    name, version = registry.resolve(reference)
-    if registry.identity_of(name, version) is None:
-        raise UserError(f"Version {version} of {name!r} was not registered by textmill. First `textmill import` it.")
+    name, version = registry.resolve_own(reference)
     folder = registry.download(name, version, "", scratch)
     return _Registered(
         Version(name=name, version=version), folder, ModelCard.load(folder), Lineage.load(folder / LINEAGE_FILE)

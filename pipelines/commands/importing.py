@@ -9,12 +9,14 @@ from pathlib import Path
 from mlflow.models import Model
 from pydantic import BaseModel
 
+from textmill.config.cluster import load_cluster
 from textmill.config.overrides import Overrides, apply_overrides
 from textmill.config.schema import Config, flattened
 from textmill.data.profile import LINEAGE_FILE, PROFILE_FILE, Lineage, Profile
 from textmill.data.spec import Targets
-from textmill.jobs.records import PinnedModel, Version
+from textmill.jobs.records import PinnedModel, Rollout, Version
 from textmill.pipelines.cluster.addresses import environment_of
+from textmill.pipelines.commands.production import Production
 from textmill.runtime.errors import UserError
 from textmill.runtime.progress import announce
 from textmill.runtime.text import listed
@@ -47,6 +49,8 @@ class Imported(BaseModel):
     task: str
     labels: list[str]
     is_champion: bool
+    deployment: Rollout | None = None
+    """Set if it is the champion, and the profile says what serves it."""
 
 
 def import_model(
@@ -65,7 +69,8 @@ def import_model(
     config = load_config("the import", given | {"name": name, "model.name": os.fspath(source)})
     if idle := [key for key in given if key not in _KEYS_OF_USE]:
         raise UserError(f"Leave out {listed(idle)}. An import takes only {listed(_KEYS_OF_USE, len(_KEYS_OF_USE))}.")
-    environment = environment_of(cluster)
+    profile = None if cluster is None else load_cluster(cluster)
+    environment = environment_of(profile)
     with (
         mlflow_timeouts(environment),
         tempfile.TemporaryDirectory(prefix="textmill-import-") as folder,
@@ -78,6 +83,8 @@ def import_model(
         pinned, files = _download(config, registry, scratch)
         if all((files / file).exists() for file in (CARD_FILE, LINEAGE_FILE, PROFILE_FILE)):  # textmill trained it
             card = ModelCard.load(files)
+            if not (files / "onnx").is_dir():  # the graph comes along only from a registry or a local folder
+                card = card.with_onnx(None)
             if idle := [key for key in given if key != "model.trust_remote_code"]:
                 raise UserError(f"textmill has made this model, so it is copied as it is. Leave out {listed(idle)}.")
         else:
@@ -87,9 +94,14 @@ def import_model(
             registry, config, content_key("versions", pinned.revision, asdict(card)), files, card, scratch
         )
         is_champion = _set_alias(registry, config, version)
-    return Imported(
-        model=Version(name=name, version=version), task=card.task, labels=card.labels, is_champion=is_champion
-    )
+        production = Production(registry, name, profile)
+        rollout = None
+        if is_champion:
+            rollout = production.follow_champion()
+        else:
+            production.post_events()
+    model = Version(name=name, version=version)
+    return Imported(model=model, task=card.task, labels=card.labels, is_champion=is_champion, deployment=rollout)
 
 
 def _download(config: Config, registry: Registry, scratch: Path) -> tuple[PinnedModel, Path]:
@@ -99,7 +111,10 @@ def _download(config: Config, registry: Registry, scratch: Path) -> tuple[Pinned
         model = model.model_copy(update={"name": str(_registered_folder(registry, model.name, scratch / "registered"))})
     store = Store.open(str(scratch / "store"))
     pinned = base_model.pin(model, store, registry.environment, scratch)
-    return pinned, base_model.fetch(pinned, store, scratch, weights=True)
+    files = base_model.fetch(pinned, store, scratch, weights=True)
+    if (files / CARD_FILE).exists() and Path(model.name, "onnx").is_dir():
+        shutil.copytree(Path(model.name, "onnx"), files / "onnx")
+    return pinned, files
 
 
 def _registered_folder(registry: Registry, uri: str, scratch: Path) -> Path:

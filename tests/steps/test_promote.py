@@ -1,13 +1,15 @@
 """The gate and the aliases, over weeks of real runs."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+import typer
 from markupsafe import Markup
+from mlflow import MlflowClient
 
+from support.attempts import Killed
+from support.kills import kill_after
 from support.mill import QUICK, textmill
 from support.rows import make_rows
 from support.servers import free_port
@@ -149,24 +151,13 @@ def test_a_sweep_shares_tokens_outlives_a_diverged_trial_and_picks_the_best(mill
     assert sum(key.endswith("manifest.json") for key in mill.store.backend.keys("tokens")) == 1
 
 
-def test_the_webhook_hears_of_verdicts_and_failures_and_can_fail_harmlessly(mill, monkeypatch, capsys):
-    heard = []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            heard.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setenv("TEXTMILL_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/hook")
-        mill.run(UNGATED, job_id="retried")
-        result = mill.run(UNGATED, job_id="retried")
-        assert mill.run(UNGATED).status == "unchanged"
-        with pytest.raises(UserError):
-            mill.run({"data.text": "absent"})
-        server.shutdown()
+def test_the_webhook_hears_of_verdicts_and_failures_and_can_fail_harmlessly(mill, webhook, monkeypatch, capsys):
+    mill.run(UNGATED, job_id="retried")
+    result = mill.run(UNGATED, job_id="retried")
+    assert mill.run(UNGATED).status == "unchanged"
+    with pytest.raises(UserError):
+        mill.run({"data.text": "absent"})
+    heard = webhook.events
     assert [(message["event"], message["name"]) for message in heard] == [
         ("promoted", "reviews"),
         ("failed", "reviews"),
@@ -193,3 +184,72 @@ def test_the_webhook_hears_of_verdicts_and_failures_and_can_fail_harmlessly(mill
     log = capsys.readouterr().err
     assert "was not told" in log
     assert "secret-path" not in log
+
+
+def test_a_winner_waits_for_approval(mill, webhook, monkeypatch, capsys):
+    keys = UNGATED | {"gate.approval": True}
+    result = mill.run(keys)
+    assert (result.decision, mill.aliases()) == ("pending", {"challenger": 1})
+    assert mill.runs()[0].info.run_name == "v1 pending"
+    assert "textmill promote reviews 1" in mill.report_file.read_text()
+    with pytest.raises(typer.Exit) as stop:
+        print_result(result, as_json=False, require_promotion=True)
+    assert stop.value.exit_code == 3 and "Approve:  textmill promote reviews 1" in capsys.readouterr().out
+    assert (mill.run(keys).decision, pipelines.status("reviews").pending) == ("pending", [1])
+
+    monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "reviewer")
+    status = pipelines.promote("reviews", 1, "Read the report.")
+    assert (status.aliases, status.pending, status.warnings) == ({"champion": 1}, [], [])
+    assert "by reviewer: Read the report" in mill.mlflow.get_registered_model("reviews").description
+    assert mill.runs()[0].info.run_name == "v1 promoted"
+    assert mill.run(keys).decision == "promoted"
+    assert [(event["event"], event["version"], event["model_uri"], event["by"]) for event in webhook.events] == [
+        ("pending", 1, None, None),
+        ("promoted", 1, "models:/reviews/1", "reviewer"),
+    ]
+
+    # Judging the champion again asks for no second approval.
+    assert mill.run(keys | {"gate.margin": 0.1}).decision == "promoted"
+    assert webhook.moves[2:] == [("promoted", 1, 1)]
+
+
+def test_approving_warns_if_the_champion_has_changed_since_the_verdict(mill, capsys):
+    mill.run(UNGATED)
+    for seed in (2, 3):
+        keys = UNGATED | {"gate.approval": True, "train.seed": seed}
+        assert mill.run(keys).decision == "pending"
+    assert (mill.aliases()["champion"], pipelines.status("reviews").pending) == (1, [2, 3])
+    status = pipelines.promote("reviews", 2)
+    assert (status.warnings, status.pending, status.versions[1].reason) == ([], [], "Approved.")
+
+    status = pipelines.promote("reviews", 3)
+    (warning,) = status.warnings
+    assert "won against version 1, and was never compared with version 2" in warning
+    assert warning in capsys.readouterr().err and status.aliases["champion"] == 3
+    pipelines.rollback("reviews")
+    assert mill.run(keys).decision == "rejected"
+
+
+def test_a_loser_is_not_offered_for_approval(mill):
+    result = mill.run(QUICK | {"gate.approval": True, "gate.floors": {"loss": 0}})
+    assert (result.decision, pipelines.status("reviews").pending) == ("rejected", [])
+
+
+def test_a_run_that_is_killed_as_the_alias_moves_is_told_by_the_next_one(mill, webhook):
+    job = mill.evaluate(mill.select(UNGATED))
+    with kill_after(MlflowClient, ["set_registered_model_alias"]), pytest.raises(Killed):
+        mill.promote(job)
+    assert (mill.aliases(), webhook.events) == ({"champion": 1}, [])
+    with pytest.raises(UserError):
+        mill.run({"data.text": "absent"})
+    assert webhook.moves == [("promoted", None, 1), ("failed", None, None)]
+
+
+def test_a_verdict_that_the_webhook_missed_goes_out_whole_with_the_next_unchanged_run(mill, webhook):
+    keys = QUICK | {"gate.floors": {"loss": 0}}
+    webhook.status_for = lambda event: 503
+    result = mill.run(keys)
+    webhook.status_for = lambda event: 204
+    assert mill.run(keys).status == "unchanged"
+    (event,) = webhook.events
+    assert (event["event"], event["result"]) == ("rejected", result.model_dump(mode="json", exclude={"format"}))

@@ -11,10 +11,11 @@ import yaml
 from kfp import dsl
 
 from support.rows import make_rows, write_csv
-from textmill.components import evaluate, finish, promote, select, snapshot, tokenize, train
+from textmill import pipelines
+from textmill.components import evaluate, export, finish, promote, select, snapshot, tokenize, train
 from textmill.config.parameters import config_parameter
 from textmill.jobs.job import Job
-from textmill.jobs.records import Result
+from textmill.jobs.records import Plan, Result
 from textmill.runtime.environment import Environment
 from textmill.runtime.errors import TextmillError
 from textmill.store.entries import Store
@@ -29,6 +30,16 @@ def textmill(*arguments, timeout=900, **options):
     """The installed command, in a process of its own."""
     command = [Path(sys.executable).with_name("textmill"), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def with_versions(mill, name, count, promoted):
+    """Registers versions without files, promotes those in `promoted` in turn, and returns the name."""
+    mill.mlflow.create_registered_model(name)
+    for _ in range(count):
+        mill.mlflow.create_model_version(name, str(mill.folder))
+    for version in promoted:
+        pipelines.promote(name, version)
+    return name
 
 
 class Mill:
@@ -111,4 +122,5 @@ class Mill:
     def _select(self, job):
         for trial in tokenize.tokenize(job, skip_finished=True):
             train.train(trial)
-        return select.select(job=job)
+        select.select(job=job)
+        return export.export(job) if self.job.load(Plan).settings["export"]["format"] else job

@@ -9,20 +9,12 @@ from mlflow import MlflowClient
 
 from support.attempts import Killed
 from support.kills import kill_after
+from support.mill import with_versions
 from textmill import pipelines
 from textmill.tracking.aliases import AliasManager
 from textmill.tracking.registry import Registry
 
 WRITES = ["set_registered_model_alias", "delete_registered_model_alias", "set_model_version_tag"]
-
-
-def with_versions(mill, name, count, promoted):
-    mill.mlflow.create_registered_model(name)
-    for _ in range(count):
-        mill.mlflow.create_model_version(name, str(mill.folder))
-    for version in promoted:
-        pipelines.promote(name, version)
-    return name
 
 
 @pytest.mark.parametrize(

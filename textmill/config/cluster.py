@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from textmill.config.schema import Count, Section, Text, Whole
+from textmill.config.schema import Count, Number, Section, Text, Whole
 from textmill.config.validation import validate
 from textmill.config.yaml_text import read_yaml
 
@@ -110,6 +110,8 @@ class StepResources(Section):
     """Per pod, whatever its number of GPUs. The default fits a node with 4 cores and 16 GiB."""
     select: CheckedResources = Resources(cpu="1", memory="4Gi")
     """For choosing the checkpoint."""
+    export: CheckedResources = Resources(cpu="2", memory="6Gi")
+    """For exporting to ONNX, and scoring the quantized model on the validation rows."""
     evaluate: CheckedResources = Resources(cpu="2", memory="6Gi")
     """For scoring the test rows."""
     promote: CheckedResources = Resources(cpu="1", memory="4Gi")
@@ -237,6 +239,21 @@ class Client(Section):
     """The kubeconfig context for `doctor`, `cancel`, `logs` and `token_account`. Default: the current one."""
 
 
+class Deploy(Section):
+    """What serves each model, and is pointed at its champion after a promotion or a rollback."""
+
+    kind: Literal["Deployment", "InferenceService"] = "Deployment"
+    """A Deployment of `mlflow models serve`, or KServe's InferenceService."""
+    models: Annotated[dict[str, Name], Field(min_length=1)]
+    """`{model: name}`: the name of the object that serves each registered model. Other models are not deployed."""
+    namespace: Name | None = None
+    """Where those objects are. Default: the profile's."""
+    minutes: Annotated[Number, Field(gt=0, le=120)] = 10
+    """How long to wait for the champion to be ready."""
+    artifact_root: Annotated[str, _matching(r"\w+://\S+", "a URI such as s3://acme/mlflow")] | None = None
+    """For an InferenceService: where an MLflow that proxies artifacts keeps them, its `--artifacts-destination`."""
+
+
 class Cluster(Section):
     """A whole cluster profile."""
 
@@ -261,7 +278,7 @@ class Cluster(Section):
     hub_secret: Name | None = None
     """A Secret with HF_TOKEN, for private or gated models and datasets."""
     webhook_secret: Name | None = None
-    """A Secret with TEXTMILL_WEBHOOK_URL, which is told of each verdict and failure."""
+    """A Secret with TEXTMILL_WEBHOOK_URL, where events go, and to sign them TEXTMILL_WEBHOOK_SECRET."""
     images: Images
     image_pull_secrets: list[Name] = []
     """Secrets for a private registry."""
@@ -279,6 +296,8 @@ class Cluster(Section):
     resources: StepResources = StepResources()
     gpu: Gpu | None = None
     """The GPU pool. Without it, training runs on CPUs."""
+    deploy: Deploy | None = None
+    """What to [point at the champion](deploying.md)."""
     client: Client = Client()
 
     @model_validator(mode="before")

@@ -225,6 +225,15 @@ class Select(Section):
     """The validation metric that picks the checkpoint. Each task has a default."""
 
 
+class Export(Section):
+    """The `export` section: what the registered model runs on."""
+
+    format: Literal["onnx"] | None = None
+    """`onnx` exports the selected model before it is judged. It then runs on ONNX Runtime, without torch."""
+    int8: Literal["auto"] | bool = "auto"
+    """Whether the exported weights are quantized. `auto` does so only if validation shows no real loss."""
+
+
 class Gate(Section):
     """The `gate` section: what a new model has to show to replace the champion."""
 
@@ -253,6 +262,8 @@ class Gate(Section):
     """Reject a model that gets more than this share of the champion's right answers wrong."""
     must_pass: Source | None = None
     """A file like `data.test`, with rows that a champion has to get right. Their texts are kept out of training."""
+    approval: bool = False
+    """`true` leaves a winner `pending` until `textmill promote` approves it."""
 
 
 class DriftLimits(Section):
@@ -293,6 +304,7 @@ class Config(Section):
     """A grid such as `{train.learning_rate: [2e-5, 5e-5]}`, over keys of `train`, `model.freeze_backbone` and
     `model.lora`."""
     select: Select = Select()
+    export: Export = Export()
     gate: Gate = Gate()
     drift: DriftLimits = DriftLimits()
     report: Report = Report()

@@ -21,7 +21,7 @@ FEWEST_UNITS = 10
 _POWER = 0.8
 
 
-Decision = Literal["promoted", "rejected", "inconclusive"]
+Decision = Literal["promoted", "rejected", "inconclusive", "pending"]
 
 
 class Comparison(BaseModel):

@@ -88,7 +88,8 @@ class _JobRecords:
             keys |= {self.plan.snapshot.entry, self.plan.snapshot.lineage}
             if self.plan.base.entry:
                 keys.add(self.plan.base.entry)
-        return keys | {_group_of(record.entry) for record in (self.tokens, self.evaluation) if record}
+        export = self.selection.export if self.selection else None
+        return keys | {_group_of(record.entry) for record in (self.tokens, export, self.evaluation) if record}
 
 
 def find_references(store: Store, jobs: list[ObjectGroup], registry: Registry) -> References:

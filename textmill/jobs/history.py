@@ -15,7 +15,10 @@ from textmill.store.entries import Store
 
 # `drift` changes no model. What the others do shows in the snapshot or the pinned model, which are compared by content.
 _JUDGED_BY_EFFECT = ("data.", "drift.", "model.name", "model.revision", "gate.must_pass")
-_AFTER_TRAINING = ("gate.", "report.", "select.temperature", "select.threshold", "select.abstain")
+_AFTER_TRAINING = (
+    *("export.", "gate.", "report."),
+    *("select.temperature", "select.threshold", "select.abstain", "select.outside_penalty"),
+)
 _WITHOUT_EFFECT = ("train.checkpoint_minutes", "train.micro_batch_size")
 
 

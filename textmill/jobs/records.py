@@ -162,6 +162,28 @@ class Trial(Record):
         return f"{trial_key}/step-{step}"
 
 
+class Exported(BaseModel):
+    """The ONNX graph that a model is served from."""
+
+    precision: Literal["fp32", "int8"]
+    reason: str
+    """Why it has this precision."""
+    entry: str
+    digest: str
+    """Of the entry's files."""
+    megabytes: float
+    torch_megabytes: float
+    milliseconds: float
+    """What one pass over a row of median length took, where the step ran."""
+    torch_milliseconds: float
+
+    def __str__(self) -> str:
+        return (
+            f"Served from ONNX in {self.precision}: {self.megabytes:,.1f} MB and {self.milliseconds:,.1f} ms for a row, "
+            f"against {self.torch_megabytes:,.1f} MB and {self.torch_milliseconds:,.1f} ms on torch. {self.reason}"
+        )
+
+
 class Selection(Record):
     """The checkpoint that the select step chose, with its calibrated model card."""
 
@@ -177,6 +199,8 @@ class Selection(Record):
     warnings: list[str]
     resumed_from_step: int | None = None
     """Of the first trial that this job took up half done."""
+    export: Exported | None = None
+    """Set by the export step, which also changes `card` and `identity`."""
 
 
 class LabelChange(BaseModel):
@@ -307,6 +331,24 @@ class Version(BaseModel):
     version: int
 
 
+class Rollout(BaseModel):
+    """Whether the Kubernetes object that serves a model is ready with its champion."""
+
+    kind: str
+    name: str
+    namespace: str
+    model_uri: str | None = None
+    """What the object is pointed at, if it could be read."""
+    ready: bool
+    problem: str | None = None
+
+    def __str__(self) -> str:
+        subject = f"The {self.kind} {self.namespace}/{self.name}"
+        if self.ready:
+            return f"{subject} serves {self.model_uri}."
+        return f"{subject} is not ready with the champion: {self.problem}"
+
+
 class Result(Record):
     """The outcome of a completed run, as `textmill run --json` prints it."""
 
@@ -338,6 +380,10 @@ class Result(Record):
     changes: Changes | None = None
     recipe: Choice | None = None
     """What the selected trial trained with."""
+    export: Exported | None = None
+    """Set with export.format."""
+    deployment: Rollout | None = None
+    """Set if the model was promoted, and the cluster profile says what serves it."""
     concerns: list[str] = []
     """The warnings that belong beside the verdict, such as that a baseline is better."""
     warnings: list[str]

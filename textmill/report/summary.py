@@ -27,9 +27,11 @@ class Step:
 
 def brief(inputs: ReportInputs) -> dict[str, str]:
     """Return the short answer to each question that follows the verdict, by its heading."""
+    export = inputs.result.export
     return {
         "Better and worse": _better_and_worse(inputs),
         "Data": _data_changes(inputs),
+        **({"Serving": str(export)} if export else {}),
         "Next": next_steps(inputs)[0].text,
     }
 
@@ -106,7 +108,8 @@ def _steps_for_verdict(inputs: ReportInputs) -> list[Step]:
         return shlex.join(["textmill", *map(str, words), *cluster, "--reason", "Say why."])
 
     if result.decision == "promoted":
-        steps = [Step(f"Production gets version {version} when it next loads models:/{name}@champion.")]
+        on_next_load = f"Production gets version {version} when it next loads models:/{name}@champion."
+        steps = [Step(str(result.deployment or on_next_load))]
         if champion not in (None, version):
             steps.append(Step(f"If it misbehaves, go back to version {champion}:", command("rollback", name)))
         return steps
@@ -114,6 +117,8 @@ def _steps_for_verdict(inputs: ReportInputs) -> list[Step]:
         stays = Step(f"Version {version} fails the gate, but stays in production until you roll it back.")
         return [stays, Step("To go back to the champion before it, if there was one:", command("rollback", name))]
     stays = Step(f"Version {champion} stays in production." if champion else "Production has no model yet.")
+    if result.decision == "pending":
+        return [stays, Step("To approve this version, and put it into production:", command("promote", name, version))]
     overrule = Step("To put this version into production all the same:", command("promote", name, version))
     if result.decision == "inconclusive":
         return [stays, Step("Run again when there are more test rows, or a better model."), overrule]

@@ -1,5 +1,6 @@
 """What steps and commands ask of Kubernetes about a run's pods and Workflow."""
 
+import base64
 import json
 import os
 from collections.abc import Callable
@@ -84,6 +85,11 @@ class Namespace:
         """Return the manifests of the pods that match a label selector."""
         found = _request_json(self._core.list_namespaced_pod, self.name, label_selector=selector)
         return list(found["items"]) if found else None
+
+    def secret(self, name: str) -> dict[str, str]:
+        """Return the values of a Secret, or none if it can't be read."""
+        found = _request_json(self._core.read_namespaced_secret, name, self.name) or {}
+        return {key: base64.b64decode(value).decode(errors="replace") for key, value in found.get("data", {}).items()}
 
     def log(self, pod: str, container: str = "main", *, previous: bool = False) -> str | None:
         """Return the end of a container's log, or with `previous` that of its last attempt."""

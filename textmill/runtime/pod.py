@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 KFP_ADDRESS_VARIABLE = "TEXTMILL_KFP_ADDRESS"
 MLFLOW_ADDRESS_VARIABLE = "TEXTMILL_MLFLOW_ADDRESS"
 """Where people reach MLflow, for the links that a pod writes."""
+DEPLOY_VARIABLE = "TEXTMILL_DEPLOY"
+"""The profile's `deploy` section as JSON, in the pod of the promote step."""
 PRIVATE_PREFIX = "TEXTMILL_"
 """Hides an AWS_* variable from KFP's launcher, which shares the container and would use it for its own bucket."""
 

@@ -41,6 +41,10 @@ _LOGIC = 2  # raise it when a model's outputs change, so that no stored ones are
 def evaluate(context: StepContext) -> tuple[Evaluation, Figures]:
     """Score the selected model, record that in MLflow and in the job, and return the evaluation and its figures."""
     require_mlflow(context.environment, was_down=context.follows_outage)
+    if context.spec.config.export.format:  # a DAG that was compiled for another config may lack the step
+        from textmill.steps.export import export  # it loads torch
+
+        export(context)
     announce("Scoring the test rows")
     run = Run.attach(context.environment, context.spec.plan.run_id)
     selection = context.job.load(Selection)
@@ -150,15 +154,12 @@ class Evaluator:
     def _challenger_outputs(self) -> Arrays:
         """Return the challenger's outputs. The store keeps them, so a version that is judged again needs no pass."""
         context = self._context
-        checkpoint = self._selection.checkpoint
         card = self._selection.card
-        key = content_key(
-            "outputs", _LOGIC, checkpoint, self._spec.plan.snapshot.digest, card.temperature, card.positive
-        )
+        model = self._selection.export.digest if self._selection.export else self._selection.checkpoint
+        key = content_key("outputs", _LOGIC, model, self._spec.plan.snapshot.digest, card.temperature, card.positive)
 
         def save(folder: Path) -> None:
-            outputs = self._infer(context.fetch(checkpoint), card, self.rows, "Scoring the test rows")
-            save_arrays(folder / "test.npz", outputs)
+            save_arrays(folder / "test.npz", self._run_challenger(self.rows, "Scoring the test rows"))
 
         context.store.ensure(key, context.scratch, save)
         return load_arrays(context.fetch_file(key, "test.npz"))
@@ -186,7 +187,7 @@ class Evaluator:
             return found
         rows = self._context.rows(MUST_PASS)
         card = self._selection.card
-        outputs = self._infer(self._context.fetch(self._selection.checkpoint), card, rows, "Scoring gate.must_pass")
+        outputs = self._run_challenger(rows, "Scoring gate.must_pass")
         answers = spec.task.answers(spec.task.statistics(outputs, rows, card, spec.targets), rows, spec.targets)
         assert answers and answers.correct is not None, "the config of another task is refused"
         wrong = self._context.places(MUST_PASS).filter(~answers.correct).to_pylist()
@@ -197,11 +198,18 @@ class Evaluator:
     def _score_starting_model(self) -> Arrays:
         spec = self._spec
         folder = base_model.fetch(spec.plan.base, self._context.store, self._context.scratch, weights=True)
-        outputs = self._infer(folder, spec.card, self.rows, "Scoring the starting model")
+        outputs = infer(
+            spec.task, folder, spec.card, self.rows, "Scoring the starting model", fast=spec.config.train.fast
+        )
         return self._statistics(outputs, spec.card)
 
     def _statistics(self, outputs: Arrays, card: ModelCard) -> Arrays:
         return self._spec.task.statistics(outputs, self.rows, card, self._spec.targets)
 
-    def _infer(self, folder: Path, card: ModelCard, rows: pa.Table, activity: str) -> Arrays:
-        return infer(self._spec.task, folder, card, rows, activity, fast=self._spec.config.train.fast)
+    def _run_challenger(self, rows: pa.Table, activity: str) -> Arrays:
+        """Return the outputs of the challenger as it would be served."""
+        selection = self._selection
+        weights = self._context.fetch(selection.checkpoint)
+        graph = self._context.fetch(selection.export.entry) if selection.export else None
+        fast = self._spec.config.train.fast
+        return infer(self._spec.task, weights, selection.card, rows, activity, fast=fast, graph=graph)

@@ -1,10 +1,12 @@
 """The finish step: ends a job with its true status and cause. A job without a result has failed, whatever KFP says."""
 
 import contextlib
+import hashlib
+import os
 
 from textmill.jobs.job import Job
 from textmill.jobs.logs import explain_silent_end
-from textmill.jobs.records import Ending, Failure, Result, Start
+from textmill.jobs.records import Ending, Evaluation, Failure, Result, Start
 from textmill.runtime.environment import Environment
 from textmill.runtime.pod import own_namespace
 from textmill.runtime.progress import warn
@@ -12,7 +14,7 @@ from textmill.steps.context import StepContext
 from textmill.tracking.links import run_link, ui_address
 from textmill.tracking.outages import OutageError, mlflow_timeouts
 from textmill.tracking.verdict import review_link
-from textmill.tracking.webhook import notify
+from textmill.tracking.webhook import Webhook, WebhookEvent
 
 CANCELLED = "The run was cancelled."
 
@@ -28,7 +30,12 @@ def finish(context: StepContext, *, cancelled: bool) -> Ending:
         if workflow := namespace.own_workflow():
             cancelled = cancelled or workflow.is_cancelled
             cause = workflow.explain_failure(namespace.log)
-    return close_job(context.environment, context.job, cancelled=cancelled, cause=cause)
+    ending = close_job(context.environment, context.job, cancelled=cancelled, cause=cause)
+    if not Webhook.named_by(os.environ) and (result := context.job.find(Result)) and result.status == "trained":
+        from textmill.steps.notify import tell_of_job
+
+        tell_of_job(context.environment, context.job, None, None, was_down=True)  # which empties the outbox
+    return ending
 
 
 def close_job(environment: Environment | None, job: Job, *, cancelled: bool, cause: str | None = None) -> Ending:
@@ -53,7 +60,9 @@ def close_job(environment: Environment | None, job: Job, *, cancelled: bool, cau
     if environment and ending.state == "failed" and not start.run_id and not (failure and failure.outage):
         _open_run_to_fail(environment, job)
         start = job.find(Start) or start
-    _tell_webhook(environment, job, result, ending.reason)  # before the run is closed, which may fail with MLflow
+    was_down = cancelled or bool(failure and failure.outage)
+    if webhook := Webhook.named_by(os.environ):  # before the run is closed, which may fail with MLflow
+        _tell_webhook(environment, job, webhook, ending, was_down)
     if environment and start.run_id:
         # These load MLflow, which a job without a run doesn't need.
         from textmill.tracking.health import require_mlflow
@@ -61,7 +70,7 @@ def close_job(environment: Environment | None, job: Job, *, cancelled: bool, cau
 
         try:
             with mlflow_timeouts(environment):
-                require_mlflow(environment, was_down=cancelled or bool(failure and failure.outage))
+                require_mlflow(environment, was_down=was_down)
                 close_run(environment, job, start.run_id, "KILLED" if cancelled else "FAILED", ending.reason)
                 if not cancelled:
                     close_abandoned(environment, job, start.settings["name"])
@@ -87,15 +96,43 @@ def _open_run_to_fail(environment: Environment, job: Job) -> None:
             job.save(start)
 
 
-def _tell_webhook(environment: Environment | None, job: Job, result: Result | None, reason: str | None) -> None:
-    """Post the verdict or the failure, unless the webhook has been told that already or nothing was trained."""
+def _tell_webhook(environment: Environment | None, job: Job, webhook: Webhook, ending: Ending, was_down: bool) -> None:
+    """Post what waits in the model's outbox, and the job's verdict or failure unless that has been told already."""
+    from textmill.steps.notify import tell_of_job
+
     start = job.find(Start) or Start(settings={})
-    news = reason or "verdict"
-    is_news = start.notified != news and (result is None or result.status == "trained")
-    link = None
-    if result:
-        link = review_link(result)
-    elif environment and start.run_id:
-        link = run_link(ui_address(environment.shown_tracking_uri), None, start.run_id)
-    if is_news and notify(start.settings.get("name"), job.id, result, reason, link):
+    news = ending.reason or "verdict"
+    event = None
+    if start.notified != news:
+        event_id = hashlib.sha256(f"{job.id} {news}".encode()).hexdigest()[:32]
+        if result := job.find(Result):
+            event = _verdict_event(event_id, job, result)
+        else:
+            event = WebhookEvent(id=event_id, event="failed", name=start.settings.get("name"), reason=news, job=job.id)
+            if environment and start.run_id:
+                event.url = run_link(ui_address(environment.shown_tracking_uri), None, start.run_id)
+    if tell_of_job(environment, job, webhook, event, was_down=was_down):
         job.save(start.model_copy(update={"notified": news}))
+
+
+def _verdict_event(event_id: str, job: Job, result: Result) -> WebhookEvent | None:
+    """Return the event of a verdict, or None if nothing was trained, or the champion has moved, which has its own."""
+    if result.status == "unchanged":
+        return None
+    version = result.model.version
+    champion = None
+    if result.decision == "promoted":
+        champion = job.load(Evaluation).champion_version
+        if champion != version:
+            return None
+    return WebhookEvent(
+        id=event_id,
+        event=result.decision,
+        name=result.model.name,
+        version=version,
+        old_version=champion,
+        new_version=champion,
+        reason=result.reason,
+        job=job.id,
+        url=review_link(result),
+    )

@@ -10,12 +10,22 @@ from textmill.tasks.card import ModelCard
 from textmill.tasks.task import Task
 
 
-def infer(task: Task, folder: Path, card: ModelCard, rows: pa.Table, activity: str, *, fast: bool) -> Arrays:
-    """Return the outputs of the model in `folder`. `activity` titles the progress bar, and `fast` is train.fast."""
+def infer(
+    task: Task, folder: Path, card: ModelCard, rows: pa.Table, activity: str, *, fast: bool, graph: Path | None = None
+) -> Arrays:
+    """Return the outputs of the model in `folder`, as it is served.
+
+    `activity` titles the progress bar, and `fast` is train.fast. `graph` has its ONNX files, if `folder` doesn't.
+    """
     announce(activity)
     # This loads torch, which a model whose outputs are stored doesn't need.
     from textmill.training.hardware import require_gpus, respect_cpu_limit
 
     require_gpus()
     respect_cpu_limit()
-    return task.model_class().open(folder, card).infer(rows, card, activity, fast=fast)
+    model = task.model_class().open(folder, card)
+    if card.onnx:
+        from textmill.export.scoring import on_onnx
+
+        return on_onnx(model, graph or folder).infer(rows, card, activity, fast=False)
+    return model.infer(rows, card, activity, fast=fast)

@@ -1,11 +1,13 @@
-"""The promote step: registers the selected model, applies the gate, moves the aliases and writes the report.
+"""The promote step: registers the selected model, applies the gate, moves the aliases, deploys, and writes the report.
 
 Any part of it can be cut short, and done again to the same end.
 """
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
+from textmill.config.cluster import Deploy
 from textmill.data.extras import groups_of
 from textmill.evaluation.gate import Verdict, judge
 from textmill.evaluation.guards import failed_behaviour, failed_guards
@@ -15,6 +17,7 @@ from textmill.jobs.records import Best, Evaluation, Result, Selection, Tokens, T
 from textmill.jobs.trials import TrialSpec
 from textmill.report.inputs import ReportInputs
 from textmill.report.publish import publish
+from textmill.runtime.pod import DEPLOY_VARIABLE, own_namespace
 from textmill.runtime.progress import announce, say
 from textmill.steps.concerns import caveats, concerns_about
 from textmill.steps.context import StepContext
@@ -39,6 +42,9 @@ def promote(context: StepContext, report_file: Path, model_folder: Path | None =
     if result is None:
         result = promoter.decide()
     context.job.save(result)  # production may have changed, and that must be told even if the report fails
+    if result.decision == "promoted" and result.deployment is None and DEPLOY_VARIABLE in os.environ:
+        result = _deploy(context, result, Deploy.model_validate_json(os.environ[DEPLOY_VARIABLE]))
+        context.job.save(result)
 
     announce("Writing the report")
     report_file.parent.mkdir(parents=True, exist_ok=True)
@@ -47,6 +53,24 @@ def promote(context: StepContext, report_file: Path, model_folder: Path | None =
         Registry(context.environment).download_model(result.model.name, result.model.version, model_folder)
     mark_completed(context.job, result.model.name)
     return result
+
+
+def _deploy(context: StepContext, result: Result, settings: Deploy) -> Result:
+    """Point what serves the model at its champion, and return the result with what came of that."""
+    name = result.model.name
+    if name not in settings.models:
+        return result
+    from textmill.deploy.deployer import Deployer  # it loads Kubernetes' client
+
+    namespace = own_namespace()
+    api, default = (namespace.api, namespace.name) if namespace else (None, "default")
+    deployer = Deployer(api, default, settings, Registry(context.environment), name)
+    deployer.point_at_champion()
+    rollout = deployer.wait()
+    say(str(rollout))
+    trouble = [] if rollout.ready else [str(rollout)]
+    update = {"deployment": rollout, "concerns": trouble + result.concerns, "warnings": trouble + result.warnings}
+    return result.model_copy(update=update)
 
 
 class Promoter:
@@ -109,6 +133,8 @@ class Promoter:
             if version is None:
                 card = self._selection.card
                 parts = [context.fetch(self._selection.checkpoint), context.fetch(self._spec.plan.snapshot.lineage)]
+                if self._selection.export:
+                    parts.append(context.fetch(self._selection.export.entry))
                 serving = self._spec.task.serving(card)
                 model_id = log_model(self._run, self._name, identity, parts, card, serving, context.scratch)
                 version = self._registry.register(self._name, model_id, self._run.id, identity, self._version_tags())
@@ -154,8 +180,10 @@ class Promoter:
             if promoted and gate.margin:
                 anchors = {CHAMPION: champion, ANCHOR: evaluation.anchor_version}
                 aliases.set_anchor(version, anchors.get(verdict.anchor or "") or version)
-            if promoted:
-                aliases.promote(version, verdict.reason)
+            if promoted and gate.approval:
+                verdict = replace(verdict, decision="pending", reason=f"{verdict.reason} It waits for approval.")
+            if verdict.decision == "promoted":
+                aliases.promote(version, verdict.reason, job=self._context.job.id)
             else:
                 aliases.keep_champion(version, verdict.decision, verdict.reason)
             return verdict
@@ -195,6 +223,7 @@ class Promoter:
             champion=champion,
             changes=plan.changes,
             recipe=trial.choice,
+            export=selection.export,
             concerns=concerns,
             warnings=concerns + notes + plan.snapshot.warnings + selection.warnings,
         )

@@ -271,12 +271,18 @@ def _unchanged_result(last: Completed, changes: Changes, registry: Registry, sto
     result = last.result.model_copy(update=update)
     if checkpoint := store.find(last.selection.checkpoint):  # the store may have been moved
         result.best = result.best.model_copy(update={"uri": store.uri(checkpoint)})
-    is_champion = registry.aliases(result.model.name).get(CHAMPION) == result.model.version
-    if result.decision == "promoted" and not is_champion:
+    if result.deployment:  # which says how things stood then
+        result.concerns = [concern for concern in result.concerns if concern != str(result.deployment)]
+        result.warnings = [warning for warning in result.warnings if warning != str(result.deployment)]
+        result.deployment = None
+    aliases = AliasManager(registry, result.model.name)
+    is_champion = aliases.champion == result.model.version
+    was_approved = result.decision == "pending" and not aliases.is_pending(result.model.version)
+    if (result.decision == "promoted" or was_approved) and not is_champion:
         result.reason = "It was promoted, but has since been rolled back or replaced."
         result.decision = "rejected"
         result.champion = None
-    elif result.decision != "promoted" and is_champion and result.comparison:
+    elif result.decision != "promoted" and is_champion and (result.comparison or result.decision == "pending"):
         result.reason = f"It was {result.decision}, but has since been promoted by hand."
         result.decision = "promoted"
         result.champion = None

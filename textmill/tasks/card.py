@@ -1,7 +1,7 @@
 """The model card: what a trained model carries beside its weights and tokenizer."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,6 +29,16 @@ class ModelCard:
     options: dict[str, Any] = field(default_factory=dict)
     trust_remote_code: bool = False
     format: int = 1
+
+    @property
+    def onnx(self) -> str | None:
+        """`fp32` or `int8` if the model is served from its ONNX graph, and None if from its weights."""
+        return self.options.get("onnx")
+
+    def with_onnx(self, precision: str | None) -> Self:
+        """Return the card of the same model, served from a graph of this precision or with None from its weights."""
+        others = {name: value for name, value in self.options.items() if name != "onnx"}
+        return replace(self, options=others | ({"onnx": precision} if precision else {}))
 
     def save(self, folder: Path) -> None:
         """Write the card into a model's folder."""

@@ -60,6 +60,8 @@ def checked_config(values: Mapping[str, Any], place: str) -> Config:
     for key in ("must_pass", "max_broken"):
         if getattr(config.gate, key) is not None and not (task.has_answers and task.is_right_or_wrong):
             raise UserError(f"gate.{key} needs rows that are right or wrong, which {config.task} lacks. Leave it out.")
+    if config.export.format and not task.is_exportable:
+        raise UserError(f"The models of {config.task} can't be exported to ONNX. Leave out export.format.")
     return config
 
 

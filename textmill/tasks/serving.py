@@ -1,63 +1,68 @@
 """What every registered model shares. Its source is copied into each, with all that it imports of textmill."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
 import mlflow
+import numpy as np
 import pandas as pd
-import torch
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from numpy.typing import NDArray
 
-from textmill.tasks.end_tokens import allow_end_tokens_in_texts
+from textmill.tasks.arrays import padded_tokens
 
 
 class ServedModel(PythonModel):
-    """Loads the card, the tokenizer and the weights. A subclass adds `predict`."""
+    """Loads the card, and a network with its tokenizer. A subclass adds `answer`."""
 
-    model_class: Any
-    """What loads the weights, such as `AutoModelForCausalLM`."""
+    def __init__(self, network_class: Any) -> None:
+        """`network_class` is `OnnxNetwork`, or the task's `TorchNetwork`."""
+        self._network_class = network_class
 
     def load_context(self, context: PythonModelContext) -> None:
-        """Load the model's folder, onto a GPU if there is one. MLflow calls this once, before `predict`."""
+        """Load the model's folder. MLflow calls this once, before `predict`."""
         folder = Path(context.artifacts["model"])
         self.card = json.loads((folder / "textmill.json").read_text(encoding="utf-8"))
-        trusted = self.card["trust_remote_code"]
-        self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
-        self.model = self.model_class.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=trusted
-        )
-        self.model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+        self.network = self._network_class(folder, self.card)
+        self.tokenizer = self.network.tokenizer
+
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        """Return a prediction for each row. In a server that textmill deploys, `model_uri` says which version made it.
+
+        MLflow fills `params` with the signature's defaults.
+        """
+        predictions = self.answer(model_input, params or {})
+        if uri := os.environ.get("TEXTMILL_MODEL_URI"):
+            predictions["model_uri"] = uri
+        return predictions
+
+    def answer(self, model_input: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
+        """Return the task's outputs for each row, under the input's index."""
+        raise NotImplementedError
+
+    def by_length(self, texts: Sequence[Sized]) -> Iterator[list[int]]:
+        """Return the rows' numbers, in batches that the network takes and that need little padding."""
+        order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+        size = self.network.batch_size
+        return (order[start : start + size] for start in range(0, len(order), size))
 
 
 class ServedSequenceModel(ServedModel):
     """A model that gives logits for a whole text, or for a pair of texts."""
 
-    model_class = AutoModelForSequenceClassification
-
-    def load_context(self, context: PythonModelContext) -> None:
-        super().load_context(context)
-        allow_end_tokens_in_texts(self.model)
-
-    def logits(self, frame: pd.DataFrame) -> tuple[pd.Index, torch.Tensor]:
+    def logits(self, frame: pd.DataFrame) -> tuple[pd.Index, NDArray[np.float64]]:
         """Return the index of the input's rows, and their logits after the temperature."""
         texts = input_texts(frame)
         rows = texts.tolist()
         if self.card["options"].get("text_pair"):
             rows = list(zip(rows, second_texts(frame, len(rows)), strict=True))
-        logits = torch.zeros(len(rows), self.model.config.num_labels, dtype=torch.float64)
-        for chosen in by_length([row if isinstance(row, str) else "".join(row) for row in rows]):
-            inputs = self.tokenizer(
-                [rows[row] for row in chosen],
-                truncation=True,
-                max_length=self.card["max_length"],
-                padding=True,
-                return_tensors="pt",
-            )
-            with torch.no_grad():
-                logits[chosen] = self.model(**inputs.to(self.model.device)).logits.cpu().double()
+        logits = np.zeros((len(rows), len(self.card["labels"]) or 1))
+        for chosen in self.by_length([row if isinstance(row, str) else "".join(row) for row in rows]):
+            tokens = self.tokenizer([rows[row] for row in chosen], truncation=True, max_length=self.card["max_length"])
+            logits[chosen] = self.network(padded_tokens(tokens, self.tokenizer, self.tokenizer.padding_side))["logits"]
         return texts.index, logits / self.card["temperature"]
 
 
@@ -94,9 +99,3 @@ def optional_column(frame: pd.DataFrame, name: str, rows: int) -> list[str]:
     if len(cells) != rows:
         raise mlflow.MlflowException.invalid_parameter_value(f"Give one `{name}` string for each text, or none.")
     return cells
-
-
-def by_length(texts: Sequence[Sized], batch_size: int = 32) -> Iterator[list[int]]:
-    """Return the rows' numbers, in batches that need little padding."""
-    order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
-    return (order[start : start + batch_size] for start in range(0, len(order), batch_size))

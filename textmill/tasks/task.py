@@ -7,7 +7,7 @@ import json
 import pkgutil
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -37,6 +37,8 @@ class Serving:
     """An input frame. Columns other than `text` are inputs of the model too."""
     params: dict[str, float | int] = field(default_factory=dict)
     """What a caller may set for one prediction, with its default."""
+    network: str = "textmill.tasks.torch_network:SequenceNetwork"
+    """The `TorchNetwork` that runs its weights unless they are exported, as `module:Class`."""
 
 
 class Task(DataSpec):
@@ -55,6 +57,8 @@ class Task(DataSpec):
     """Whether a row's `label` is about all of its text, so that a linear model can look for doubtful ones."""
     is_right_or_wrong: bool = True
     """False if its `answers` are only nearer or further off."""
+    is_exportable: bool = False
+    """Whether its registered model needs no more of a network than one pass, and so can run on ONNX."""
 
     @abstractmethod
     def metrics(self, targets: Targets) -> MetricSet:
@@ -115,7 +119,11 @@ class Task(DataSpec):
         """Return the class that precision and recall refer to where nobody has named one, or None."""
         return None
 
-    # Optional: models from elsewhere
+    # Optional: models from and for elsewhere
+
+    def folded(self, card: ModelCard) -> tuple[float, float, ModelCard]:
+        """Return the factor and the offset that the card applies to logits, and the card of a model that has them."""
+        return 1 / card.temperature, 0.0, replace(card, temperature=1.0)
 
     @property
     def is_importable(self) -> bool:

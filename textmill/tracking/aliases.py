@@ -1,18 +1,31 @@
 """Moves the aliases of a registered model, and records on each version what happened to it and why."""
 
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, Self
 
 from mlflow.entities.model_registry import ModelVersion
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from textmill.runtime.errors import UserError
 from textmill.store.claims import Claim
-from textmill.tracking.events import DECISION, PROMOTED, RESTORED, ROLLED_BACK, THE_GATE, events_of, record_event
+from textmill.tracking.events import (
+    DECISION,
+    PENDING,
+    PROMOTED,
+    RESTORED,
+    ROLLED_BACK,
+    THE_GATE,
+    events_of,
+    record_event,
+)
+from textmill.tracking.links import ui_address, version_link
+from textmill.tracking.outbox import Outbox
 from textmill.tracking.registry import CHALLENGER, CHAMPION, PREVIOUS, Registry
 from textmill.tracking.standing import show_standing
+from textmill.tracking.webhook import WebhookEvent
 
 _REASON_CHARACTERS = 4000  # with the rest of a move, it has to fit into a tag
 _AGAINST = "textmill.against"
@@ -32,6 +45,10 @@ class _Move(BaseModel):
     replaced: int | None
     reason: str
     by: str | None = None
+    job: str | None = None
+    """The job whose verdict it is."""
+    event_id: str | None = Field(default_factory=lambda: uuid.uuid4().hex)
+    """None if the version was the champion already."""
 
 
 class AliasManager:
@@ -71,19 +88,21 @@ class AliasManager:
         """The version that the alias `champion` points at, or None."""
         return self._registry.aliases(self._name).get(CHAMPION)
 
-    def promote(self, version: int, reason: str, by: str = THE_GATE) -> None:
+    def promote(self, version: int, reason: str, by: str = THE_GATE, job: str | None = None) -> None:
         """Make this version the champion. Repeating that does no harm.
 
         The alias moves in one step, so production always finds a model.
         """
         champion = self.champion
-        replaced = None if champion == version else champion
-        self._make_move(
-            _Move(kind="promotion", champion=version, replaced=replaced, reason=reason[:_REASON_CHARACTERS], by=by)
+        move = _Move(
+            kind="promotion", champion=version, replaced=champion, reason=reason[:_REASON_CHARACTERS], by=by, job=job
         )
+        if champion == version:
+            move.replaced = move.event_id = None
+        self._make_move(move)
 
     def keep_champion(self, version: int, decision: str, reason: str) -> None:
-        """Record that this version was rejected or inconclusive, and make it the challenger."""
+        """Record that this version was rejected, inconclusive or is pending, and make it the challenger."""
         champion = self.champion
         if champion != version:
             self._set_alias(CHALLENGER, version)
@@ -123,6 +142,15 @@ class AliasManager:
         """Return whether this version was rolled back, and has not been promoted since."""
         return bool(self._client.get_model_version(self._name, str(version)).tags.get(DECISION) == ROLLED_BACK)
 
+    def is_pending(self, version: int) -> bool:
+        """Return whether this version has won its verdict, and nobody has approved it yet."""
+        return bool(self._client.get_model_version(self._name, str(version)).tags.get(DECISION) == PENDING)
+
+    def judged_against(self, version: int) -> int | None:
+        """Return the champion at the time of the last verdict that didn't promote this version, if there was one."""
+        against = self._client.get_model_version(self._name, str(version)).tags.get(_AGAINST, "")
+        return int(against) if against.isdigit() else None
+
     def inconclusive_in_a_row(self, champion: int) -> int:
         """Return how many of the latest verdicts in a row were inconclusive against this champion."""
         count = 0
@@ -144,6 +172,7 @@ class AliasManager:
 
     def _complete_move(self, move: _Move) -> None:
         """Write all that follows once `champion` has moved: the other aliases, the tags, the events and the pages."""
+        self._queue_event(move)
         versions = {str(version.version): version for version in self._versions()}
         replaced = move.replaced if str(move.replaced) in versions else None  # someone may have deleted it since
         if move.kind == "promotion":
@@ -166,6 +195,24 @@ class AliasManager:
         champions = [event.version for event in events_of(self._versions()) if event.makes_champion]
         show_standing(self._registry, self._name, {replaced or move.champion, *champions[-2:]})
         self._client.delete_registered_model_tag(self._name, _MOVE)
+
+    def _queue_event(self, move: _Move) -> None:
+        if move.event_id is None:
+            return
+        is_rollback = move.kind == "rollback"
+        event = WebhookEvent(
+            id=move.event_id,
+            event="rolled_back" if is_rollback else "promoted",
+            name=self._name,
+            version=move.replaced if is_rollback else move.champion,
+            old_version=move.replaced,
+            new_version=move.champion,
+            reason=move.reason,
+            by=move.by,
+            job=move.job,
+            url=version_link(ui_address(self._registry.environment.shown_tracking_uri), self._name, move.champion),
+        )
+        Outbox(self._registry, self._name).add(event)
 
     def _versions(self) -> list[ModelVersion]:
         return self._registry.versions(self._name)

@@ -17,6 +17,7 @@ REASON = "textmill.reason"
 _EVENT = "textmill.event."
 _BY = "textmill.by."
 
+PENDING = "pending"
 PROMOTED = "promoted"
 ROLLED_BACK = "rolled back"
 RESTORED = "restored"

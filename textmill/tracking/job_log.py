@@ -87,6 +87,8 @@ def log_scores(run: Run, selection: Selection, evaluation: Evaluation, figures: 
         "validation_best": selection.validation,
         "champion": evaluation.scoreboard.get("champion", {}),
     }
+    if export := selection.export:
+        groups["export"] = export.model_dump(exclude={"precision", "reason", "entry", "digest"})
     if len(figures.per_class) <= _MOST_CLASSES:
         for label, scores in figures.per_class.items():
             groups[f"test_class/{key_part(label)}"] = {name: scores[name] for name in scores if name != "rows"}

@@ -1,6 +1,7 @@
 """Links into MLflow's UI, for people."""
 
 import os
+from urllib.parse import quote
 
 from textmill.runtime.pod import MLFLOW_ADDRESS_VARIABLE
 
@@ -26,3 +27,8 @@ def run_link(address: str, experiment_id: str | None, run_id: str) -> str:
     """Return the link to one run. Without an experiment, the UI looks that up."""
     experiment = "" if experiment_id is None else f"experiments/{experiment_id}/"
     return f"{address}/#/{experiment}runs/{run_id}{_TRAINING_VIEW}"
+
+
+def version_link(address: str, name: str, version: int) -> str:
+    """Return the link to one version of a registered model."""
+    return f"{address}/#/models/{quote(name, safe='')}/versions/{version}"

@@ -19,7 +19,9 @@ from textmill.tracking.outages import create_once, transfer_timeout
 from textmill.tracking.registry import IDENTITY
 from textmill.tracking.runs import Run
 
-_REQUIREMENTS = ("mlflow", "torch", "transformers", "numpy", "pandas")
+_ON_TORCH = ("mlflow", "torch", "transformers", "numpy", "pandas")
+_ON_ONNX = ("mlflow", "onnxruntime", "tokenizers", "numpy", "pandas")
+_ONNX_NETWORK = "textmill.tasks.onnx_network:OnnxNetwork"
 
 
 def log_model(
@@ -44,31 +46,45 @@ def log_model(
         find_logged_model,
         lambda: client.create_logged_model(run.experiment_id, name.replace(".", "-"), run.id, {IDENTITY: identity}),
     )
+    folder = save_model(parts, card, serving, scratch, Model(run_id=run.id, model_id=logged.model_id))
+    with transfer_timeout():
+        client.log_model_artifacts(logged.model_id, str(folder))
+    client.finalize_logged_model(logged.model_id, "READY")
+    create_once(find_run_output, lambda: client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, 0)]))
+    return str(logged.model_id)
+
+
+def save_model(parts: list[Path], card: ModelCard, serving: Serving, scratch: Path, model: Model) -> Path:
+    """Save the card and the files in the folders `parts` as a pyfunc model under `scratch`, and return its folder."""
     for part in parts:
         shutil.copytree(part, scratch / "model", dirs_exist_ok=True)
     card.save(scratch / "model")
-    (scratch / "serving.py").write_text(serving_code(serving), encoding="utf-8")
+    code = serving_code(serving.model, _ONNX_NETWORK if card.onnx else serving.network)
+    (scratch / "serving.py").write_text(code, encoding="utf-8")
+    versions = library_versions(*(_ON_ONNX if card.onnx else _ON_TORCH))
     mlflow.pyfunc.save_model(
         str(scratch / "pyfunc"),
         python_model=str(scratch / "serving.py"),
         artifacts={"model": str(scratch / "model")},
         signature=_signature(serving),
         input_example=pd.DataFrame(serving.example),
-        pip_requirements=[f"{library}=={version}" for library, version in library_versions(*_REQUIREMENTS).items()],
+        pip_requirements=[f"{library}=={version}" for library, version in versions.items()],
         metadata={"task": card.task},
-        mlflow_model=Model(run_id=run.id, model_id=logged.model_id),
+        mlflow_model=model,
     )
-    with transfer_timeout():
-        client.log_model_artifacts(logged.model_id, str(scratch / "pyfunc"))
-    client.finalize_logged_model(logged.model_id, "READY")
-    create_once(find_run_output, lambda: client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, 0)]))
-    return str(logged.model_id)
+    return scratch / "pyfunc"
 
 
-def serving_code(serving: Serving) -> str:
-    """Return the models-from-code file that MLflow runs to load the model. It imports nothing of textmill."""
-    module, _, class_name = serving.model.partition(":")
-    return f"{_inline_imports(module, set())}\n\nimport mlflow\n\nmlflow.models.set_model({class_name}())\n"
+def serving_code(model: str, network: str) -> str:
+    """Return the models-from-code file that MLflow runs to load a model. It imports nothing of textmill.
+
+    `model` and `network` each name a class, as `module:Class`.
+    """
+    model_module, model_class = model.split(":")
+    network_module, network_class = network.split(":")
+    included: set[str] = set()
+    sources = [_inline_imports(module, included) for module in (network_module, model_module)]
+    return "\n".join([*sources, "import mlflow", "", f"mlflow.models.set_model({model_class}({network_class}))", ""])
 
 
 def _inline_imports(module: str, included: set[str]) -> str:

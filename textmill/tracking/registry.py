@@ -23,7 +23,6 @@ CHAMPION = "champion"
 CHALLENGER = "challenger"
 PREVIOUS = "previous"
 IDENTITY = "textmill.identity"
-_TICKET = "textmill.claim."
 
 
 class VersionFacts(BaseModel):
@@ -80,7 +79,17 @@ class Registry:
 
         The claim is kept in the model's own tags, so it also holds between runs and commands that share no store.
         """
-        return Claim(_TagBoard(self.client, name)).held(f"Waiting for another run that is changing {name}")
+        board = _TagBoard(self.client, name, "textmill.claim.")
+        return Claim(board).held(f"Waiting for another run that is changing {name}")
+
+    def claimed_for_events(self, name: str) -> AbstractContextManager[Claim]:
+        """Hold the sole right to post a model's events. It is a claim of its own, so that no rollback waits for it."""
+        board = _TagBoard(self.client, name, "textmill.posting.")
+        return Claim(board).held(f"Waiting for another run that is posting the events of {name}")
+
+    def has_model(self, name: str) -> bool:
+        """Return whether a model of this name is registered."""
+        return bool(self.client.search_registered_models(f"name = '{name}'", max_results=1))
 
     def aliases(self, name: str) -> dict[str, int]:
         """Return the version that each alias points at, or nothing if there is no such model.
@@ -163,6 +172,15 @@ class Registry:
             + (f", and its aliases {listed(sorted(aliases))}." if aliases else ".")
         )
 
+    def resolve_own(self, reference: str) -> tuple[str, int]:
+        """Return what `resolve` does. Raise UserError unless textmill has registered that version."""
+        name, version = self.resolve(reference)
+        if self.identity_of(name, version) is None:
+            raise UserError(
+                f"Version {version} of {name!r} was not registered by textmill. First `textmill import` it."
+            )
+        return name, version
+
     def download(self, name: str, version: int, file: str, scratch: Path) -> Path:
         """Download one file of a version's Hugging Face folder, or with "" the folder, and return its local path."""
         uri = self.client.get_model_version_download_uri(name, str(version))
@@ -188,16 +206,17 @@ class Registry:
 class _TagBoard:
     """A claim's `Board` whose tickets are tags of a registered model."""
 
-    def __init__(self, client: MlflowClient, name: str) -> None:
+    def __init__(self, client: MlflowClient, name: str, prefix: str) -> None:
         self._client = client
         self._name = name
+        self._prefix = prefix
 
     def post(self, ticket: str, content: str) -> None:
-        self._client.set_registered_model_tag(self._name, _TICKET + ticket, content)
+        self._client.set_registered_model_tag(self._name, self._prefix + ticket, content)
 
     def tickets(self) -> dict[str, str]:
         tags = self._client.get_registered_model(self._name).tags
-        return {key.removeprefix(_TICKET): value for key, value in tags.items() if key.startswith(_TICKET)}
+        return {key.removeprefix(self._prefix): value for key, value in tags.items() if key.startswith(self._prefix)}
 
     def remove(self, ticket: str) -> None:
-        self._client.delete_registered_model_tag(self._name, _TICKET + ticket)
+        self._client.delete_registered_model_tag(self._name, self._prefix + ticket)

@@ -33,7 +33,7 @@ _LEAD = re.compile(r"^\*\*(Now|Failed|Stopped):\*\* .*\n*", re.MULTILINE)
 _SHORTEST_LEAD = 40
 _DATE_AS_NAME = "%Y-%m-%d %H:%M"
 _OWN_NAME = re.compile(
-    r"\d{4}-\d\d-\d\d \d\d:\d\d|v\d+ (promoted|rejected|inconclusive|imported|replaced|rolled back|restored)"
+    r"\d{4}-\d\d-\d\d \d\d:\d\d|v\d+ (promoted|rejected|inconclusive|pending|imported|replaced|rolled back|restored)"
 )
 _PARENT = "mlflow.parentRunId"
 _TRIAL = "textmill.trial"

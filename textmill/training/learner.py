@@ -26,6 +26,8 @@ class Learner(ABC):
 
     language_model: str | None = None
     """`MLM` or `CLM` if the loss is a mean over predicted tokens, which makes the trainer report perplexity."""
+    max_rows: int | None = None
+    """The most rows that the model takes at once, if it has such a limit."""
 
     def __init__(
         self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, new_weights: frozenset[str] = frozenset()
@@ -51,7 +53,11 @@ class Learner(ABC):
 
     def forward(self, model: torch.nn.Module, batch: Batch) -> Any:
         """Call `model`, which may be a wrapper of `self.model`, with the tensors that it accepts."""
-        return model(**{name: tensor for name, tensor in batch.items() if name in self._accepted})
+        return model(**self.model_inputs(batch))
+
+    def model_inputs(self, batch: Batch) -> Batch:
+        """Return the tensors of a batch that the model accepts."""
+        return {name: tensor for name, tensor in batch.items() if name in self._accepted}
 
     def eval_outputs(self, outputs: Any, batch: Batch) -> Batch:
         """Return only what the metrics need of the outputs, with one line per row."""

@@ -38,7 +38,7 @@ def score_test_rows(
 ) -> Arrays:
     """Return `score_rows` of encoded test rows in fp32, as the registered model serves."""
     forward = choose_forward(learner, rows, "fp32", fast=fast, trains=False)
-    return score_rows(forward, rows, "fp32", keep=keep, activity=activity)
+    return score_rows(forward, rows, "fp32", keep=keep, max_rows=learner.max_rows, activity=activity)
 
 
 def score_rows(

@@ -52,7 +52,10 @@ def outputs_of(tags):
 def test_validation_decides_how_readily_a_word_is_marked(select, expected):
     chances = [0.9, 0.4, 0.05, 0.06, 0.07, 0.08]  # of B-a, where the first three words are entities
     logits = torch.tensor([[1 - chance, chance, 1e-9] for chance in chances]).log()
-    tags = [[word.tag for word in tag_window(logits, range(6), range(6), True, penalty, None)] for penalty in range(4)]
+    tags = [
+        [word.tag for word in tag_window(logits.numpy(), range(6), range(6), True, penalty, None)]
+        for penalty in range(4)
+    ]
     assert np.sum(tags, axis=1).tolist() == [1, 2, 2, 6]
     task, rows = get_task("ner"), pa.table({"answer": ['[[0, 1, "a"], [2, 3, "a"], [4, 5, "a"]]']})
     config = task.config(name="t", data={"train": "unused"}, select=select)

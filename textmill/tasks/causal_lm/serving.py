@@ -5,7 +5,6 @@ from typing import Any
 
 import mlflow
 import pandas as pd
-from transformers import AutoModelForCausalLM
 
 from textmill.tasks.causal_lm.sampling import continue_prompt
 from textmill.tasks.serving import ServedModel, input_texts
@@ -14,20 +13,15 @@ from textmill.tasks.serving import ServedModel, input_texts
 class TextContinuer(ServedModel):
     """A registered model that continues each text."""
 
-    model_class = AutoModelForCausalLM
-
-    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        """Return each prompt's `continuation`, and the whole `text`.
-
-        MLflow fills `params` with the signature's defaults.
-        """
+    def answer(self, model_input: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
+        """Return each prompt's `continuation`, and the whole `text`."""
         for name, least in {"temperature": 0, "top_k": 0, "seed": 0, "max_new_tokens": 1}.items():
             if not least <= params[name] < math.inf:
                 raise mlflow.MlflowException.invalid_parameter_value(f"{name} is {params[name]}. Use {least} or more.")
         prompts = input_texts(model_input)
         continuations = [
             continue_prompt(
-                self.model,
+                self.network.model,
                 self.tokenizer,
                 prompt,
                 self.card["max_length"],

@@ -79,6 +79,7 @@ class CausalLM(Task):
             outputs={"text": str, "continuation": str},
             example={"text": ["The start of a text"]},
             params={"temperature": 0.8, "top_k": 0, "seed": 0, "max_new_tokens": 200},
+            network="textmill.tasks.torch_network:CausalNetwork",
         )
 
     def show(self, text: str, prediction: Mapping[str, Any]) -> str:

@@ -7,16 +7,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from textmill.tasks.arrays import log_softmax
 from textmill.tasks.serving import ServedSequenceModel
 
 
 class ServedClassifier(ServedSequenceModel):
     """What both kinds of classifier share. The parameter `top_k` limits the probabilities of a row; 0 gives all."""
 
-    def named(self, probabilities: NDArray[Any], given: NDArray[Any], params: Any) -> list[dict[str, float]]:
+    def named(self, probabilities: NDArray[Any], given: NDArray[Any], params: dict[str, Any]) -> list[dict[str, float]]:
         """Return each row's probabilities by label: with `top_k` the likeliest, and those of its `given` labels."""
         labels = self.card["labels"]
-        top_k = (params or {}).get("top_k", 0)
+        top_k = params.get("top_k", 0)
         if top_k < 0:
             raise mlflow.MlflowException.invalid_parameter_value(f"top_k is {top_k}. Use 1 or more, or 0 for all.")
         if not top_k:
@@ -37,11 +38,11 @@ class ServedClassifier(ServedSequenceModel):
 class TextClassifier(ServedClassifier):
     """A registered model that gives each text one label."""
 
-    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+    def answer(self, model_input: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
         """Return each row's `label`, its probability as `score`, and the `probabilities` of the labels."""
         labels = self.card["labels"]
         index, logits = self.logits(model_input)
-        probabilities = logits.softmax(dim=-1).numpy()
+        probabilities = np.exp(log_softmax(logits))
         preference = probabilities.copy()
         if self.card["threshold"] is not None:
             # The threshold puts the positive class above or below every probability.
@@ -60,10 +61,10 @@ class TextClassifier(ServedClassifier):
 class MultiLabelTextClassifier(ServedClassifier):
     """A registered model that gives each text any number of labels."""
 
-    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+    def answer(self, model_input: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
         """Return each row's `labels`, the likeliest first, and the `probabilities` of the labels."""
         index, logits = self.logits(model_input)
-        probabilities = logits.sigmoid().numpy()
+        probabilities = np.exp(-np.logaddexp(0, -logits))  # the sigmoid, without overflow
         threshold = self.card["threshold"]
         given = probabilities >= threshold
         named = self.named(probabilities, given, params)

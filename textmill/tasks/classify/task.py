@@ -38,6 +38,7 @@ class Classify(Task):
 
     config = ClassifyConfig
     model = "textmill.tasks.classify.model:Classifier"
+    is_exportable = True
     strata = "stratum"
     labels_whole_rows = True
     is_correct = staticmethod(metrics.is_correct)

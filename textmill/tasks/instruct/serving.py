@@ -5,7 +5,6 @@ from typing import Any
 import jinja2
 import mlflow
 import pandas as pd
-from transformers import AutoModelForCausalLM
 
 from textmill.data.chats import UnsupportedChatError, build_chat, tidied
 from textmill.tasks.instruct.generation import Assistant
@@ -17,16 +16,13 @@ _EMPTY_TURN = {"role": "user", "content": ""}  # every template needs something 
 class ChatAssistant(ServedModel):
     """A registered model that answers each `text`, after its `system` prompt and `history` if it has them."""
 
-    model_class = AutoModelForCausalLM
-
     def load_context(self, context: Any) -> None:
         super().load_context(context)
-        self.assistant = Assistant(self.model, self.tokenizer, self.card["max_length"], self.card["options"])
+        self.assistant = Assistant(self.network.model, self.tokenizer, self.card["max_length"], self.card["options"])
 
-    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+    def answer(self, model_input: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
         """Return each text's `output`, and the `warnings` about it."""
         refusal = mlflow.MlflowException.invalid_parameter_value
-        params = params or {}
         if negative := [name for name, value in params.items() if not value >= 0]:
             raise refusal(f"{negative[0]} is {params[negative[0]]}. Use 0 or more.")
         texts = input_texts(model_input)

@@ -122,6 +122,7 @@ class Instruct(Task):
             outputs={"output": str, "warnings": [str]},
             example={"text": ["Hello"], "input": [""], "system": [""], "history": ["[]"]},
             params={"temperature": 0.0, "seed": 0, "max_new_tokens": 0},
+            network="textmill.tasks.torch_network:CausalNetwork",
         )
 
     def show(self, text: str, prediction: Mapping[str, Any]) -> str:

@@ -16,9 +16,11 @@ from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 from textmill.data.labels import label_key
 from textmill.runtime.errors import UserError
 from textmill.runtime.progress import say
+from textmill.tasks.arrays import padded
 from textmill.tasks.card import ModelCard
 from textmill.tasks.intent_slot.features import parse_features
-from textmill.tasks.intent_slot.joint import HEADS_FILE, JointModel, UtteranceEncoder, model_inputs, padded
+from textmill.tasks.intent_slot.joint import HEADS_FILE, JointModel
+from textmill.tasks.intent_slot.utterances import UtteranceEncoder, model_inputs
 from textmill.tasks.model import TaskModel, TrainSetup
 from textmill.tasks.tagging.tags import NO_TAG, best_spans, tag_names, word_tags
 from textmill.tasks.weights import label_weights
@@ -113,16 +115,15 @@ class IntentSlotModel(TaskModel):
 
     def collate(self, rows: pa.Table) -> Batch:
         found = rows.to_pylist()
-        return {
-            **model_inputs(found, self.tokenizer.pad_token_id),
+        arrays = {
+            **model_inputs(found, self.tokenizer),
             **{name: padded([row[name] for row in found]) for name in ("word_starts", "word_ends")},
-            **{
-                name: torch.tensor(rows[name].fill_null(default).to_pylist())
-                for name, default in self._row_weights.items()
-            },
             "tags": padded([row["tags"] for row in found], NO_TAG),
-            "intent": torch.tensor([row["intent"] for row in found]),
+            "intent": np.array([row["intent"] for row in found]),
         }
+        for name, default in self._row_weights.items():
+            arrays[name] = rows[name].fill_null(default).to_numpy().astype(np.float32)
+        return {name: torch.from_numpy(values) for name, values in arrays.items()}
 
     def outputs_to_verify(self, outputs: Any, batch: Batch) -> list[torch.Tensor]:
         return [outputs["intent_logits"], outputs["slot_logits"]]

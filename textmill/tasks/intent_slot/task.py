@@ -37,6 +37,7 @@ class IntentSlot(Task):
 
     config = IntentSlotConfig
     model = "textmill.tasks.intent_slot.model:IntentSlotModel"
+    is_exportable = True
     strata = "label"
     label_options = ("slots",)
     labels_whole_rows = True
@@ -105,7 +106,12 @@ class IntentSlot(Task):
     def serving(self, card: ModelCard) -> Serving:
         outputs = {"intent": str, "score": float, "slots": [SERVED_SPAN], "characters_cut": int}
         example = {"text": ["Order coffee"], "context": ["Anything else?"], "features": [FEATURES_EXAMPLE]}
-        return Serving("textmill.tasks.intent_slot.serving:IntentSlotParser", outputs, example)
+        return Serving(
+            "textmill.tasks.intent_slot.serving:IntentSlotParser",
+            outputs,
+            example,
+            network="textmill.tasks.intent_slot.joint:JointNetwork",
+        )
 
     def show(self, text: str, prediction: Mapping[str, Any]) -> str:
         lines = [f"{prediction['intent']}  {prediction['score']:.3f}  {one_line(text)}"]

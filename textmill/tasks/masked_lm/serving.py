@@ -5,10 +5,9 @@ from typing import Any
 import mlflow
 import pandas as pd
 import torch
-from transformers import AutoModelForMaskedLM
 
 from textmill.tasks.projection import projecting_only
-from textmill.tasks.serving import ServedModel, by_length, input_texts
+from textmill.tasks.serving import ServedModel, input_texts
 
 MASK = "[MASK]"
 Candidates = list[dict[str, Any]]
@@ -18,13 +17,8 @@ refusal = mlflow.MlflowException.invalid_parameter_value
 class BlankFiller(ServedModel):
     """A registered model that fills in each [MASK] of a text."""
 
-    model_class = AutoModelForMaskedLM
-
-    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        """Return each `text` with its masks filled, and the `top_k` candidates for each of its `masks`.
-
-        MLflow fills `params` with the signature's defaults.
-        """
+    def answer(self, model_input: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
+        """Return each `text` with its masks filled, and the `top_k` candidates for each of its `masks`."""
         top_k = int(params["top_k"])
         if top_k < 1:
             raise refusal(f"top_k is {top_k}. Use 1 or more.")
@@ -32,7 +26,7 @@ class BlankFiller(ServedModel):
         mask = self.tokenizer.mask_token
         texts = [text.replace(MASK, mask) for text in given]
         masks: list[list[Candidates]] = [[] for _ in texts]
-        for rows in by_length(texts):
+        for rows in self.by_length(texts):
             inputs = self.tokenizer([texts[row] for row in rows], padding=True, return_tensors="pt", verbose=False)
             is_mask = inputs["input_ids"] == self.tokenizer.mask_token_id
             for row, length, mask_count in zip(rows, inputs["attention_mask"].sum(1), is_mask.sum(1), strict=True):
@@ -55,11 +49,13 @@ class BlankFiller(ServedModel):
 
     def _candidates(self, inputs: Any, is_mask: torch.Tensor, top_k: int) -> list[Candidates]:
         """Return the likeliest ordinary tokens for each mask of a batch, with their probabilities."""
-        device = self.model.device
+        device = self.network.model.device
         special = sorted(set(self.tokenizer.all_special_ids))
         positions = is_mask.flatten().nonzero()[:, 0].to(device)
-        with torch.no_grad(), projecting_only(self.model, positions):
-            logits = self.model(**{name: inputs[name].to(device) for name in ("input_ids", "attention_mask")}).logits
+        with torch.no_grad(), projecting_only(self.network.model, positions):
+            logits = self.network.model(
+                **{name: inputs[name].to(device) for name in ("input_ids", "attention_mask")}
+            ).logits
         probabilities = logits[0].cpu().double().softmax(1)[:, : len(self.tokenizer)]
         probabilities[:, special] = -1
         best = probabilities.topk(min(top_k, probabilities.shape[1] - len(special)))

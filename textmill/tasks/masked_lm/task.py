@@ -92,6 +92,7 @@ class MaskedLM(Task):
             outputs={"text": str, "masks": [[{"token": str, "score": float}]]},
             example={"text": ["A [MASK]"]},
             params={"top_k": 5},
+            network="textmill.tasks.torch_network:MaskedNetwork",
         )
 
     def show(self, text: str, prediction: Mapping[str, Any]) -> str:

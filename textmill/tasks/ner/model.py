@@ -127,7 +127,7 @@ class EntityTagger(TaskModel):
         columns = (batch[name].tolist() for name in ("word_starts", "word_ends", "is_first"))
         for window, (own, starts, ends, is_first) in enumerate(zip(logits.split(counts), *columns, strict=True)):
             for place, penalty in enumerate(OUTSIDE_PENALTIES):
-                tagged = tag_window(own, starts, ends, is_first, penalty, self._tags_of_outputs)
+                tagged = tag_window(own.numpy(), starts, ends, is_first, penalty, self._tags_of_outputs)
                 chosen[window, : len(own), place] = torch.tensor([word.tag for word in tagged])
         return {
             "row": batch["row"],

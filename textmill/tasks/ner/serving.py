@@ -3,20 +3,17 @@
 from typing import Any
 
 import pandas as pd
-import torch
-from transformers import AutoModelForTokenClassification
 
+from textmill.tasks.arrays import padded_tokens
 from textmill.tasks.ner.windows import Window, cut_into_windows, tag_window
-from textmill.tasks.serving import ServedModel, by_length, input_texts
+from textmill.tasks.serving import ServedModel, input_texts
 from textmill.tasks.tagging.tags import TaggedWord, join_words, named_spans
 
 
 class EntityFinder(ServedModel):
     """A registered model that finds the entities of each text, however long."""
 
-    model_class = AutoModelForTokenClassification
-
-    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+    def answer(self, model_input: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
         """Return each text's `entities`, whose `start` and `end` count the characters of the text as given."""
         column = input_texts(model_input)
         texts = column.tolist()
@@ -34,12 +31,10 @@ class EntityFinder(ServedModel):
         options = self.card["options"]
         decoding = (options.get("outside_penalty", 0), options.get("tags_of_outputs"))
         with_words = [number for number, window in enumerate(windows) if window["word_tokens"]]
-        for batch in by_length([windows[number]["input_ids"] for number in with_words]):
+        for batch in self.by_length([windows[number]["input_ids"] for number in with_words]):
             numbers = [with_words[place] for place in batch]
             tokens = {"input_ids": [windows[number]["input_ids"] for number in numbers]}
-            inputs = self.tokenizer.pad(tokens, padding_side="right", return_attention_mask=True, return_tensors="pt")
-            with torch.inference_mode():
-                logits = self.model(**inputs.to(self.model.device)).logits
+            logits = self.network(padded_tokens(tokens, self.tokenizer))["logits"]
             for number, own in zip(numbers, logits, strict=True):
                 window = windows[number]
                 places = (window["word_starts"], window["word_ends"], window["is_first"])

@@ -43,6 +43,7 @@ class Ner(Task):
 
     config = NerConfig
     model = "textmill.tasks.ner.model:EntityTagger"
+    is_exportable = True
 
     def input_text(self, table: Table, taken: list[str]) -> str:
         has_text = "text" in map(name_key, table.cells.column_names)
@@ -150,7 +151,12 @@ class Ner(Task):
 
     def serving(self, card: ModelCard) -> Serving:
         example = {"text": ["Any text, of any length."]}
-        return Serving("textmill.tasks.ner.serving:EntityFinder", {"entities": [SERVED_SPAN]}, example)
+        return Serving(
+            "textmill.tasks.ner.serving:EntityFinder",
+            {"entities": [SERVED_SPAN]},
+            example,
+            network="textmill.tasks.torch_network:TokenNetwork",
+        )
 
     def show(self, text: str, prediction: Mapping[str, Any]) -> str:
         lines = [

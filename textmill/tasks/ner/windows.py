@@ -7,9 +7,9 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
 from numpy.typing import NDArray
 
+from textmill.tasks.arrays import log_softmax
 from textmill.tasks.tagging.tags import TaggedWord, align_words, best_tags, tagged_words, text_tokens
 
 Window = dict[str, Any]
@@ -57,7 +57,7 @@ def _windows(
 
 
 def tag_window(
-    logits: torch.Tensor,
+    logits: NDArray[Any],
     starts: Sequence[int],
     ends: Sequence[int],
     is_first: bool,
@@ -69,7 +69,7 @@ def tag_window(
     `outside_penalty` is taken off the log-probability of being in no entity. A model that was trained elsewhere has
     `tags_of_outputs`. Its scheme may let any tag begin an entity, so each word gets its likeliest.
     """
-    log_probabilities: NDArray[Any] = logits.float().log_softmax(dim=-1).cpu().numpy()
+    log_probabilities = log_softmax(logits)
     if tags_of_outputs:
         words = tagged_words(log_probabilities, log_probabilities.argmax(axis=1).tolist(), starts, ends)
         return [word._replace(tag=tags_of_outputs[word.tag]) for word in words]

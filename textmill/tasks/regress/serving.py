@@ -10,8 +10,8 @@ from textmill.tasks.serving import ServedSequenceModel
 class TextScorer(ServedSequenceModel):
     """A registered model that gives each text, or each pair, a number."""
 
-    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+    def answer(self, model_input: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
         """Return each row's `value`, in the units of the training data."""
         index, logits = self.logits(model_input)
         options = self.card["options"]
-        return pd.DataFrame({"value": logits[:, 0].numpy() * options["scale"] + options["mean"]}, index=index)
+        return pd.DataFrame({"value": logits[:, 0] * options["scale"] + options["mean"]}, index=index)

@@ -66,6 +66,7 @@ class Regress(Task):
 
     config = RegressConfig
     model = "textmill.tasks.regress.model:Regressor"
+    is_exportable = True
     is_right_or_wrong = False
 
     def parse(self, config: RegressConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:
@@ -132,6 +133,10 @@ class Regress(Task):
         # The rows are in the order of their hashes, so the first are a fair sample.
         true, predicted = (statistics[name][:_MOST_POINTS].tolist() for name in ("true", "predicted"))
         return Figures(scatter=Scatter(true, predicted))
+
+    def folded(self, card: ModelCard) -> tuple[float, float, ModelCard]:
+        plain = replace(card, options=card.options | {"mean": 0.0, "scale": 1.0})
+        return card.options["scale"], card.options["mean"], plain
 
     def imported_card(self, card: ModelCard, config: RegressConfig, model_config: Mapping[str, Any]) -> ModelCard:
         if len(model_config["id2label"]) != 1:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import pandas as pd
-from transformers import AutoModelForSeq2SeqLM
 
 from textmill.tasks.seq2seq.generation import Rewriter
 from textmill.tasks.serving import ServedModel, input_texts
@@ -12,13 +11,11 @@ from textmill.tasks.serving import ServedModel, input_texts
 class TextRewriter(ServedModel):
     """A registered model that rewrites each text."""
 
-    model_class = AutoModelForSeq2SeqLM
-
     def load_context(self, context: Any) -> None:
         super().load_context(context)
-        self.rewriter = Rewriter(self.model, self.tokenizer, self.card["max_length"], self.card["options"])
+        self.rewriter = Rewriter(self.network.model, self.tokenizer, self.card["max_length"], self.card["options"])
 
-    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+    def answer(self, model_input: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
         """Return each text's `output`, and the `warnings` about it."""
         texts = input_texts(model_input)
         rewritings = self.rewriter.rewrite(texts.tolist())

@@ -74,7 +74,12 @@ class Seq2Seq(Task):
 
     def serving(self, card: ModelCard) -> Serving:
         outputs = {"output": str, "warnings": [str]}
-        return Serving("textmill.tasks.seq2seq.serving:TextRewriter", outputs, {"text": ["Any text, of any length."]})
+        return Serving(
+            "textmill.tasks.seq2seq.serving:TextRewriter",
+            outputs,
+            {"text": ["Any text, of any length."]},
+            network="textmill.tasks.torch_network:Seq2SeqNetwork",
+        )
 
     def show(self, text: str, prediction: Mapping[str, Any]) -> str:
         return "\n".join([prediction["output"], *(f"  ! {_WARNINGS[name]}" for name in prediction["warnings"])])

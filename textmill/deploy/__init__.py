@@ -1,0 +1,1 @@
+"""Points what serves a model on Kubernetes at its champion."""

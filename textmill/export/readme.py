@@ -1,0 +1,67 @@
+"""Writes the README of a plain folder: a model card with its data, scores and limits, and how to load it."""
+
+import pkgutil
+from pathlib import Path
+
+import jinja2
+from mlflow import MlflowException
+
+from textmill.data.profile import PROFILE_FILE, Profile
+from textmill.runtime.redaction import without_credentials
+from textmill.runtime.text import escape_markdown, listed, markdown_table
+from textmill.tasks import get_task
+from textmill.tasks.card import ModelCard
+from textmill.tracking.client import is_missing
+from textmill.tracking.registry import Registry, VersionFacts
+
+_MOST_CLASSES = 30
+
+
+def readme(registry: Registry, name: str, version: int, source: Path, card: ModelCard, was_int8: bool) -> str:
+    """Return the README of a version whose files are in `source`. `card` is that of the plain folder."""
+    registered = registry.client.get_model_version(name, str(version))
+    params, metrics = _run_data(registry, registered.run_id)
+    facts = VersionFacts.of(registered)
+    scores = {key.removeprefix("test/"): value for key, value in metrics.items() if key.startswith("test/")}
+    if facts.metric and facts.score is not None:
+        scores[facts.metric] = facts.score
+    score_rows = [[metric, f"{value:.4f}"] for metric, value in sorted(scores.items())]
+    profile = Profile.model_validate_json((source / PROFILE_FILE).read_bytes())
+    class_rows = [[label, f"{rows:,}"] for label, rows in profile.classes.items()]
+    task = get_task(card.task, card.options)
+    serving = task.serving(card)
+
+    package = Path(__file__).parent.parent
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(package),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"text": escape_markdown, "listed": listed, "literal": repr}
+    return templates.get_template("export/README.md.jinja").render(
+        name=name,
+        version=version,
+        card=card,
+        was_int8=was_int8,
+        facts=facts,
+        profile=profile,
+        data=without_credentials(params.get("data.train", "")),
+        start=without_credentials(params.get("model.name", "")),
+        scores=markdown_table(["Metric", "Score"], score_rows) if scores else None,
+        classes=markdown_table(["Class", "Rows"], class_rows) if 0 < len(class_rows) <= _MOST_CLASSES else None,
+        auto_class=pkgutil.resolve_name(serving.network).model_class.__name__,
+        example=serving.example,
+        usage=f"tasks/{card.task.replace('-', '_')}/usage.md.jinja",
+    )
+
+
+def _run_data(registry: Registry, run_id: str) -> tuple[dict[str, str], dict[str, float]]:
+    """Return a run's parameters and metrics, or none if the model has outlived it."""
+    try:
+        data = registry.client.get_run(run_id).data
+    except MlflowException as error:
+        if is_missing(error):
+            return {}, {}
+        raise
+    return data.params, data.metrics
