@@ -125,8 +125,8 @@ def _approval_warnings(manager: AliasManager, version: int) -> list[str]:
     verdict = f"against version {beaten}" if beaten else "when there was no champion"
     return [
         f"The champion has changed since the verdict. Version {version} won {verdict}, and was never compared with "
-        f"version {replaced}, which it now replaces. `textmill rollback` undoes this, and `textmill evaluate --against` "
-        "compares the two."
+        f"version {replaced}, which it now replaces. `textmill rollback` undoes this, and "
+        "`textmill evaluate --against` compares the two."
     ]
 
 

@@ -55,7 +55,7 @@ def write_graph(model: torch.nn.Module, tokenizer: Any, example: Batch, max_leng
 def quantize(source: Path, target: Path) -> None:
     """Write the graph under `source` to `target` with int8 weights. It then takes one row at a time.
 
-    Activations are scaled by the range of the whole batch, so in a larger one a row's answer would depend on the others.
+    Activations are scaled by the range of the whole batch, so in a larger one a row's answer would depend on the rest.
     """
     (target / GRAPH_FILE).parent.mkdir(parents=True)
     shutil.copy(source / TOKENIZER_FILE, target / TOKENIZER_FILE)

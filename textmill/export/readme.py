@@ -8,7 +8,7 @@ from mlflow import MlflowException
 
 from textmill.data.profile import PROFILE_FILE, Profile
 from textmill.runtime.redaction import without_credentials
-from textmill.runtime.text import escape_markdown, listed, markdown_table
+from textmill.runtime.text import escape_markdown, listed
 from textmill.tasks import get_task
 from textmill.tasks.card import ModelCard
 from textmill.tracking.client import is_missing
@@ -25,9 +25,7 @@ def readme(registry: Registry, name: str, version: int, source: Path, card: Mode
     scores = {key.removeprefix("test/"): value for key, value in metrics.items() if key.startswith("test/")}
     if facts.metric and facts.score is not None:
         scores[facts.metric] = facts.score
-    score_rows = [[metric, f"{value:.4f}"] for metric, value in sorted(scores.items())]
     profile = Profile.model_validate_json((source / PROFILE_FILE).read_bytes())
-    class_rows = [[label, f"{rows:,}"] for label, rows in profile.classes.items()]
     task = get_task(card.task, card.options)
     serving = task.serving(card)
 
@@ -48,8 +46,8 @@ def readme(registry: Registry, name: str, version: int, source: Path, card: Mode
         profile=profile,
         data=without_credentials(params.get("data.train", "")),
         start=without_credentials(params.get("model.name", "")),
-        scores=markdown_table(["Metric", "Score"], score_rows) if scores else None,
-        classes=markdown_table(["Class", "Rows"], class_rows) if 0 < len(class_rows) <= _MOST_CLASSES else None,
+        scores=scores,
+        classes=profile.classes if len(profile.classes) <= _MOST_CLASSES else {},
         auto_class=pkgutil.resolve_name(serving.network).model_class.__name__,
         example=serving.example,
         usage=f"tasks/{card.task.replace('-', '_')}/usage.md.jinja",

@@ -179,7 +179,7 @@ class Exported(BaseModel):
 
     def __str__(self) -> str:
         return (
-            f"Served from ONNX in {self.precision}: {self.megabytes:,.1f} MB and {self.milliseconds:,.1f} ms for a row, "
+            f"Served from ONNX in {self.precision}: {self.megabytes:,.1f} MB and {self.milliseconds:,.1f} ms a row, "
             f"against {self.torch_megabytes:,.1f} MB and {self.torch_milliseconds:,.1f} ms on torch. {self.reason}"
         )
 
