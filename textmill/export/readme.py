@@ -20,7 +20,7 @@ _MOST_CLASSES = 30
 def readme(registry: Registry, name: str, version: int, source: Path, card: ModelCard, was_int8: bool) -> str:
     """Return the README of a version whose files are in `source`. `card` is that of the plain folder."""
     registered = registry.client.get_model_version(name, str(version))
-    params, metrics = _run_data(registry, registered.run_id)
+    params, metrics = _run_data(registry, str(registered.run_id))
     facts = VersionFacts.of(registered)
     scores = {key.removeprefix("test/"): value for key, value in metrics.items() if key.startswith("test/")}
     if facts.metric and facts.score is not None:

@@ -41,7 +41,7 @@ class PlainTokenizer:
     def __init__(self, file: Path, with_segments: bool) -> None:
         self._file = file
         self._fields = {"input_ids": "ids", **({"token_type_ids": "type_ids"} if with_segments else {})}
-        saved = Tokenizer.from_file(str(file))
+        saved: Any = Tokenizer.from_file(str(file))
         self.pad_token_id = saved.padding["pad_id"]
         self.pad_token_type_id = saved.padding["pad_type_id"]
         self.padding_side = saved.padding["direction"]
@@ -72,7 +72,7 @@ class PlainTokenizer:
         tokenizer = Tokenizer.from_file(str(self._file))
         tokenizer.no_padding()
         tokenizer.no_truncation()
-        if strategy:
+        if strategy and max_length:
             tokenizer.enable_truncation(max_length, strategy=strategy, direction=self.truncation_side)
         return tokenizer
 

@@ -67,7 +67,7 @@ def model_inputs(rows: Sequence[Encoded], tokenizer: Any) -> Tensors:
     """Return a batch for `JointModel`. Features are (batch, tokens, features), their lengths (batch, tokens)."""
     lengths = padded([[len(ids) for ids in row["feature_ids"]] for row in rows])
     real = np.arange(max(1, lengths.max())) < lengths[..., None]
-    tokens = {name: [row[name] for row in rows] for name in ("input_ids", "token_type_ids") if name in rows[0]}
+    tokens = {name: [row[name] for row in rows] for name in rows[0].keys() & {"input_ids", "token_type_ids"}}
     batch = padded_tokens(tokens, tokenizer)
     batch |= {"word_tokens": padded([row["word_tokens"] for row in rows]), "feature_lengths": lengths}
     for name, kind in (("feature_ids", np.int64), ("feature_weights", np.float32)):
