@@ -10,6 +10,7 @@ The script exits with 1 if an aim is missed.
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -48,6 +49,7 @@ def register(data: Path, home: Path) -> dict[str, Result]:
     os.environ["TEXTMILL_HOME"] = str(home)
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{home}/mlflow.db"
     keys = {"name": "banking", "data.test": str(data / "banking77" / "test.csv"), "data.max_train_rows": 1000}
+    keys["model.name"] = "sentence-transformers/all-MiniLM-L6-v2"
     results = {}
     for name, export in VERSIONS.items():
         file = home / f"{name}.json"
@@ -58,25 +60,32 @@ def register(data: Path, home: Path) -> dict[str, Result]:
     return results
 
 
-def speed(results: dict[str, Result], test: pd.DataFrame) -> bool:
-    """Time `predict` of each version as MLflow loads it, and return whether ONNX is as much faster as it should be."""
+def speed(results: dict[str, Result], test: pd.DataFrame, against: str | None) -> bool:
+    """Time `predict` of each version as MLflow loads it, and return whether ONNX is as much faster as it should be.
+
+    It is held against the version on torch, or against the model at the URI `against`.
+    """
     models = {name: mlflow.pyfunc.load_model(_uri(result)) for name, result in results.items()}
+    if against:
+        models["other"] = mlflow.pyfunc.load_model(against)
     times: dict[str, list[float]] = {name: [] for name in models}
     for _ in range(_ROUNDS):
         for name, model in models.items():
             time.sleep(0.2)  # until the threads of the one before have stopped spinning
             times[name] += [_seconds(model, [_SHORT_TEXT]) for _ in range(_CALLS_IN_A_ROUND)]
     medians = {name: statistics.median(found) for name, found in times.items()}
+    usual = medians["other" if against else "torch"]
     texts = test["text"].sample(_BATCHED_ROWS, random_state=0).tolist()
     labels = {name: model.predict(texts)["label"] for name, model in models.items()}
     for name, model in models.items():
         rate = len(texts) / min(_seconds(model, texts) for _ in range(3))
         print(
-            f"{name:6}{1000 * medians[name]:6.2f} ms, {medians['torch'] / medians[name]:.2f} times as fast; "
-            f"{rate:,.0f} rows/s; same label as torch {(labels[name] == labels['torch']).mean():.1%}; "
-            f"test accuracy {results[name].metrics['accuracy']:.4f}; {results[name].export or ''}"
+            f"{name:6}{1000 * medians[name]:6.2f} ms, {usual / medians[name]:.2f} times as fast; "
+            f"{rate:,.0f} rows/s; same label as torch {(labels[name] == labels['torch']).mean():.1%}"
         )
-    return all(medians["torch"] / medians[name] >= least for name, least in LEAST_SPEED_UP.items())
+    for name, result in results.items():
+        print(f"{name:6}test accuracy {result.metrics['accuracy']:.4f}. {result.export or ''}")
+    return all(usual / medians[name] >= least for name, least in LEAST_SPEED_UP.items())
 
 
 def servers(results: dict[str, Result], test: pd.DataFrame) -> bool:
@@ -166,11 +175,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--home", type=Path, required=True)
+    parser.add_argument("--against", metavar="URI", help="the model to time against, such as an earlier release's")
     parser.add_argument("part", choices=["register", "speed", "servers"])
     arguments = parser.parse_args()
     results = register(arguments.data, arguments.home.absolute())
     test = pd.read_csv(arguments.data / "banking77" / "test.csv")
-    parts = {"speed": speed, "servers": servers}
+    parts = {"speed": functools.partial(speed, against=arguments.against), "servers": servers}
     if arguments.part in parts and not parts[arguments.part](results, test):
         sys.exit(1)
 

@@ -6,12 +6,12 @@ import mlflow
 import numpy as np
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
-from transformers import AutoModelForSequenceClassification
+from transformers import AutoModelForSequenceClassification, DistilBertConfig, DistilBertModel
 
 from support.exports import answer_by_readme, predict_without_torch
 from support.mill import QUICK
 from support.rows import CUES, WORDS, make_rows, make_tagged, write_conll, write_jsonl
-from support.tiny import save_tiny_t5
+from support.tiny import save_tiny_model, save_tiny_t5
 from textmill import pipelines
 from textmill.components import export, select, tokenize, train
 from textmill.jobs.records import Evaluation, Selection
@@ -146,15 +146,20 @@ class TestAClassifier:
         assert (result.export, result.metrics["accuracy"]) == (None, mill.torch.metrics["accuracy"])
 
 
-def test_a_dag_without_the_step_exports_all_the_same_and_gc_frees_the_graph(mill):
-    job = mill.snapshot(QUICK | ONNX)
+def test_a_dag_without_the_step_exports_all_the_same_and_gc_frees_the_graph(mill, tmp_path):
+    # Its tokenizer gives token_type_ids, which DistilBERT doesn't take.
+    start = save_tiny_model(tmp_path / "distilbert")
+    sizes = {"dim": 32, "hidden_dim": 32, "n_layers": 1, "n_heads": 2}
+    DistilBertModel(DistilBertConfig(vocab_size=len(WORDS) + 5, **sizes)).save_pretrained(start)
+    keys = QUICK | ONNX | {"model.name": str(start)}
+    job = mill.snapshot(keys)
     select.select([train.train(trial) for trial in tokenize.tokenize(job)])
     mill.evaluate(job)
     selection = mill.job.load(Selection)
     assert "In int8, validation" in selection.export.reason
     assert export.export(job) == job and mill.job.load(Selection) == selection
     assert mill.promote(job)["export"]["digest"] == selection.export.digest
-    mill.run(QUICK | ONNX, job_id=job)
+    mill.run(keys, job_id=job)
 
     assert "exports" in {freed.kind for freed in pipelines.gc(older_than_days=0).freed}
     assert mill.store.find(selection.export.entry) is None

@@ -18,7 +18,7 @@ from textmill.runtime.text import one_line
 from textmill.tasks.onnx_network import GRAPH_FILE, TOKENIZER_FILE
 from textmill.training.learner import Batch
 
-_OPSET = 18
+_OPSET = 20
 _TOLERANCE = 1e-3  # of the largest logit; summing in another order moves one by about 1e-6
 _LARGEST_FILE = 2 * 10**9  # of a protobuf; a larger graph keeps its weights in a second file
 
@@ -32,7 +32,7 @@ def write_graph(model: torch.nn.Module, tokenizer: Any, example: Batch, max_leng
     inputs = {name: _two_or_more(tensor) for name, tensor in example.items()}
     logits = _Logits(model).eval()
     sizes = {name: dict.fromkeys(range(tensor.dim()), torch.export.Dim.AUTO) for name, tensor in inputs.items()}
-    with _quietly(), torch.no_grad():
+    with _quietly(), _plain_attention(model), torch.no_grad():
         try:
             program = torch.onnx.export(
                 logits,
@@ -140,6 +140,17 @@ def _write_tokenizer(tokenizer: Any, max_length: int, file: Path) -> None:
         pad_token=tokenizer.pad_token,
     )
     plain.save(str(file))
+
+
+@contextlib.contextmanager
+def _plain_attention(model: Any) -> Iterator[None]:
+    """Have the model compute attention by plain products. torch's fused operator exports to a larger, slower graph."""
+    before = model.config._attn_implementation
+    model.base_model.set_attn_implementation("eager")
+    try:
+        yield
+    finally:
+        model.base_model.set_attn_implementation(before)
 
 
 @contextlib.contextmanager

@@ -32,7 +32,8 @@ def on_onnx(model: TaskModel, folder: Path) -> TaskModel:
 
 def require_same_answers(model: TaskModel, exported: TaskModel, rows: pa.Table, exported_rows: pa.Table) -> None:
     """Raise UserError unless the export gives the model's tokens, and its logits for rows alone and in a batch."""
-    if not rows.equals(exported_rows):
+    # A tokenizer may give token_type_ids that its model, and so the graph, has no use for.
+    if not rows.select(exported_rows.column_names).equals(exported_rows):
         raise refusal("its tokenizer.json splits texts differently from its Python code")
     spread = spread_by_length(rows, _CHECKED_ROWS)
     for sample in (spread, spread.slice(0, 1), spread.slice(len(spread) - 1)):

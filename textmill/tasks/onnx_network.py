@@ -65,7 +65,9 @@ class PlainTokenizer:
         if isinstance(text, str):
             encoding = tokenizer.encode(text, text_pair)
             return Tokens({name: getattr(encoding, field) for name, field in fields.items()}, [encoding])
-        encodings = tokenizer.encode_batch(text)
+        # A batch wakes a pool of threads, which then compete with the graph's.
+        is_one = len(text) == 1 and isinstance(text[0], str)
+        encodings = [tokenizer.encode(text[0])] if is_one else tokenizer.encode_batch(text)
         return Tokens({name: [getattr(one, field) for one in encodings] for name, field in fields.items()}, encodings)
 
     def _load(self, strategy: bool | str, max_length: int | None) -> Any:

@@ -87,7 +87,10 @@ def input_texts(frame: pd.DataFrame) -> pd.Series:
         raise refusal("There is no text. Pass a list of strings, or a frame with a `text` column.")
     if "text" not in frame and 1 in frame:
         raise refusal("The input has several columns, named 0, 1 and so on. Call the one with the texts `text`.")
-    texts = frame["text" if "text" in frame else 0].explode()
+    texts = frame["text" if "text" in frame else 0]
+    if all(isinstance(text, str) for text in texts.tolist()):  # the rest would take a fifth of a small model's time
+        return texts
+    texts = texts.explode()
     if texts.isna().any():
         raise refusal(f"The text of row {texts.isna().argmax() + 1} is missing. Leave out the rows without a text.")
     return texts.astype(str)

@@ -55,7 +55,7 @@ class TextClassifier(ServedClassifier):
             "score": probabilities[given],
             "probabilities": self.named(probabilities, given, params),
         }
-        return self.with_abstentions(pd.DataFrame(columns, index=index), probabilities[given])
+        return self.with_abstentions(pd.DataFrame(columns, index=index, copy=False), probabilities[given])
 
 
 class MultiLabelTextClassifier(ServedClassifier):
