@@ -9,6 +9,7 @@ import yaml
 from textmill.config.train_job import TrainJobSettings
 from textmill.pipelines import UserError, compile_pipeline
 from textmill.pipelines.cluster.compile import pipeline_name
+from textmill.runtime.pod import DEPLOY_VARIABLE
 
 DATA = "s3://acme/reviews/"
 STEPS = {"snapshot", "tokenize", "train", "select", "evaluate", "promote", "finish"}
@@ -21,9 +22,9 @@ def documents(profile, overrides=(), **options):
     return list(yaml.load_all(profile.with_name("pipeline.yaml").read_text(), yaml.CSafeLoader))
 
 
-def pods(profile):
+def pods(profile, overrides=(), steps=STEPS):
     """For each step: its container, its Kubernetes settings and its task, in one dict."""
-    spec, platform = documents(profile)
+    spec, platform = documents(profile, overrides)
     settings = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
     groups = [group["dag"]["tasks"] for group in (spec["root"], *spec["components"].values()) if "dag" in group]
     tasks = {name: task for group in groups for name, task in group.items()}
@@ -32,7 +33,7 @@ def pods(profile):
         step, container = name.removeprefix("exec-"), executor["container"]
         variables = {variable["name"]: variable["value"] for variable in container["env"]}
         found[step] = container | settings.get(name, {}) | tasks[step] | {"env": variables}
-    assert set(found) == STEPS
+    assert set(found) == steps
     return found
 
 
@@ -139,6 +140,14 @@ def test_only_the_exit_handler_gets_the_webhook(profile):
     assert {step: pod["secretAsEnv"][0]["secretName"] for step, pod in found.items() if "secretAsEnv" in pod} == {
         "finish": "hook"
     }
+
+
+def test_the_export_step_is_there_only_when_asked_for_and_only_promote_deploys(profile):
+    path = profile(gpu=POOL, deploy={"models": {"reviews": "server"}}, resources={"export": {"memory": "9Gi"}})
+    found = pods(path, {"export.format": "onnx"}, STEPS | {"export"})
+    assert (found["export"]["dependentTasks"], found["evaluate"]["dependentTasks"]) == (["select"], ["export"])
+    assert (on_pool(found["export"]), found["export"]["resources"]["resourceMemoryLimit"]) == (False, "9Gi")
+    assert [step for step, pod in found.items() if DEPLOY_VARIABLE in pod["env"]] == ["promote"]
 
 
 def test_a_retry_policy_is_compiled_in_when_asked(profile):

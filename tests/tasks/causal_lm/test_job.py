@@ -10,6 +10,7 @@ import torch
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, GPT2LMHeadModel, GPT2Tokenizer
 
+from support.exports import answer_by_readme
 from textmill import pipelines
 from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
@@ -47,6 +48,14 @@ def test_the_first_version_beats_character_frequencies(trained):
     assert result.metrics["perplexity"] == pytest.approx(math.exp(loss))
     assert result.metrics["bits_per_character"] == pytest.approx(loss / math.log(2))
     assert result.metrics["bits_per_byte"] < result.metrics["bits_per_character"]
+
+
+def test_a_plain_folder_continues_a_text_and_onnx_is_refused(trained, tmp_path):
+    pipelines.export("reviews/1", tmp_path / "plain")
+    assert len(answer_by_readme(tmp_path / "plain")) == 24
+    with pytest.raises(UserError, match="Use --format hf"):
+        pipelines.export("reviews/1", tmp_path / "graph", "onnx")
+    assert [path.name for path in tmp_path.iterdir()] == ["plain"]
 
 
 def test_the_report_shows_samples_with_their_accents(trained):

@@ -2,9 +2,11 @@ import json
 import random
 import re
 
+import mlflow
 import pyarrow.parquet as pq
 import pytest
 
+from support.exports import answer_by_readme
 from support.mill import QUICK
 from support.rows import FILLERS, make_rows
 from textmill import pipelines
@@ -50,6 +52,11 @@ def test_multi_label_data_from_a_first_version_to_a_judged_second(mill):
     assert sum(errors) / len(errors) == pytest.approx(first.metrics["brier"], rel=1e-3)
 
     mill.write([(text, labels.replace("boredom", "tedium")) for text, labels in rows])
+    pipelines.export("reviews", mill.folder / "plain")
+    model = mlflow.pyfunc.load_model("models:/reviews/1")
+    expected = model.predict(model.input_example)["probabilities"][0]
+    assert answer_by_readme(mill.folder / "plain") == pytest.approx(expected, abs=1e-5)
+
     second = mill.run(QUICK)
     assert (second.decision, second.comparison.against) == ("rejected", "champion")
     report = mill.report_file.read_text()

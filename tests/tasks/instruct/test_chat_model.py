@@ -5,6 +5,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from support.exports import answer_by_readme
 from support.rows import FILLERS, chat, make_rows, write_jsonl
 from support.tiny import CHATML, save_tiny_llama
 from textmill import pipelines
@@ -194,6 +195,10 @@ def test_it_learns_beats_the_untuned_model_and_serves_what_was_judged(mill, llam
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
     generated = model.generate(**prompt, max_new_tokens=30)[0, prompt["input_ids"].shape[1] :]
     assert tokenizer.decode(generated) == served[0]["predicted_output"] + "<|im_end|>"
+    pipelines.export("reviews", mill.folder / "plain")
+    assert (
+        json.loads(answer_by_readme(mill.folder / "plain")).keys() == json.loads(served[0]["predicted_output"]).keys()
+    )
 
 
 def test_long_answers_are_judged_by_their_bits_against_an_imported_champion(mill, llama):

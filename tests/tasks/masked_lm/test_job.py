@@ -7,6 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer, BertForSequenceClassification, BertTokenizer
 
+from support.exports import answer_by_readme
 from support.rows import WORDS
 from support.tiny import save_tiny_model
 from textmill import pipelines
@@ -48,6 +49,12 @@ def test_the_first_version_beats_the_starting_model(adapted):
     assert result.metrics["loss"] < result.comparison.other - 1
     assert result.truncated == 0
     assert "starting model" in mill.report_file.read_text()
+
+
+def test_a_plain_folder_fills_a_mask(adapted, tmp_path):
+    pipelines.export("reviews/1", tmp_path)
+    (expected,) = pipelines.predict("reviews/1", "This is a [MASK].")
+    assert answer_by_readme(tmp_path) == expected["masks"][0][0]["token"]
 
 
 def test_predict_fills_masks_as_the_stock_model_does(adapted):

@@ -8,10 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from support.exports import answer_by_readme
 from support.mill import QUICK
 from textmill import pipelines
 from textmill.evaluation.paired import PairedResults
 from textmill.jobs.records import Evaluation, Plan
+from textmill.pipelines import export
 from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
 
@@ -47,6 +49,11 @@ class TestTwoRuns:
         assert result.metrics["gleu"] > 0.9 > result.comparison.other
         assert set(result.metrics) == {"gleu", "chrf", "exact_match", "unfinished", "loss"}
         assert "copy baseline" in mill.first_report
+
+    def test_a_plain_folder_rewrites_as_the_registered_model_does(self, mill, tmp_path):
+        export("reviews/1", tmp_path)
+        expected = mill.model.predict(mill.model.input_example)["output"][0]
+        assert answer_by_readme(tmp_path).split() == expected.replace("<unk>", " ").split()
 
     def test_validation_reports_its_loss_and_selects_by_it(self, mill):
         trial = mill.runs()[1]
