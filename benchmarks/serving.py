@@ -119,11 +119,12 @@ def _ask_mlflow(programs: Path, folder: str, texts: list[str]) -> list[str]:
 
 
 def _ask_mlserver(programs: Path, folder: str, texts: list[str]) -> list[str]:
-    """Start MLServer with the variables that KServe gives it, and ask by the Open Inference Protocol."""
+    """Start MLServer with the variables that KServe and k8s/serving give it, and ask by the Open Inference Protocol."""
     port = _free_port()
     settings = {
         **{"HOST": "127.0.0.1", "HTTP_PORT": port, "GRPC_PORT": _free_port(), "METRICS_PORT": _free_port()},
         **{"MODEL_IMPLEMENTATION": "mlserver_mlflow.MLflowRuntime", "MODEL_NAME": "banking", "MODEL_URI": folder},
+        "PARALLEL_WORKERS": 0,
     }
     variables = {f"MLSERVER_{name}": str(value) for name, value in settings.items()}
     address = f"http://127.0.0.1:{port}/v2/models/banking"
@@ -141,6 +142,8 @@ def _serving(programs: Path, command: list[str], probe: str, variables: dict[str
         for _ in range(240):
             with contextlib.suppress(OSError), urllib.request.urlopen(probe):
                 break
+            if server.poll() is not None:
+                sys.exit(f"{command[0]} has ended with status {server.returncode}.")
             time.sleep(0.5)
         yield
     finally:

@@ -1,6 +1,7 @@
 """Writes a registered version as a plain folder, for use without MLflow and textmill."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Literal
@@ -41,7 +42,7 @@ def export(
 ) -> PlainFolder:
     """Write a registered model to a new or empty folder, with a README. `model` is `name`, `name@alias` or `name/3`.
 
-    `format` is `hf` for transformers, or `onnx`. The folder is written whole or not at all.
+    `format` is `hf` for transformers, or `onnx`.
     """
     if format not in _WRITERS:
         raise UserError(f"There is no format {format!r}. Choose hf or onnx.")
@@ -50,7 +51,7 @@ def export(
     with explaining_full_disk(), mlflow_timeouts(environment):
         registry = Registry.existing(environment)
         name, version = registry.resolve_own(model)
-        with _scratch_beside(target) as scratch:
+        with _scratch_for(target) as scratch:
             announce(f"Exporting {name} version {version}")
             source = registry.download(name, version, "", Path(scratch, "registered"))
             card = ModelCard.load(source)
@@ -61,7 +62,7 @@ def export(
             plain = _WRITERS[format](task, card, source, draft)
             text = readme(registry, name, version, source, plain, was_int8=card.onnx == "int8")
             (draft / "README.md").write_text(text, encoding="utf-8")
-            draft.replace(target)
+            _move(draft, target)
     warnings = []
     if card.onnx == "int8" and format == "hf":
         warnings.append("This version is served in int8, so a few of its answers differ. --format onnx has the same.")
@@ -71,12 +72,23 @@ def export(
     )
 
 
-def _scratch_beside(target: Path) -> tempfile.TemporaryDirectory[str]:
+def _scratch_for(target: Path) -> tempfile.TemporaryDirectory[str]:
     """Return a temporary folder from which a rename reaches `target`. Raise UserError if that is in use."""
     try:
         if target.exists() and (target.is_file() or any(target.iterdir())):
             raise UserError(f"{target} is not an empty folder. Name a new one with -o.")
         target.parent.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix=".textmill-export-", dir=target.parent)
+        return tempfile.TemporaryDirectory(
+            prefix="unfinished-export-", dir=target if target.exists() else target.parent
+        )
     except OSError as error:
         raise UserError(f"Can't write {target}: {error.strerror}. Name another folder with -o.") from None
+
+
+def _move(draft: Path, target: Path) -> None:
+    """Move the draft's files into `target`. If that exists it stays, since it may be a mount or the working folder."""
+    target.mkdir(exist_ok=True)
+    for file in sorted(draft.iterdir(), key=lambda file: file.name == "README.md"):
+        if file.is_file():
+            shutil.copymode(draft / "README.md", file)  # safetensors lets only the owner read
+        file.rename(target / file.name)

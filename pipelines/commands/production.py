@@ -33,7 +33,10 @@ class Production:
         if self._deployer:
             self._deployer.point_at_champion()  # first, so that no rollback waits for a slow webhook
         self.post_events()
-        return self._deployer.wait() if self._deployer else None
+        rollout = self._deployer.wait() if self._deployer else None
+        if rollout is None or rollout.ready:
+            AliasManager(self._registry, self._name).end_rollback()
+        return rollout
 
     def rollout(self) -> Rollout | None:
         """Return whether the champion is being served now, or None if the profile doesn't deploy the model."""
@@ -46,7 +49,7 @@ class Production:
             outbox.expect_webhook()
         AliasManager(self._registry, self._name).complete_unfinished_move()
         waiting = outbox.waiting().values()
-        webhook = Webhook.named_by(os.environ) or (self._webhook_in_secret() if waiting else None)
+        webhook = (self._webhook_in_secret() if waiting else None) or Webhook.named_by(os.environ)
         store = self._store() if webhook and any(event.job for event in waiting) else None
         deliver_waiting(self._registry, self._name, webhook, store)
 

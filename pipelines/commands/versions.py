@@ -89,7 +89,8 @@ def promote(
         with AliasManager(registry, name).exclusive() as manager:
             is_pending = manager.is_pending(version)
             warnings = _approval_warnings(manager, version) if is_pending else []
-            manager.promote(version, reason or ("Approved." if is_pending else "Promoted by hand."), current_user())
+            if reason or not manager.is_champion_on_record(version):  # or else it is only deployed again
+                manager.promote(version, reason or ("Approved." if is_pending else "Promoted by hand."), current_user())
         for warning in warnings:
             warn(warning)
         return _status(registry, name, production.follow_champion()).model_copy(update={"warnings": warnings})

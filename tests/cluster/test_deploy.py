@@ -194,7 +194,7 @@ def test_an_inference_service_is_ready_only_once_its_pods_have_the_version(kuber
     assert "another version is still running" in pipelines.promote("reviews", 1, cluster=cluster).deployment.problem
     model = kubernetes.get("-n", "ml", "inferenceservice", "reviews")["spec"]["predictor"]["model"]
     assert model["storageUri"] == "s3://textmill/mlflow/1/models/m-1/artifacts"
-    assert [variable["value"] for variable in model["env"]] == ["models:/reviews/1", "1"]
+    assert [variable["value"] for variable in model["env"]] == ["models:/reviews/1", "1", "0"]
     start_pod("new", "models:/reviews/1")
     kubernetes.kubectl("-n", "ml", "delete", "pod", "old")
     assert pipelines.status("reviews", cluster=cluster).deployment.ready

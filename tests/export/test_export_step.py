@@ -119,7 +119,9 @@ class TestAClassifier:
         assert list(folder.parent.iterdir()) == [folder]
 
     def test_the_model_card_has_data_scores_and_limits(self, mill, tmp_path):
+        before = tmp_path.stat().st_ino
         (warning,) = pipelines.export("reviews/2", tmp_path).warnings
+        assert tmp_path.stat().st_ino == before and len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
         assert "served in int8" in warning
         readme = (tmp_path / "README.md").read_text()
         assert "rows.csv, had 500 rows" in readme

@@ -78,8 +78,9 @@ def test_frames_are_read_by_column_and_a_null_text_gets_no_answer(mill, command)
     model = mlflow.pyfunc.load_model("models:/reviews/1")
     for rows in (texts, pd.DataFrame(texts), {"text": texts}, frame.dropna()):
         assert model.predict(rows).to_dict("records") == [first, second]
-    unnamed = [["T-1", texts[0]], ["T-2", texts[1]]]
-    for rows, words in ((frame, "row 2 is missing"), (pd.DataFrame(unnamed), "several columns")):
+    # MLServer refuses a model with any other number for a column's name.
+    assert model.metadata.get_input_schema().input_names() == [0, "text"]
+    for rows, words in ((frame, "row 2 is missing"), (pd.DataFrame({"body": texts}), "There is no text")):
         with pytest.raises(mlflow.MlflowException, match=words) as raised:
             model.predict(rows)
         assert raised.value.error_code == "INVALID_PARAMETER_VALUE"

@@ -100,7 +100,7 @@ def test_the_link_of_textmill_ui_opens_the_models_training_runs(mill, reviewer, 
 
     latest = mill.runs()[-1].info.experiment_id
     assert f"/experiments/{latest}/runs?" in runs_page(mill.environment, reviewer.address, None)
-    with pytest.raises(UserError, match=r"no runs of 'two'.*two_classes"):
+    with pytest.raises(UserError, match=r"no runs of 'two'\. Name one of 'causal_lm'"):
         runs_page(mill.environment, reviewer.address, "two")
 
 

@@ -253,3 +253,14 @@ def test_a_verdict_that_the_webhook_missed_goes_out_whole_with_the_next_unchange
     assert mill.run(keys).status == "unchanged"
     (event,) = webhook.events
     assert (event["event"], event["result"]) == ("rejected", result.model_dump(mode="json", exclude={"format"}))
+
+
+def test_a_verdict_waits_for_the_webhook_and_names_no_champion_that_it_did_not_move(mill, webhook, monkeypatch):
+    keys = QUICK | {"gate.enabled": False}
+    mill.run(keys)
+    with monkeypatch.context() as elsewhere:
+        elsewhere.delenv("TEXTMILL_WEBHOOK_URL")
+        assert mill.run(keys | {"gate.margin": 0.01}).model.version == 1
+    pipelines.status("reviews")
+    assert webhook.moves == [("promoted", None, 1), ("promoted", None, None)]
+    assert webhook.events[1]["model_uri"] is None

@@ -11,6 +11,7 @@ from support.attempts import Killed
 from support.kills import kill_after
 from support.mill import with_versions
 from textmill import pipelines
+from textmill.pipelines.commands.production import Production
 from textmill.tracking.aliases import AliasManager
 from textmill.tracking.registry import Registry
 
@@ -71,3 +72,22 @@ def test_one_model_registered_by_four_at_once_is_one_version(mill):
     with ThreadPoolExecutor(5) as pool:
         *same, other = pool.map(register, "aaaab")
     assert sorted([*set(same), other]) == [1, 2]
+
+
+@pytest.mark.parametrize("cut", [(Production, ["post_events"]), (MlflowClient, ["set_registered_model_alias"])])
+def test_a_rollback_that_production_has_not_followed_goes_no_further_when_repeated(mill, webhook, capsys, cut):
+    name = with_versions(mill, "reviews", 3, [1, 2, 3])
+    with kill_after(*cut), pytest.raises(Killed):
+        pipelines.rollback(name)
+    pipelines.status(name)
+    assert pipelines.rollback(name).aliases["champion"] == 2
+    assert "only completes it" in capsys.readouterr().err
+    assert pipelines.rollback(name).aliases["champion"] == 1
+    assert webhook.moves[3:] == [("rolled_back", 3, 2), ("rolled_back", 2, 1)]
+
+
+def test_promoting_the_champion_again_keeps_its_reason(mill):
+    name = with_versions(mill, "reviews", 1, [])
+    pipelines.promote(name, 1, "The board agrees.")
+    (version,) = pipelines.promote(name, 1).versions
+    assert (version.reason, len(version.history)) == ("The board agrees.", 1)

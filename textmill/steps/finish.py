@@ -30,12 +30,7 @@ def finish(context: StepContext, *, cancelled: bool) -> Ending:
         if workflow := namespace.own_workflow():
             cancelled = cancelled or workflow.is_cancelled
             cause = workflow.explain_failure(namespace.log)
-    ending = close_job(context.environment, context.job, cancelled=cancelled, cause=cause)
-    if not Webhook.named_by(os.environ) and (result := context.job.find(Result)) and result.status == "trained":
-        from textmill.steps.notify import tell_of_job
-
-        tell_of_job(context.environment, context.job, None, None, was_down=True)  # which empties the outbox
-    return ending
+    return close_job(context.environment, context.job, cancelled=cancelled, cause=cause)
 
 
 def close_job(environment: Environment | None, job: Job, *, cancelled: bool, cause: str | None = None) -> Ending:
@@ -61,8 +56,9 @@ def close_job(environment: Environment | None, job: Job, *, cancelled: bool, cau
         _open_run_to_fail(environment, job)
         start = job.find(Start) or start
     was_down = cancelled or bool(failure and failure.outage)
-    if webhook := Webhook.named_by(os.environ):  # before the run is closed, which may fail with MLflow
-        _tell_webhook(environment, job, webhook, ending, was_down)
+    webhook = Webhook.named_by(os.environ)
+    if webhook or (start.run_id and not was_down):  # before the run is closed, which may fail with MLflow
+        _tell_webhook(environment, job, webhook, ending, was_down or webhook is None)
     if environment and start.run_id:
         # These load MLflow, which a job without a run doesn't need.
         from textmill.tracking.health import require_mlflow
@@ -96,7 +92,9 @@ def _open_run_to_fail(environment: Environment, job: Job) -> None:
             job.save(start)
 
 
-def _tell_webhook(environment: Environment | None, job: Job, webhook: Webhook, ending: Ending, was_down: bool) -> None:
+def _tell_webhook(
+    environment: Environment | None, job: Job, webhook: Webhook | None, ending: Ending, was_down: bool
+) -> None:
     """Post what waits in the model's outbox, and the job's verdict or failure unless that has been told already."""
     from textmill.steps.notify import tell_of_job
 
@@ -120,18 +118,13 @@ def _verdict_event(event_id: str, job: Job, result: Result) -> WebhookEvent | No
     if result.status == "unchanged":
         return None
     version = result.model.version
-    champion = None
-    if result.decision == "promoted":
-        champion = job.load(Evaluation).champion_version
-        if champion != version:
-            return None
+    if result.decision == "promoted" and job.load(Evaluation).champion_version != version:
+        return None
     return WebhookEvent(
         id=event_id,
         event=result.decision,
         name=result.model.name,
         version=version,
-        old_version=champion,
-        new_version=champion,
         reason=result.reason,
         job=job.id,
         url=review_link(result),

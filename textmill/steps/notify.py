@@ -7,7 +7,7 @@ from textmill.jobs.records import Result, Start
 from textmill.runtime.environment import Environment
 from textmill.runtime.errors import TextmillError
 from textmill.runtime.progress import warn
-from textmill.runtime.text import counted
+from textmill.runtime.text import counted, first_few
 from textmill.store.entries import Store
 from textmill.tracking.aliases import AliasManager
 from textmill.tracking.health import require_mlflow
@@ -28,8 +28,11 @@ def deliver_waiting(registry: Registry, name: str, webhook: Webhook | None, stor
         try:
             outbox.deliver(webhook, partial(_result_of, store))
         except DeliveryError as error:
-            waiting = counted(len(outbox.waiting()), "event")
-            warn(f"The webhook in {VARIABLE} was not told: {error}. The next command will post {waiting}.")
+            tags = list(outbox.waiting())
+            warn(
+                f"The webhook in {VARIABLE} was not told: {error}. The next command will post "
+                f"{counted(len(tags), 'event')}. To drop one, delete its tag on the model: {first_few(tags, 1)}."
+            )
     elif not outbox.has_webhook:
         outbox.clear()
     elif count := len(outbox.waiting()):
@@ -57,7 +60,7 @@ def tell_of_job(
                 registry = Registry(environment)
                 if registry.has_model(name):
                     AliasManager(registry, name).complete_unfinished_move()
-                    if event:
+                    if event and (webhook or Outbox(registry, name).has_webhook):
                         Outbox(registry, name).add(event)
                         is_queued = True
                     deliver_waiting(registry, name, webhook, job.store)

@@ -78,15 +78,13 @@ def second_texts(frame: pd.DataFrame, count: int) -> list[str]:
 
 
 def input_texts(frame: pd.DataFrame) -> pd.Series:
-    """Return the input's texts. Refuse it if one is missing, or if it is unclear which column has them.
+    """Return the input's texts. Refuse it if one is missing.
 
     MLflow has made a frame of the input by now, and left only the signature's columns in it.
     """
     refusal = mlflow.MlflowException.invalid_parameter_value
     if "text" not in frame and 0 not in frame:
         raise refusal("There is no text. Pass a list of strings, or a frame with a `text` column.")
-    if "text" not in frame and 1 in frame:
-        raise refusal("The input has several columns, named 0, 1 and so on. Call the one with the texts `text`.")
     texts = frame["text" if "text" in frame else 0]
     if all(isinstance(text, str) for text in texts.tolist()):  # the rest would take a fifth of a small model's time
         return texts

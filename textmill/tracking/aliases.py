@@ -10,6 +10,7 @@ from mlflow.entities.model_registry import ModelVersion
 from pydantic import BaseModel, Field
 
 from textmill.runtime.errors import UserError
+from textmill.runtime.progress import warn
 from textmill.store.claims import Claim
 from textmill.tracking.events import (
     DECISION,
@@ -32,6 +33,7 @@ _AGAINST = "textmill.against"
 _REPLACED = "textmill.replaced"
 _ANCHOR = "textmill.anchor"
 _MOVE = "textmill.move"
+_ROLLING_BACK_TO = "textmill.rolling_back_to"
 
 
 class _Move(BaseModel):
@@ -59,7 +61,6 @@ class AliasManager:
         self._client = registry.client
         self._name = name
         self._claim: Claim | None = None
-        self._resumed_move: _Move | None = None
 
     @contextmanager
     def exclusive(self) -> Iterator[Self]:
@@ -68,10 +69,8 @@ class AliasManager:
         A move that was cut short is first completed, or dropped if `champion` had not moved yet.
         """
         with self._registry.claimed(self._name) as self._claim:
-            self._resumed_move = None
             if (move := self._unfinished_move()) and move.champion == self.champion:
                 self._complete_move(move)
-                self._resumed_move = move
             elif move:
                 self._client.delete_registered_model_tag(self._name, _MOVE)
             yield self
@@ -115,9 +114,14 @@ class AliasManager:
         """Make the previous champion the champion again, or raise UserError if there is none.
 
         Each rollback goes one promotion further back, and never returns to the version that it left.
+        Until `end_rollback`, another is taken for the same command again, and moves nothing.
         """
-        if self._resumed_move and self._resumed_move.kind == "rollback":
-            return  # this is the command again, after it was cut short
+        if self._model_tags().get(_ROLLING_BACK_TO) == str(self.champion):
+            warn(
+                f"The rollback to version {self.champion} had not finished, so this one only completes it. To go "
+                "further back, roll back again after that, or name a version with `textmill promote`."
+            )
+            return
         aliases = self._registry.aliases(self._name)
         champion = aliases.get(CHAMPION)
         previous = aliases.get(PREVIOUS)
@@ -130,6 +134,11 @@ class AliasManager:
             _Move(kind="rollback", champion=previous, replaced=champion, reason=reason[:_REASON_CHARACTERS], by=by)
         )
 
+    def end_rollback(self) -> None:
+        """Note that production has followed the last rollback, if there was one."""
+        if _ROLLING_BACK_TO in self._model_tags():
+            self._client.delete_registered_model_tag(self._name, _ROLLING_BACK_TO)
+
     def anchor_of(self, version: int) -> int:
         """Return the version that gate.margin is counted from while this one is the champion. That may be itself."""
         return int(self._client.get_model_version(self._name, str(version)).tags.get(_ANCHOR, version))
@@ -140,11 +149,15 @@ class AliasManager:
 
     def was_rolled_back(self, version: int) -> bool:
         """Return whether this version was rolled back, and has not been promoted since."""
-        return bool(self._client.get_model_version(self._name, str(version)).tags.get(DECISION) == ROLLED_BACK)
+        return self._decision_on(version) == ROLLED_BACK
 
     def is_pending(self, version: int) -> bool:
         """Return whether this version has won its verdict, and nobody has approved it yet."""
-        return bool(self._client.get_model_version(self._name, str(version)).tags.get(DECISION) == PENDING)
+        return self._decision_on(version) == PENDING
+
+    def is_champion_on_record(self, version: int) -> bool:
+        """Return whether this version is the champion, and its tags say how it became that."""
+        return self.champion == version and self._decision_on(version) in (PROMOTED, RESTORED)
 
     def judged_against(self, version: int) -> int | None:
         """Return the champion at the time of the last verdict that didn't promote this version, if there was one."""
@@ -161,8 +174,15 @@ class AliasManager:
                 count += 1
         return count
 
+    def _decision_on(self, version: int) -> str | None:
+        decision: str | None = self._client.get_model_version(self._name, str(version)).tags.get(DECISION)
+        return decision
+
+    def _model_tags(self) -> dict[str, str]:
+        return dict(self._client.get_registered_model(self._name).tags)
+
     def _unfinished_move(self) -> _Move | None:
-        noted = self._client.get_registered_model(self._name).tags.get(_MOVE)
+        noted = self._model_tags().get(_MOVE)
         return _Move.model_validate_json(noted) if noted else None
 
     def _make_move(self, move: _Move) -> None:
@@ -176,6 +196,7 @@ class AliasManager:
         versions = {str(version.version): version for version in self._versions()}
         replaced = move.replaced if str(move.replaced) in versions else None  # someone may have deleted it since
         if move.kind == "promotion":
+            self.end_rollback()
             if replaced:
                 self._set_tags(move.champion, {_REPLACED: str(replaced)})
                 self._set_alias(PREVIOUS, replaced)
@@ -183,6 +204,7 @@ class AliasManager:
                 self._set_alias(CHALLENGER, None)
             self._record_move(move.champion, PROMOTED, move.reason, move.by)
         else:
+            self._client.set_registered_model_tag(self._name, _ROLLING_BACK_TO, str(move.champion))
             if replaced:
                 self._record_move(replaced, ROLLED_BACK, move.reason, move.by)
             self._record_move(

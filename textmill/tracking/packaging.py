@@ -109,9 +109,9 @@ def _inline_imports(module: str, included: set[str]) -> str:
 def _signature(serving: Serving) -> ModelSignature:
     """Return the MLflow signature of a task's inputs, outputs and parameters."""
     # MLflow turns a list of strings into a frame whose column is called 0, and then drops every column
-    # that the signature doesn't name. It finds the name 0 only in first place. Column 1 is there so that the
-    # model can refuse a frame with several columns and no names.
-    names: list[Any] = [0, *serving.example, 1]
+    # that the signature doesn't name. It finds the name 0 only in first place. MLServer can't load a model with any
+    # other number for a name.
+    names: list[Any] = [0, *serving.example]
     params = [ParamSpec(name, _mlflow_type(type(value)), value) for name, value in serving.params.items()]
     return ModelSignature(
         inputs=Schema([ColSpec(DataType.string, name, required=False) for name in names]),

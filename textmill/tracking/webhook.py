@@ -39,7 +39,7 @@ class WebhookEvent(BaseModel):
     """The version that was judged, promoted or rolled back."""
     old_version: int | None = None
     new_version: int | None = None
-    """The champion before and after. Only `promoted` and `rolled_back` have them."""
+    """The champion before and after. Only an event that has moved it has them."""
     reason: str
     by: str | None = None
     job: str | None = None

@@ -24,6 +24,7 @@ spec:
       env:
         - {name: TEXTMILL_MODEL_URI, value: ""}
         - {name: OMP_NUM_THREADS, value: "1"}
+        - {name: MLSERVER_PARALLEL_WORKERS, value: "0"}
       resources:
         requests: {cpu: "1", memory: 2Gi}
         limits: {cpu: "1", memory: 2Gi}

@@ -52,7 +52,7 @@ def test_the_first_version_beats_character_frequencies(trained):
 
 def test_a_plain_folder_continues_a_text_and_onnx_is_refused(trained, tmp_path):
     pipelines.export("reviews/1", tmp_path / "plain")
-    assert len(answer_by_readme(tmp_path / "plain")) == 24
+    assert answer_by_readme(tmp_path / "plain").split()[-2] in ("perché", "città", "così")
     with pytest.raises(UserError, match="Use --format hf"):
         pipelines.export("reviews/1", tmp_path / "graph", "onnx")
     assert [path.name for path in tmp_path.iterdir()] == ["plain"]

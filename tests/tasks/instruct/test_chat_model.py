@@ -196,9 +196,7 @@ def test_it_learns_beats_the_untuned_model_and_serves_what_was_judged(mill, llam
     generated = model.generate(**prompt, max_new_tokens=30)[0, prompt["input_ids"].shape[1] :]
     assert tokenizer.decode(generated) == served[0]["predicted_output"] + "<|im_end|>"
     pipelines.export("reviews", mill.folder / "plain")
-    assert (
-        json.loads(answer_by_readme(mill.folder / "plain")).keys() == json.loads(served[0]["predicted_output"]).keys()
-    )
+    assert answer_by_readme(mill.folder / "plain").strip() == pipelines.predict("reviews", "Hello")[0]["output"]
 
 
 def test_long_answers_are_judged_by_their_bits_against_an_imported_champion(mill, llama):

@@ -115,7 +115,7 @@ def test_an_inside_tag_that_continues_nothing_begins_a_slot(bench):
 
 @pytest.mark.parametrize(
     ("tags", "message"),
-    [("O\nO\n", r"seq.out:2 .*1 tag for 2 words"), ("O\nO S-x\n", r"seq.out:2 .*'S-x'"), ("O\n", "seq.out has 1")],
+    [("O\nO\n", r"seq.out:2 .*1 tag for 2 words"), ("O\nO Q-x\n", r"seq.out:2 .*'Q-x'"), ("O\n", "seq.out has 1")],
 )
 def test_tags_that_do_not_fit_are_refused(bench, tags, message):
     with pytest.raises(UserError, match=message):
