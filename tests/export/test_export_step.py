@@ -4,6 +4,7 @@ from pathlib import Path
 
 import mlflow
 import numpy as np
+import pandas as pd
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from transformers import AutoModelForSequenceClassification, DistilBertConfig, DistilBertModel
@@ -92,7 +93,9 @@ class TestAClassifier:
         model = mlflow.pyfunc.load_model("models:/reviews/3")
         assert "model_uri" not in model.predict(["good"])
         monkeypatch.setenv("TEXTMILL_MODEL_URI", "models:/reviews/3")
-        assert model.predict(["good", "bad"])["model_uri"].tolist() == ["models:/reviews/3"] * 2
+        predictions = model.predict(pd.DataFrame({"text": ["good", "bad"]}, index=[7, 7]))
+        assert predictions["model_uri"].tolist() == ["models:/reviews/3"] * 2
+        assert set(map(str, predictions.dtypes)) == {"object", "float64"}, "MLServer sends no other"
 
     def test_the_review_gives_size_and_latency(self, mill):
         exported = mill.int8.export

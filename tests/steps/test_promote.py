@@ -210,7 +210,7 @@ def test_a_winner_waits_for_approval(mill, webhook, monkeypatch, capsys):
 
     # Judging the champion again asks for no second approval.
     assert mill.run(keys | {"gate.margin": 0.1}).decision == "promoted"
-    assert webhook.moves[2:] == [("promoted", 1, 1)]
+    assert webhook.moves[2:] == [("promoted", None, None)]
 
 
 def test_approving_warns_if_the_champion_has_changed_since_the_verdict(mill, capsys):

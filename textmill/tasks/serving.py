@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +36,7 @@ class ServedModel(PythonModel):
         """
         predictions = self.answer(model_input, params or {})
         if uri := os.environ.get("TEXTMILL_MODEL_URI"):
-            predictions["model_uri"] = uri
+            predictions["model_uri"] = pd.Series(uri, predictions.index, dtype=object)
         return predictions
 
     def answer(self, model_input: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
@@ -64,6 +64,15 @@ class ServedSequenceModel(ServedModel):
             tokens = self.tokenizer([rows[row] for row in chosen], truncation=True, max_length=self.card["max_length"])
             logits[chosen] = self.network(padded_tokens(tokens, self.tokenizer, self.tokenizer.padding_side))["logits"]
         return texts.index, logits / self.card["temperature"]
+
+
+def frame_of(columns: Mapping[str, Any], index: pd.Index) -> pd.DataFrame:
+    """Return the frame of predictions. Strings stay objects, since MLServer can't send the string type of pandas 3."""
+    kept = {
+        name: pd.Series(values, index, dtype=object) if len(values) and isinstance(values[0], str) else values
+        for name, values in columns.items()
+    }
+    return pd.DataFrame(kept, index=index, copy=False)
 
 
 def second_texts(frame: pd.DataFrame, count: int) -> list[str]:

@@ -7,7 +7,7 @@ import mlflow
 import pandas as pd
 
 from textmill.tasks.causal_lm.sampling import continue_prompt
-from textmill.tasks.serving import ServedModel, input_texts
+from textmill.tasks.serving import ServedModel, frame_of, input_texts
 
 
 class TextContinuer(ServedModel):
@@ -33,4 +33,4 @@ class TextContinuer(ServedModel):
             for prompt in prompts
         ]
         texts = [prompt + rest for prompt, rest in zip(prompts, continuations, strict=True)]
-        return pd.DataFrame({"text": texts, "continuation": continuations}, index=prompts.index)
+        return frame_of({"text": texts, "continuation": continuations}, prompts.index)

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from textmill.tasks.arrays import log_softmax
-from textmill.tasks.serving import ServedSequenceModel
+from textmill.tasks.serving import ServedSequenceModel, frame_of
 
 
 class ServedClassifier(ServedSequenceModel):
@@ -55,7 +55,7 @@ class TextClassifier(ServedClassifier):
             "score": probabilities[given],
             "probabilities": self.named(probabilities, given, params),
         }
-        return self.with_abstentions(pd.DataFrame(columns, index=index, copy=False), probabilities[given])
+        return self.with_abstentions(frame_of(columns, index), probabilities[given])
 
 
 class MultiLabelTextClassifier(ServedClassifier):
@@ -73,4 +73,4 @@ class MultiLabelTextClassifier(ServedClassifier):
             for row in named
         ]
         least_sure = np.where(given, probabilities, 1 - probabilities).min(axis=1)
-        return self.with_abstentions(pd.DataFrame({"labels": labels, "probabilities": named}, index=index), least_sure)
+        return self.with_abstentions(frame_of({"labels": labels, "probabilities": named}, index), least_sure)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from textmill.data.chats import UnsupportedChatError, build_chat, tidied
 from textmill.tasks.instruct.generation import Assistant
-from textmill.tasks.serving import ServedModel, input_texts, optional_column
+from textmill.tasks.serving import ServedModel, frame_of, input_texts, optional_column
 
 _EMPTY_TURN = {"role": "user", "content": ""}  # every template needs something to answer
 
@@ -37,4 +37,4 @@ class ChatAssistant(ServedModel):
                 'such as [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}].'
             ) from None
         columns = {"output": [reply.output for reply in replies], "warnings": [reply.warnings for reply in replies]}
-        return pd.DataFrame(columns, index=texts.index)
+        return frame_of(columns, texts.index)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from textmill.tasks.arrays import log_softmax
 from textmill.tasks.intent_slot.features import Features, parse_features
 from textmill.tasks.intent_slot.utterances import Encoded, UtteranceEncoder, model_inputs
-from textmill.tasks.serving import ServedModel, input_texts, optional_column
+from textmill.tasks.serving import ServedModel, frame_of, input_texts, optional_column
 from textmill.tasks.tagging.tags import best_spans, named_spans
 from textmill.tasks.tagging.words import token_spans
 
@@ -36,8 +36,9 @@ class IntentSlotParser(ServedModel):
             for place, row in enumerate(rows):
                 logits = outputs["intent_logits"][place], outputs["slot_logits"][place]
                 predictions[row] = self._prediction(texts[row], encoded[place], *logits)
-        ordered = [predictions[row] for row in range(len(texts))]
-        return pd.DataFrame(ordered, columns=["intent", "score", "slots", "characters_cut"], index=column.index)
+        fields = ("intent", "score", "slots", "characters_cut")
+        columns = {name: [predictions[row][name] for row in range(len(texts))] for name in fields}
+        return frame_of(columns, column.index)
 
     def _prediction(
         self, text: str, row: Encoded, intent_logits: NDArray[Any], slot_logits: NDArray[Any]

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from textmill.tasks.projection import projecting_only
-from textmill.tasks.serving import ServedModel, input_texts
+from textmill.tasks.serving import ServedModel, frame_of, input_texts
 
 MASK = "[MASK]"
 Candidates = list[dict[str, Any]]
@@ -35,7 +35,7 @@ class BlankFiller(ServedModel):
             for place, candidates in zip(places_in_batch, self._candidates(inputs, is_mask, top_k), strict=True):
                 masks[rows[place]].append(candidates)
         filled = [_fill_masks(text.split(mask), text_masks) for text, text_masks in zip(texts, masks, strict=True)]
-        return pd.DataFrame({"text": filled, "masks": masks}, index=given.index)
+        return frame_of({"text": filled, "masks": masks}, given.index)
 
     def _check(self, text: str, length: int, masks: int) -> None:
         """Refuse a text that has no mask, or more tokens than the model takes."""

@@ -6,7 +6,7 @@ import pandas as pd
 
 from textmill.tasks.arrays import padded_tokens
 from textmill.tasks.ner.windows import Window, cut_into_windows, tag_window
-from textmill.tasks.serving import ServedModel, input_texts
+from textmill.tasks.serving import ServedModel, frame_of, input_texts
 from textmill.tasks.tagging.tags import TaggedWord, join_words, named_spans
 
 
@@ -23,7 +23,7 @@ class EntityFinder(ServedModel):
         for text, windows in zip(texts, by_text, strict=True):
             found = join_words([word for _ in windows for word in next(tagged)])
             entities.append(named_spans(text, found, self.card["labels"]))
-        return pd.DataFrame({"entities": entities}, index=column.index)
+        return frame_of({"entities": entities}, column.index)
 
     def _tag(self, windows: list[Window]) -> list[list[TaggedWord]]:
         """Return the words of each window, with their tags."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from textmill.tasks.serving import ServedSequenceModel
+from textmill.tasks.serving import ServedSequenceModel, frame_of
 
 
 class TextScorer(ServedSequenceModel):
@@ -14,4 +14,4 @@ class TextScorer(ServedSequenceModel):
         """Return each row's `value`, in the units of the training data."""
         index, logits = self.logits(model_input)
         options = self.card["options"]
-        return pd.DataFrame({"value": logits[:, 0] * options["scale"] + options["mean"]}, index=index)
+        return frame_of({"value": logits[:, 0] * options["scale"] + options["mean"]}, index)

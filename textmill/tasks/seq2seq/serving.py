@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from textmill.tasks.seq2seq.generation import Rewriter
-from textmill.tasks.serving import ServedModel, input_texts
+from textmill.tasks.serving import ServedModel, frame_of, input_texts
 
 
 class TextRewriter(ServedModel):
@@ -23,4 +23,4 @@ class TextRewriter(ServedModel):
             "output": [rewriting.output for rewriting in rewritings],
             "warnings": [rewriting.warnings for rewriting in rewritings],
         }
-        return pd.DataFrame(columns, index=texts.index)
+        return frame_of(columns, texts.index)
