@@ -45,7 +45,7 @@ CRASHING = {
 @pytest.fixture(scope="module", autouse=True)
 def controllers(kubernetes):
     kubernetes.apply(INFERENCE_SERVICES)
-    kubernetes.kubectl("wait", "--for=condition=Established", "crd", INFERENCE_SERVICES["metadata"]["name"])
+    wait_until(lambda: kubernetes.kubectl("get", "inferenceservices", check=False).returncode == 0, "the new kind")
     with kubernetes.controllers("deployment", "replicaset"):
         yield
 
@@ -60,7 +60,8 @@ def profile(kubernetes, mill, monkeypatch):
     def make(example="deployment", **deploy):
         kubernetes.apply(*render(f"serving/{example}"))
         keys = {"namespace": "ml", "store": "s3://a/b", "mlflow": "http://mlflow.ml:5000", "images": {"cpu": "a:1"}}
-        keys |= {"service_account": "textmill", "deploy": {"models": {"reviews": "reviews"}, "minutes": 1} | deploy}
+        keys |= {"host": "http://127.0.0.1:9", "service_account": "textmill"}
+        keys |= {"deploy": {"models": {"reviews": "reviews"}, "minutes": 1} | deploy}
         (mill.folder / "cluster.yaml").write_text(yaml.safe_dump(keys))
         return mill.folder / "cluster.yaml"
 
@@ -135,9 +136,10 @@ def test_a_run_deploys_its_winner_from_its_pod(kubernetes, mill, profile, monkey
     placed = load_cluster(profile()).deploy.model_dump_json(exclude_defaults=True)
     enter_pod(monkeypatch, tmp_path, kubernetes.port, kubernetes.token("ml", "textmill"), kubernetes.certificate)
     monkeypatch.setenv(DEPLOY_VARIABLE, placed)
+    monkeypatch.setenv("KFP_POD_NAME", "promote")
     with kubelet(kubernetes):
         first = mill.run()
-    assert (first.decision, first.deployment.ready) == ("promoted", True)
+    assert (first.decision, first.deployment.problem) == ("promoted", None)
     assert "The Deployment ml/reviews serves models:/reviews/1." in mill.report_file.read_text()
     assert mill.run(QUICK).deployment is None
     assert set(map(model_of, pods(kubernetes))) == {"models:/reviews/1"}
