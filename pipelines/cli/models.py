@@ -1,6 +1,5 @@
 """Commands that bring a model in, score one on any rows, and take one out: import, evaluate and export."""
 
-import shlex
 import textwrap
 from typing import TYPE_CHECKING, Annotated
 
@@ -41,12 +40,14 @@ def import_model(
 
 
 def _describe_import(imported: "Imported", cluster: str | None) -> str:
+    from textmill.pipelines.cli.output import command_line
+
     name = imported.model.name
     version = imported.model.version
     lines = [f"Imported as {name} version {version}, which is the champion."]
     if not imported.is_champion:
-        promote = ["textmill", "promote", name, str(version), *(["--cluster", cluster] if cluster else [])]
-        lines = [f"Imported as {name} version {version}. The champion stays; to replace it: {shlex.join(promote)}"]
+        promote = command_line(["promote", name, str(version)], cluster)
+        lines = [f"Imported as {name} version {version}. The champion stays; to replace it: {promote}"]
     if imported.labels:
         lines.append(f"Its labels are {listed(imported.labels)}.")
     if imported.deployment:

@@ -51,9 +51,9 @@ def _result_lines(result: Result, cluster: str | None) -> list[str]:
     is_new_champion = result.status == "trained" and result.decision == "promoted"
     name, version = result.model.name, result.model.version
     model = name if is_new_champion else f"{name}/{version}"
-    lines.append(f"  Predict:  {_command(['predict', model, 'Some text'], cluster)}")
+    lines.append(f"  Predict:  {command_line(['predict', model, 'Some text'], cluster)}")
     if result.decision == "pending":
-        lines.append(f"  Approve:  {_command(['promote', name, str(version), '--reason', 'Say why.'], cluster)}")
+        lines.append(f"  Approve:  {command_line(['promote', name, str(version), '--reason', 'Say why.'], cluster)}")
     return lines
 
 
@@ -80,7 +80,8 @@ def _scores_heading(result: Result) -> str:
     return f"{opening} {result.rows['test']:,} test rows ({', '.join(details)}), with 95% intervals:"
 
 
-def _command(arguments: list[str], cluster: str | None) -> str:
+def command_line(arguments: list[str], cluster: str | None) -> str:
+    """Return a textmill command to paste into a shell, for the same cluster if there is one."""
     options = ["--cluster", cluster] if cluster else []
     return shlex.join(["textmill", *arguments, *options])
 

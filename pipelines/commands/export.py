@@ -1,7 +1,6 @@
 """Writes a registered version as a plain folder, for use without MLflow and textmill."""
 
 import os
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Literal
@@ -88,7 +87,8 @@ def _scratch_for(target: Path) -> tempfile.TemporaryDirectory[str]:
 def _move(draft: Path, target: Path) -> None:
     """Move the draft's files into `target`. If that exists it stays, since it may be a mount or the working folder."""
     target.mkdir(exist_ok=True)
-    for file in sorted(draft.iterdir(), key=lambda file: file.name == "README.md"):
+    usual_mode = (draft / "README.md").stat().st_mode
+    for file in list(draft.iterdir()):
         if file.is_file():
-            shutil.copymode(draft / "README.md", file)  # safetensors lets only the owner read
+            file.chmod(usual_mode)  # safetensors lets only the owner read
         file.rename(target / file.name)

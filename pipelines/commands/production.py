@@ -3,10 +3,8 @@
 import os
 
 from textmill.config.cluster import Cluster
-from textmill.deploy.deployer import Deployer
 from textmill.jobs.records import Rollout
 from textmill.pipelines.cluster.addresses import is_only_in_cluster, open_store
-from textmill.pipelines.cluster.kubeconfig import kubernetes_api, open_namespace, profile_namespace
 from textmill.runtime.errors import TextmillError
 from textmill.steps.notify import deliver_waiting
 from textmill.store.entries import Store
@@ -25,6 +23,10 @@ class Production:
         self._profile = profile
         self._deployer = None
         if profile and profile.deploy and name in profile.deploy.models:
+            # These load Kubernetes' client, which a command without a profile doesn't need.
+            from textmill.deploy.deployer import Deployer
+            from textmill.pipelines.cluster.kubeconfig import kubernetes_api, profile_namespace
+
             api = kubernetes_api(profile)
             self._deployer = Deployer(api, profile_namespace(profile), profile.deploy, registry, name)
 
@@ -58,6 +60,8 @@ class Production:
         profile = self._profile
         if not (profile and profile.webhook_secret):
             return None
+        from textmill.pipelines.cluster.kubeconfig import open_namespace, profile_namespace
+
         namespace = open_namespace(profile, profile_namespace(profile))
         webhook = Webhook.named_by(namespace.secret(profile.webhook_secret)) if namespace else None
         return None if webhook is None or is_only_in_cluster(webhook.url, profile) else webhook

@@ -7,6 +7,7 @@ import threading
 import pytest
 import yaml
 
+from support.kubernetes import custom_resource
 from support.manifests import find, render
 from support.mill import QUICK, with_versions
 from support.servers import wait_until
@@ -21,17 +22,7 @@ from textmill.runtime.pod import DEPLOY_VARIABLE
 pytestmark = pytest.mark.cluster
 
 ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-INFERENCE_SERVICES = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": "inferenceservices.serving.kserve.io"},
-    "spec": {
-        "group": "serving.kserve.io",
-        "scope": "Namespaced",
-        "names": {"kind": "InferenceService", "plural": "inferenceservices"},
-        "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": {"openAPIV3Schema": ANYTHING}}],
-    },
-}
+INFERENCE_SERVICES = custom_resource("serving.kserve.io", "v1beta1", "InferenceService", ANYTHING)
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 CRASHING = {
     "phase": "Running",

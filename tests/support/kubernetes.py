@@ -55,6 +55,23 @@ def api_server(folder):
         yield kubernetes
 
 
+def custom_resource(group, version, kind, schema, **version_keys):
+    """The definition of a namespaced kind with one version."""
+    plural = f"{kind.lower()}s"
+    served = {"name": version, "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [served | version_keys],
+        },
+    }
+
+
 class Kubernetes:
     def __init__(self, folder, port, token):
         self.folder, self.port, self.certificate = folder, port, folder / "apiserver.crt"

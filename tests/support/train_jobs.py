@@ -2,6 +2,7 @@
 
 import shutil
 
+from support.kubernetes import custom_resource
 from textmill.config.train_job import TrainJobSettings
 from textmill.jobs.job import Job
 from textmill.runtime import kubernetes_api
@@ -45,18 +46,7 @@ def definition(spec=None):
     """A TrainJob CRD whose spec has this schema."""
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     schema = {"type": "object", "properties": {"spec": spec or anything, "status": anything}}
-    version = {"name": "v1alpha1", "served": True, "storage": True, "subresources": {"status": {}}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "trainjobs.trainer.kubeflow.org"},
-        "spec": {
-            "group": "trainer.kubeflow.org",
-            "scope": "Namespaced",
-            "names": {"kind": "TrainJob", "plural": "trainjobs"},
-            "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
-        },
-    }
+    return custom_resource("trainer.kubeflow.org", "v1alpha1", "TrainJob", schema, subresources={"status": {}})
 
 
 def install(kubernetes, crd):

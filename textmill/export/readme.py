@@ -4,14 +4,12 @@ import pkgutil
 from pathlib import Path
 
 import jinja2
-from mlflow import MlflowException
 
 from textmill.data.profile import PROFILE_FILE, Profile
 from textmill.runtime.redaction import without_credentials
 from textmill.runtime.text import escape_markdown, listed
 from textmill.tasks import get_task
 from textmill.tasks.card import ModelCard
-from textmill.tracking.client import is_missing
 from textmill.tracking.registry import Registry, VersionFacts
 
 _MOST_CLASSES = 30
@@ -20,7 +18,8 @@ _MOST_CLASSES = 30
 def readme(registry: Registry, name: str, version: int, source: Path, card: ModelCard, was_int8: bool) -> str:
     """Return the README of a version whose files are in `source`. `card` is that of the plain folder."""
     registered = registry.client.get_model_version(name, str(version))
-    params, metrics = _run_data(registry, str(registered.run_id))
+    run = registry.find_run(str(registered.run_id))
+    params, metrics = (run.data.params, run.data.metrics) if run else ({}, {})
     facts = VersionFacts.of(registered)
     scores = {key.removeprefix("test/"): value for key, value in metrics.items() if key.startswith("test/")}
     if facts.metric and facts.score is not None:
@@ -52,14 +51,3 @@ def readme(registry: Registry, name: str, version: int, source: Path, card: Mode
         example=serving.example,
         usage=f"tasks/{card.task.replace('-', '_')}/usage.md.jinja",
     )
-
-
-def _run_data(registry: Registry, run_id: str) -> tuple[dict[str, str], dict[str, float]]:
-    """Return a run's parameters and metrics, or none if the model has outlived it."""
-    try:
-        data = registry.client.get_run(run_id).data
-    except MlflowException as error:
-        if is_missing(error):
-            return {}, {}
-        raise
-    return data.params, data.metrics

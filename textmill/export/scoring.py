@@ -13,6 +13,7 @@ import torch
 from textmill.export.graph import refusal, require_same_logits
 from textmill.tasks.model import TaskModel
 from textmill.tasks.onnx_network import OnnxNetwork
+from textmill.training.encoding import spread_by_length
 from textmill.training.forward import Forward
 from textmill.training.learner import Batch
 
@@ -52,12 +53,6 @@ def milliseconds_per_row(model: TaskModel, rows: pa.Table) -> float:
             model.forward(model.model, batch)
             times.append(time.perf_counter() - start)
     return round(1000 * statistics.median(times), 2)
-
-
-def spread_by_length(rows: pa.Table, count: int) -> pa.Table:
-    """Return `count` encoded rows at even steps from the shortest to the longest."""
-    order = np.argsort(rows["length"].to_numpy(), kind="stable")
-    return rows.take(order[np.linspace(0, len(order) - 1, count).astype(int)])
 
 
 def _logits(model: TaskModel, rows: pa.Table) -> list[torch.Tensor]:

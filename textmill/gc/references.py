@@ -10,8 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Self
 
-from mlflow.exceptions import MlflowException
-
 from textmill.gc.inventory import ObjectGroup
 from textmill.jobs.history import last_job_id
 from textmill.jobs.job import Job
@@ -21,7 +19,6 @@ from textmill.jobs.spec import JobSpec
 from textmill.jobs.trials import TrialSpec
 from textmill.runtime.text import counted
 from textmill.store.entries import Store
-from textmill.tracking.client import is_missing
 from textmill.tracking.registry import Registry
 
 
@@ -143,12 +140,8 @@ def _aliased_identities(registry: Registry, name: str) -> set[str | None]:
 
 def _run_status(registry: Registry, run_id: str) -> str | None:
     """Return an MLflow run's status, or None if this MLflow has no such run."""
-    try:
-        return str(registry.client.get_run(run_id).info.status)
-    except MlflowException as error:
-        if is_missing(error):
-            return None
-        raise
+    run = registry.find_run(run_id)
+    return str(run.info.status) if run else None
 
 
 def _group_of(key: str) -> str:

@@ -41,7 +41,8 @@ _LOGIC = 2  # raise it when a model's outputs change, so that no stored ones are
 def evaluate(context: StepContext) -> tuple[Evaluation, Figures]:
     """Score the selected model, record that in MLflow and in the job, and return the evaluation and its figures."""
     require_mlflow(context.environment, was_down=context.follows_outage)
-    if context.spec.config.export.format:  # a DAG that was compiled for another config may lack the step
+    # A DAG that was compiled for another config may lack the export step.
+    if context.spec.config.export.format and not context.job.load(Selection).export:
         from textmill.steps.export import export  # it loads torch
 
         export(context)

@@ -7,13 +7,13 @@ from textmill.data.extras import groups_of
 from textmill.evaluation.metrics import Arrays, defined, load_arrays, score
 from textmill.export.graph import graph_bytes, quantize, write_graph
 from textmill.export.int8 import judge_int8
-from textmill.export.scoring import milliseconds_per_row, on_onnx, require_same_answers, spread_by_length
+from textmill.export.scoring import milliseconds_per_row, on_onnx, require_same_answers
 from textmill.jobs.records import Exported, Selection, Trial
 from textmill.runtime.progress import announce, say, warn
 from textmill.steps.context import StepContext
 from textmill.store.entries import Entry, content_key
 from textmill.tasks.card import ModelCard
-from textmill.training.encoding import load_tokenizer
+from textmill.training.encoding import load_tokenizer, spread_by_length
 from textmill.training.hardware import respect_cpu_limit
 from textmill.training.scoring import score_test_rows
 

@@ -116,7 +116,7 @@ class AliasManager:
         Each rollback goes one promotion further back, and never returns to the version that it left.
         Until `end_rollback`, another is taken for the same command again, and moves nothing.
         """
-        if self._model_tags().get(_ROLLING_BACK_TO) == str(self.champion):
+        if self._registry.model_tags(self._name).get(_ROLLING_BACK_TO) == str(self.champion):
             warn(
                 f"The rollback to version {self.champion} had not finished, so this one only completes it. To go "
                 "further back, roll back again after that, or name a version with `textmill promote`."
@@ -136,7 +136,7 @@ class AliasManager:
 
     def end_rollback(self) -> None:
         """Note that production has followed the last rollback, if there was one."""
-        if _ROLLING_BACK_TO in self._model_tags():
+        if _ROLLING_BACK_TO in self._registry.model_tags(self._name):
             self._client.delete_registered_model_tag(self._name, _ROLLING_BACK_TO)
 
     def anchor_of(self, version: int) -> int:
@@ -178,11 +178,8 @@ class AliasManager:
         decision: str | None = self._client.get_model_version(self._name, str(version)).tags.get(DECISION)
         return decision
 
-    def _model_tags(self) -> dict[str, str]:
-        return dict(self._client.get_registered_model(self._name).tags)
-
     def _unfinished_move(self) -> _Move | None:
-        noted = self._model_tags().get(_MOVE)
+        noted = self._registry.model_tags(self._name).get(_MOVE)
         return _Move.model_validate_json(noted) if noted else None
 
     def _make_move(self, move: _Move) -> None:

@@ -40,13 +40,13 @@ class Outbox:
 
     def waiting(self) -> dict[str, WebhookEvent]:
         """Return the events by the keys of their tags, oldest first."""
-        tags = self._tags()
+        tags = self._registry.model_tags(self._name)
         return {key: WebhookEvent.model_validate_json(tags[key]) for key in sorted(tags) if key.startswith(_WAITING)}
 
     @property
     def has_webhook(self) -> bool:
         """Whether `expect_webhook` has been called for this model."""
-        return HAS_WEBHOOK in self._tags()
+        return HAS_WEBHOOK in self._registry.model_tags(self._name)
 
     def expect_webhook(self) -> None:
         """Note on the model that it has a webhook."""
@@ -89,6 +89,3 @@ class Outbox:
     def _give_up(self, key: str, event: WebhookEvent, why: str) -> None:
         warn(f"The webhook will not get the event {event.event} of {event.at:%Y-%m-%d at %H:%M} UTC: {why}.")
         self._client.delete_registered_model_tag(self._name, key)
-
-    def _tags(self) -> dict[str, str]:
-        return dict(self._client.get_registered_model(self._name).tags)

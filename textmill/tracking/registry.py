@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import mlflow
 from mlflow import MlflowClient
+from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from pydantic import BaseModel
@@ -171,6 +172,19 @@ class Registry:
             f"The model {name!r} has no {missing}. Its versions are {listed(reversed(versions))}"
             + (f", and its aliases {listed(sorted(aliases))}." if aliases else ".")
         )
+
+    def find_run(self, run_id: str) -> Run | None:
+        """Return an MLflow run, or None if this MLflow has no such run. A model outlives its run."""
+        try:
+            return self.client.get_run(run_id)
+        except MlflowException as error:
+            if is_missing(error):
+                return None
+            raise
+
+    def model_tags(self, name: str) -> dict[str, str]:
+        """Return the tags of a registered model."""
+        return dict(self.client.get_registered_model(name).tags)
 
     def resolve_own(self, reference: str) -> tuple[str, int]:
         """Return what `resolve` does. Raise UserError unless textmill has registered that version."""

@@ -91,6 +91,12 @@ def _token_mask(column: pa.ChunkedArray, side: str) -> NDArray[np.bool_]:
     return np.asarray((places[::-1] if side == "left" else places) < lengths[:, None])
 
 
+def spread_by_length(rows: pa.Table, count: int) -> pa.Table:
+    """Return at most `count` encoded rows, at even steps from the shortest to the longest."""
+    order = np.argsort(rows["length"].to_numpy(), kind="stable")
+    return rows.take(order[np.unique(np.linspace(0, len(order) - 1, count).astype(int))])
+
+
 def save_rows(path: Path, rows: pa.Table) -> None:
     """Write encoded rows to an Arrow file, with each column in one chunk."""
     with pa.ipc.new_file(str(path), rows.schema) as writer:

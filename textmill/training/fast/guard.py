@@ -8,6 +8,7 @@ import pyarrow as pa
 import torch
 
 from textmill.runtime.progress import warn
+from textmill.training.encoding import spread_by_length
 from textmill.training.fast.attention import kernels_for
 from textmill.training.fast.forward import PackedForward, stand_in_for
 from textmill.training.forward import Forward
@@ -89,11 +90,9 @@ def _in_fp32(model: torch.nn.Module) -> Iterator[None]:
 
 def _sample_rows(rows: pa.Table) -> pa.Table:
     """Return a few rows that differ in length as much as a small budget allows: padding is where paths differ."""
-    lengths = rows["length"].to_numpy()
-    order = np.argsort(lengths, kind="stable")
-    spread = order[np.unique(np.linspace(0, len(order) - 1, _ROWS).astype(int))]
-    within_budget = np.count_nonzero(lengths[spread] * np.arange(1, len(spread) + 1) <= _TOKENS)
-    return rows.take(spread[: max(2, within_budget)])
+    spread = spread_by_length(rows, _ROWS)
+    within_budget = np.count_nonzero(spread["length"].to_numpy() * np.arange(1, len(spread) + 1) <= _TOKENS)
+    return spread.slice(0, max(2, within_budget))
 
 
 def _compute_results(
