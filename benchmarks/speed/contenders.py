@@ -17,11 +17,11 @@ from torch.nn import functional
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 from benchmarks.speed.works import Work
+from textmill.data.spill import load_rows
 from textmill.tasks.causal_lm.model import CausalLanguageModel
-from textmill.tasks.causal_lm.windows import WindowSampler
+from textmill.tasks.causal_lm.windows import WindowSampler, token_array
 from textmill.tasks.classify.model import Classifier
 from textmill.training.batches import Rows
-from textmill.training.encoding import load_rows
 from textmill.training.hardware import best_device, choose_precision, to_device
 from textmill.training.recipe import Recipe
 from textmill.training.scoring import score_rows
@@ -142,7 +142,7 @@ def trainer_for(setup: Setup) -> Trainer:
     work = setup.work
     rows = setup.rows
     if work.kind == "characters":
-        tokens = rows["input_ids"].combine_chunks().values.to_numpy()
+        tokens = token_array(rows)
         model = GPT2LMHeadModel(GPT2Config.from_pretrained(setup.model))
         learner = CausalLanguageModel(model, None, WindowSampler(tokens, work.batch_size, work.max_length))
     else:

@@ -9,8 +9,9 @@ import pyarrow.csv
 import pyarrow.parquet
 from transformers import AutoConfig, AutoTokenizer, BertConfig, BertModel, BertTokenizer, GPT2Config
 
+from textmill.data.spill import save_rows
 from textmill.training.batches import Rows, epoch_batches
-from textmill.training.encoding import encode_texts, save_rows
+from textmill.training.encoding import encode_texts
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BERT = "google-bert/bert-base-uncased"

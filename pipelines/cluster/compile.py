@@ -62,6 +62,8 @@ def pipeline_yaml(config: Config, cluster: Cluster, options: KubernetesManifestO
         parallelism=cluster.parallelism,
         pipeline_root=pipeline_root(cluster),
         copy_artifacts=cluster.copy_artifacts,
+        sharding=cluster.sharding,
+        evaluate_cores=cluster.resources.evaluate.cores if cluster.routes_evaluation else None,
     )
     with tempfile.TemporaryDirectory(prefix="textmill-compile-") as scratch:
         file = Path(scratch, "pipeline.yaml")

@@ -8,7 +8,7 @@ from kubernetes import client
 from kubernetes.client import ApiClient, ApiException
 from kubernetes.utils import parse_quantity
 
-from textmill.config.cluster import Cluster, Gpu, Resources, Toleration
+from textmill.config.cluster import DISK_RESOURCE, Cluster, Gpu, Resources, Toleration
 from textmill.deploy.servers import SERVERS
 from textmill.pipelines.cluster.finding import Finding
 from textmill.pipelines.cluster.kfp_checks import check_namespace, check_workflow_defaults, kfp_namespace
@@ -222,10 +222,11 @@ def _why_unfit(node: Any, gpu: Gpu, train: Resources) -> str | None:
             return f"is unwell: {taint.key}. See: kubectl describe node {node.metadata.name}"
         toleration = f"{{key: {taint.key}, operator: Exists, effect: {taint.effect}}}"
         return f"has a taint that is not tolerated. Add to gpu.tolerations: {toleration}"
-    for resource, wanted in train:
+    for resource, wanted in train.for_kubernetes().items():
+        key = "disk" if resource == DISK_RESOURCE else resource
         allocatable = (node.status.allocatable or {}).get(resource, "0")
         if parse_quantity(allocatable) < parse_quantity(wanted):
-            return f"has {resource} {allocatable}, and train asks for {wanted}. Lower resources.train.{resource}."
+            return f"has {resource} {allocatable}, and train asks for {wanted}. Lower resources.train.{key}."
     return None
 
 

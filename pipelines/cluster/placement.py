@@ -4,10 +4,11 @@ import os
 from typing import Any
 
 from kfp import kubernetes
+from kubernetes.utils import parse_quantity
 
 from textmill.components import Steps
 from textmill.config import train_job
-from textmill.config.cluster import Cluster, Gpu, Resources, load_cluster
+from textmill.config.cluster import DISK_RESOURCE, Cluster, Gpu, Resources, load_cluster
 from textmill.config.train_job import SecretVariable, TrainJobSettings
 from textmill.runtime.environment import GPUS_VARIABLE
 from textmill.runtime.pod import (
@@ -17,6 +18,7 @@ from textmill.runtime.pod import (
     PRIVATE_PREFIX,
     escape_for_kubernetes,
 )
+from textmill.runtime.workflow import resources_key
 from textmill.tracking import webhook
 
 S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
@@ -40,13 +42,14 @@ class Placement:
             images.cpu,
             train_image=images.gpu if self._gpus("train") else None,
             evaluate_image=images.gpu if self._gpus("evaluate") else None,
+            gpu_image=images.gpu,
         )
 
     def place(self, step: str, task: Any) -> Any:
         """Give `task`, a call of `steps.<step>`, its resources, pool, variables and retries, and return it."""
         cluster = self._cluster
         gpu = cluster.gpu
-        resources: Resources = getattr(cluster.resources, step)
+        resources: Resources = getattr(cluster.resources, resources_key(step))
         environment = _environment(cluster)
         if gpu and step == "train" and gpu.nodes > 1:
             resources = cluster.resources.finish  # this pod only starts and follows the TrainJob
@@ -60,6 +63,9 @@ class Placement:
         task.set_caching_options(False)
         task.set_cpu_request(resources.cpu).set_cpu_limit(resources.cpu)
         task.set_memory_request(resources.memory).set_memory_limit(resources.memory)
+        if resources.disk and not self._gpus(step):
+            # KFP has no field for it, and passes on one resource of any name, which a pod with GPUs needs for those.
+            task.set_accelerator_type(DISK_RESOURCE).set_accelerator_limit(int(parse_quantity(resources.disk)))
         _set_variables(task, environment, _secrets(cluster, step))
         for key, value in cluster.pods.labels.items():
             kubernetes.add_pod_label(task, key, value)
@@ -81,7 +87,7 @@ class Placement:
             return 0
         if step == "train" and gpu.nodes == 1:
             return gpu.count
-        if step == "evaluate" and gpu.evaluate:
+        if step == "evaluate_on_gpu" or (step == "evaluate" and gpu.evaluate is True):
             return 1
         return 0
 

@@ -4,17 +4,17 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from textmill.config.auto import Choice, choose
 from textmill.config.overrides import Overrides
 from textmill.config.schema import AUTO, Config
 from textmill.config.sweep import trial_config, trial_overrides
-from textmill.data import dataset
+from textmill.data import dataset, spill
 from textmill.data.frames import Target, frames_as_files
 from textmill.data.labels import order_classes
 from textmill.data.spec import Targets
+from textmill.data.splits import character_lengths
 from textmill.evaluation.settings import check_settings
 from textmill.runtime.errors import UserError
 from textmill.steps.base_model import peek_size
@@ -70,10 +70,10 @@ def check(target: Target, overrides: Overrides = ()) -> Check:
     columns = reading.parsed.columns
     counts = reading.spec.label_counts(rows)
     dropped = {reason: len(found) for reason, found in reading.parsed.dropped["train"].items()}
-    lengths = pc.utf8_length(rows["text"]).to_numpy()
+    lengths = character_lengths(rows["text"])
     file_order = np.argsort(rows["source_row"].to_numpy())
     examples = []
-    for row in rows.take(file_order[:_EXAMPLES]).to_pylist():
+    for row in spill.take(rows, file_order[:_EXAMPLES]).to_pylist():
         answer = "" if task.is_running_text else task.describe_answer(row)
         examples.append({"text": row["text"], "answer": answer})
     return Check(

@@ -31,7 +31,19 @@ ProfilePath = str | os.PathLike[str] | None
 
 POLL_SECONDS = 2.0
 _MOST_SKIPPED_RUNS = 200
-STEPS = ("snapshot", "tokenize", "train", "select", "export", "evaluate", "promote", "finish")
+STEPS = (
+    "snapshot",
+    "shard",
+    "encode",
+    "tokenize",
+    "route",
+    "train",
+    "select",
+    "export",
+    "evaluate",
+    "promote",
+    "finish",
+)
 
 
 def runs(name: str | None = None, *, limit: int = 20, cluster: ProfilePath = None) -> list[RunStatus]:

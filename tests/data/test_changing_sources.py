@@ -6,6 +6,7 @@ from support.rows import make_rows
 from textmill import pipelines
 from textmill.config.schema import Model
 from textmill.data import changing_sources, reading
+from textmill.data.reading import formats
 from textmill.runtime.errors import TextmillError
 from textmill.steps import base_model
 from textmill.store.entries import Store, file_hashes
@@ -44,7 +45,7 @@ def test_the_new_edition_is_read_whole(request, tmp_path, monkeypatch, capsys, p
     backend = S3Backend(f"s3://{request.getfixturevalue('bucket')}") if place == "s3" else FolderBackend(tmp_path)
     write(backend, "old")
     old = pipelines.check(backend.uri(path)).fingerprint
-    after_each_call(monkeypatch, reading, "read_document", [lambda: write(backend, "new")])
+    after_each_call(monkeypatch, formats, "with_path_details", [lambda: write(backend, "new")])
     meanwhile = pipelines.check(backend.uri(path)).fingerprint
     assert old != meanwhile == pipelines.check(backend.uri(path)).fingerprint
     assert capsys.readouterr().err.count("changed while it was read") == 1
@@ -53,7 +54,7 @@ def test_the_new_edition_is_read_whole(request, tmp_path, monkeypatch, capsys, p
 def test_train_and_test_are_of_one_moment(tmp_path, monkeypatch):
     write(backend := FolderBackend(tmp_path), "old")
     arguments = backend.uri("mail/0.csv"), {"data.test": backend.uri("mail/1.csv")}
-    after_each_call(monkeypatch, reading, "read_document", [lambda: None, lambda: write(backend, "new")])
+    after_each_call(monkeypatch, formats, "with_path_details", [lambda: None, lambda: write(backend, "new")])
     assert pipelines.check(*arguments) == pipelines.check(*arguments)
 
 
@@ -65,7 +66,7 @@ def test_a_file_that_vanishes_is_no_error(tmp_path, monkeypatch):
 
 def test_a_source_that_never_rests_is_refused(tmp_path, monkeypatch):
     write(backend := FolderBackend(tmp_path), "old")
-    after_each_call(monkeypatch, reading, "read_document", [lambda: write(backend, "new")] * 99)
+    after_each_call(monkeypatch, formats, "with_path_details", [lambda: write(backend, "new")] * 99)
     with pytest.raises(TextmillError, match=f"{tmp_path}/mail changed while it was read. Run again when"):
         pipelines.check(backend.uri("mail"))
 

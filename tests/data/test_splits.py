@@ -59,7 +59,8 @@ def test_spellings_of_one_text_share_a_split():
 
 
 def test_duplicates_merge_but_conflicting_labels_stay():
-    rows = splits.without_duplicates(table([("a b", "x"), ("A  b", "x"), ("a b", "y"), ("c", "x")]))
+    rows = table([("a b", "x"), ("A  b", "x"), ("a b", "y"), ("c", "x")])
+    rows = rows.filter(~splits.is_duplicate(rows))
     assert sorted(rows["answer"].to_pylist()) == ["x", "x", "y"]
 
 

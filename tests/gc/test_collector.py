@@ -70,7 +70,9 @@ def test_all_goes_but_what_the_aliases_need_and_every_command_still_works(past):
     assert [Path(result.best.uri).exists() for result in results] == [False, True, True]
     assert [job.find(Plan) is not None for job in jobs] == [False, True, True]
     kinds = {key.split("/")[0] for key in mill.store.backend.keys("")}
-    assert kinds == {"store.json", "models", "jobs", "lineages", "trials"}
+    assert kinds == {"store.json", "models", "jobs", "lineages", "trials", "parts"}
+    kept_parts = {key.rpartition("/")[0] for key in mill.store.backend.keys("parts") if key.endswith("manifest.json")}
+    assert kept_parts == set(jobs[2].load(Tokens).shared)  # the next run will ask for those of the last
     assert pipelines.gc(older_than_days=0).freed == []
 
     unchanged = mill.run(SETTINGS)

@@ -7,9 +7,10 @@ from support.mill import QUICK
 from support.rows import WORDS, make_rows
 from support.tiny import save_tiny_model
 from textmill.components import tokenize
+from textmill.data.spill import load_rows
 from textmill.jobs.records import Tokens, Trial
 from textmill.runtime.errors import UserError
-from textmill.training.encoding import load_rows, load_tokenizer
+from textmill.training.encoding import load_tokenizer
 
 
 def tokens(mill, overrides=()):

@@ -17,7 +17,7 @@ from textmill.jobs.status import result_or_raise
 from textmill.pipelines import compile_pipeline
 from textmill.store.entries import Store
 
-STEPS = ["snapshot", "tokenize", "train", "select", "evaluate", "promote", "finish"]
+STEPS = ["snapshot", "shard", "tokenize", "train", "select", "evaluate", "promote", "finish"]
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,9 @@ _LABEL = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _SET_BY_PROFILE = ("MLFLOW_TRACKING_URI", "AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION")
 _CPU = r"[1-9][0-9]*m|(?=.*[1-9])([0-9]*\.)?[0-9]+"
 _MEMORY = r"[1-9][0-9]*[MGT]i?"
+_CORES_PER_GPU = 3
+_GIBIBYTES_PER_GPU = 12
+DISK_RESOURCE = "ephemeral-storage"
 
 
 def _matching(pattern: str, expected: str) -> AfterValidator:
@@ -82,17 +85,28 @@ class Images(Section):
 
 
 class Resources(Section):
-    """The CPU and memory of one pod, as Kubernetes quantities."""
+    """The CPU, memory and scratch disk of one pod, as Kubernetes quantities."""
 
     cpu: Text
     memory: Text
+    disk: Text | None = None
+
+    @property
+    def cores(self) -> float:
+        """`cpu` as a number."""
+        return float(self.cpu[:-1]) / 1000 if self.cpu.endswith("m") else float(self.cpu)
+
+    def for_kubernetes(self) -> dict[str, str]:
+        """Return the quantities under the names that Kubernetes has for them."""
+        return {"cpu": self.cpu, "memory": self.memory} | ({DISK_RESOURCE: self.disk} if self.disk else {})
 
 
 def _check_quantities(resources: Resources) -> Resources:
     if not re.fullmatch(_CPU, resources.cpu):
         raise ValueError(f"has cpu {resources.cpu!r}. Write a number of cores, such as 2 or 500m.")
-    if not re.fullmatch(_MEMORY, resources.memory):
-        raise ValueError(f"has memory {resources.memory!r}. Write a whole number with a unit, such as 512Mi or 8Gi.")
+    for key, size in {"memory": resources.memory, "disk": resources.disk}.items():
+        if size is not None and not re.fullmatch(_MEMORY, size):
+            raise ValueError(f"has {key} {size!r}. Write a whole number with a unit, such as 512Mi or 8Gi.")
     return resources
 
 
@@ -100,16 +114,16 @@ CheckedResources = Annotated[Resources, AfterValidator(_check_quantities)]
 
 
 class StepResources(Section):
-    """The CPU and memory of each step's pod."""
+    """The CPU, memory and scratch disk of each step's pod."""
 
     snapshot: CheckedResources = Resources(cpu="1", memory="4Gi")
-    """Each step's request, which is also its limit. Give `cpu`, `memory` or both. Snapshot holds all rows in memory."""
+    """Each step's request, and its limit. Give any of `cpu`, `memory` and [`disk`](cluster.md#scratch-disk)."""
     tokenize: CheckedResources = Resources(cpu="2", memory="4Gi")
-    """Tokenizing uses every core it gets."""
-    train: CheckedResources = Resources(cpu="3", memory="12Gi")
-    """Per pod, whatever its number of GPUs. The default fits a node with 4 cores and 16 GiB."""
+    """Tokenizing uses every core it gets. This holds for the shard and encode steps too."""
+    train: CheckedResources = Resources(cpu=str(_CORES_PER_GPU), memory=f"{_GIBIBYTES_PER_GPU}Gi")
+    """Per pod. The default is for each of its GPUs, and fits a node with 4 cores and 16 GiB for each."""
     select: CheckedResources = Resources(cpu="1", memory="4Gi")
-    """For choosing the checkpoint."""
+    """For choosing the checkpoint, and for the route step."""
     export: CheckedResources = Resources(cpu="2", memory="6Gi")
     """For exporting to ONNX, and scoring the quantized model on the validation rows."""
     evaluate: CheckedResources = Resources(cpu="2", memory="6Gi")
@@ -147,10 +161,19 @@ class Gpu(Section):
     """For the pool's taints, as in a pod."""
     shared_memory: Memory = "2Gi"
     """The size of /dev/shm. It counts against the pod's memory."""
-    evaluate: bool = False
-    """Whether evaluate gets one GPU too."""
+    evaluate: bool | Literal["auto"] = "auto"
+    """Whether evaluate gets one GPU too. `auto`: if CPUs would take over five minutes for the test rows."""
     runtime: Name = "torch-distributed"
     """The ClusterTrainingRuntime of a TrainJob."""
+
+
+class Sharding(Section):
+    """How a large tokenize spreads over pods."""
+
+    pods: Count = 4
+    """The most pods. 1 leaves the steps for it out of the DAG."""
+    megabytes: Annotated[Number, Field(gt=0)] = 200
+    """The least new text that is worth a pod of its own."""
 
 
 def _check_no_placeholders(values: dict[str, str]) -> dict[str, str]:
@@ -294,6 +317,7 @@ class Cluster(Section):
     """Whether KFP's `Dataset` and `Model` artifacts get a copy of the files, or only name where they are."""
     pods: Pods = Pods()
     resources: StepResources = StepResources()
+    sharding: Sharding = Sharding()
     gpu: Gpu | None = None
     """The GPU pool. Without it, training runs on CPUs."""
     deploy: Deploy | None = None
@@ -327,6 +351,28 @@ class Cluster(Section):
     def spans_nodes(self) -> bool:
         """Whether a trial runs on several nodes, as a TrainJob."""
         return self.gpu is not None and self.gpu.nodes > 1
+
+    @property
+    def routes_evaluation(self) -> bool:
+        """Whether each run decides for itself if its test rows are scored on a GPU."""
+        return self.gpu is not None and self.gpu.count > 0 and self.gpu.evaluate == "auto"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_resources_for_each_gpu(cls, values: Any) -> Any:
+        """Fill in what resources.train leaves out, by the pod's number of GPUs."""
+        try:
+            count = max(1, int(values["gpu"]["count"]))
+            resources = values.get("resources", {})
+            scaled = {"cpu": _CORES_PER_GPU * count, "memory": f"{_GIBIBYTES_PER_GPU * count}Gi"}
+            return values | {"resources": resources | {"train": scaled | resources.get("train", {})}}
+        except (
+            KeyError,
+            TypeError,
+            ValueError,
+            AttributeError,
+        ):  # there is no count, or the keys' own checks refuse it
+            return values
 
     @model_validator(mode="after")
     def _require_gpu_image(self) -> Self:

@@ -3,21 +3,21 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from textmill.config.schema import Config
-from textmill.data import extras, splits
+from textmill.data import extras, spill, splits
+from textmill.data.cache import Cache
 from textmill.data.findings import (
     warn_of_conflicts,
     warn_of_mixed_splits,
-    warn_of_near_duplicates,
     warn_of_spoiled_cells,
 )
 from textmill.data.lookalikes import Lookalike, find_lookalike
+from textmill.data.near_duplicates import warn_of_near_duplicates
 from textmill.data.reading import Table
 from textmill.data.reading.exports.adapter import describe_skipped
 from textmill.data.sources import read_sources
@@ -84,7 +84,7 @@ class Dataset:
         """The number of rows in each split."""
         return {split: len(self.splits[split]) for split in SPLITS}
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """A hash of the text and answer of every row of every split."""
         parts = " ".join(splits.fingerprint(self.splits[split]) for split in SPLITS)
@@ -96,7 +96,7 @@ class Dataset:
         digests = [extras.extras_digest(self.splits[split]) for split in SPLITS]
         return digests if self.must_pass is None else [*digests, splits.fingerprint(self.must_pass)]
 
-    def findings(self, reading: Reading) -> list[str]:
+    def findings(self, reading: Reading, cache: Cache | None = None) -> list[str]:
         """Return warnings on spoiled cells, conflicting labels and near-duplicates.
 
         They take a closer look at the rows than an unchanged run needs, so `prepare` leaves them out.
@@ -109,21 +109,21 @@ class Dataset:
         if reading.spec.is_running_text:
             return []
         conflicts = [] if reading.spec.gathers_answers else warn_of_conflicts(self.splits, place)
-        return reading.spoiled_cell_warnings() + conflicts + warn_of_near_duplicates(self.splits, place)
+        return reading.spoiled_cell_warnings() + conflicts + warn_of_near_duplicates(self.splits, place, cache)
 
     def save(self, folder: Path) -> None:
         """Write each split to `<split>.parquet` in the folder."""
         folder.mkdir(parents=True, exist_ok=True)
         for split, rows in self.stored_splits.items():
-            pq.write_table(rows.drop_columns("source_row"), folder / f"{split}.parquet", compression="zstd")
+            spill.save_parquet(folder / f"{split}.parquet", rows.drop_columns("source_row"))
 
 
-def read(config: Config, spec: DataSpec, known: Targets, scratch: Path) -> Reading:
+def read(config: Config, spec: DataSpec, known: Targets, scratch: Path, cache: Cache | None = None) -> Reading:
     """Read and parse the sources that the config names, and return their usable rows.
 
-    `known` holds the champion's labels. Remote sources are copied to `scratch`.
+    `known` holds the champion's labels. Remote sources are copied to `scratch`, and `cache` keeps parsed files.
     """
-    tables = read_sources(spec, config.data, scratch, config.gate.must_pass)
+    tables = read_sources(spec, config.data, scratch, config.gate.must_pass, cache)
     train = tables["train"]
     names_columns = any(getattr(config.data, key, None) is not None for key in ("text", "label", "target"))
     try:
@@ -245,10 +245,12 @@ def _split_rows(spec: DataSpec, reading: Reading) -> _Unsampled:
     if given.keys() >= {"validation", "test"} and _has_only_texts_of(given["validation"], given["test"]):
         del given["validation"]
         notes.append("Every validation row is also in test, which must not steer choices. A tenth of train validates.")
-    distinct = source if spec.gathers_answers else splits.without_duplicates(source)
-    found = splits.split_off(distinct, extras.groups_of(distinct), set(SPLITS) - set(given)) | given
-    found, warnings = _drop_overlap(found)
-    return _Unsampled(found, frozenset(given), len(source) - len(distinct), notes + warnings)
+    duplicates = None if spec.gathers_answers else splits.is_duplicate(source)
+    found = splits.split_off(source, extras.groups_of(source), set(SPLITS) - set(given), duplicates)
+    merged = len(source) - sum(map(len, found.values()))
+    del source  # which frees its room on disk
+    found, warnings = _drop_overlap(found | given)
+    return _Unsampled(found, frozenset(given), merged, notes + warnings)
 
 
 def _drop_overlap(found: dict[str, pa.Table]) -> tuple[dict[str, pa.Table], list[str]]:
@@ -263,7 +265,7 @@ def _drop_overlap(found: dict[str, pa.Table]) -> tuple[dict[str, pa.Table], list
             column = f"{shared_by}_id"
             if column not in kept[split].column_names or column not in kept[other].column_names:
                 continue
-            shared = np.isin(kept[split][column].to_numpy(), kept[other][column].to_numpy())
+            shared = splits.shares(kept[split], kept[other], column)
             if not shared.any():
                 continue
             if shared.all() and other == MUST_PASS:
@@ -277,14 +279,14 @@ def _drop_overlap(found: dict[str, pa.Table]) -> tuple[dict[str, pa.Table], list
                     f"The {shared_by} of every {split} row is also in {other}, so no {split} rows are left.\n"
                     f"Give different rows in each, or leave data.{held_out} out to have it split off data.train."
                 )
-            kept[split] = kept[split].filter(~shared)
+            kept[split] = spill.select(kept[split], ~shared)
             rows = counted(int(shared.sum()), f"{split} row")
             warnings.append(f"Dropped {rows} whose {shared_by} is also in {other}.")
     return kept, warnings
 
 
 def _has_only_texts_of(rows: pa.Table, others: pa.Table) -> bool:
-    return bool(np.isin(rows["text_id"].to_numpy(), others["text_id"].to_numpy()).all())
+    return bool(splits.shares(rows, others, "text_id").all())
 
 
 def _dropped_note(table: Table, reason: str, rows: list[int]) -> str:

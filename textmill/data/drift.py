@@ -1,12 +1,11 @@
 """Measures how the data differs from the champion's, and whether that should stop the run."""
 
-import numpy as np
 from pydantic import BaseModel
 
 from textmill.config.schema import DriftLimits
 from textmill.data.labels import label_key
 from textmill.data.profile import Profile
-from textmill.data.splits import Ids
+from textmill.data.splits import Ids, is_among
 from textmill.runtime.privacy import listed_cells
 from textmill.runtime.text import listed
 
@@ -36,7 +35,7 @@ def measure(then: Profile, texts_then: Ids, now: Profile, texts_now: Ids) -> Dri
     shares = {label: (before.get(key, 0.0), after.get(key, 0.0)) for key, label in sorted(names.items())}
     return Drift(
         rows=(then.rows, now.rows),
-        rows_lost=float(1 - np.isin(texts_then, texts_now).mean()),
+        rows_lost=float(1 - is_among(texts_then, texts_now).mean()),
         class_shares=shares,
         class_shift=sum(abs(old - new) for old, new in shares.values()) / 2,
         new_labels=[label for label, (old, _) in shares.items() if not old],

@@ -9,11 +9,11 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from textmill.data.labels import label_key
 from textmill.data.reading.arrays import matches
 from textmill.data.reading.names import is_number
+from textmill.data.splits import value_counts
 from textmill.runtime.errors import UserError
 from textmill.runtime.text import counted
 
@@ -34,7 +34,7 @@ def is_multi_label(cells: pa.ChunkedArray, separator: str | Literal[False] | Non
     """
     if separator is not None:
         return separator is not False
-    distinct = [cell.strip() for cell in pc.unique(cells).drop_null().to_pylist()]
+    distinct = [cell.strip() for cell in value_counts(cells) if cell is not None]
     lists = {cell for cell in distinct if parse_list(cell) is not None}
     if any('"' in cell or "'" in cell for cell in lists):
         return True

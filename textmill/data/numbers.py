@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from textmill.data import spill
 from textmill.runtime.errors import UserError
 from textmill.runtime.privacy import quoted
 
@@ -33,28 +35,51 @@ def readings(cell: str) -> dict[str, float]:
 
 
 def parse_numbers(
-    cells: Sequence[str], decimal: str | None, where: Callable[[int], str]
+    cells: pa.ChunkedArray, decimal: str | None, where: Callable[[int], str]
 ) -> tuple[NDArray[Any], list[str]]:
     """Return each cell's value, or NaN if it is no number, and notes. `decimal` is data.decimal, `where` a row's place.
 
     A cell with two readings follows the cells that have one. Raise UserError if they leave it open.
     """
-    by_cell = {cell: readings(cell) for cell in dict.fromkeys(cells)}
-    unclear = [cell for cell, found in by_cell.items() if len(set(found.values())) > 1]
-    notes = []
-    if decimal is None and unclear:
-        shown = Counter(mark for found in by_cell.values() if len(found) == 1 for mark in found)
-        decimal = _decimal_mark(shown, unclear)
-        example = next((cell for cell in unclear if (decimal or ".") not in cell), unclear[0])
-        place = f"{where(cells.index(example))}: the mark in {quoted(example)}"
-        if decimal is None:
-            raise UserError(f"{place} may be a decimal one, or group thousands.\n{_CURE}")
-        if decimal not in example:
-            notes.append(f"{place} was taken to group thousands, as other cells have the decimal mark {decimal!r}.")
-        elif not shown:
-            notes.append(f"{place} was taken for a decimal point, though it could group thousands. {_CURE}")
-    values = {cell: found.get(decimal or ".", next(iter(found.values()), np.nan)) for cell, found in by_cell.items()}
-    return np.array([values[cell] for cell in cells], dtype=np.float64), notes
+    notes: list[str] = []
+    if decimal is None:
+        decimal, notes = _choose_decimal_mark(cells, where)
+
+    def value_of(cell: str) -> float:
+        found = readings(cell)
+        return found.get(decimal or ".", next(iter(found.values()), np.nan))
+
+    def values_of(block: pa.ChunkedArray) -> NDArray[Any]:
+        texts = block.to_pylist()
+        values = {cell: value_of(cell) for cell in set(texts)}
+        return np.array([values[cell] for cell in texts], dtype=np.float64)
+
+    return spill.per_row(values_of, cells), notes
+
+
+def _choose_decimal_mark(cells: pa.ChunkedArray, where: Callable[[int], str]) -> tuple[str | None, list[str]]:
+    """Return the mark by which to read the cells that have two readings, or None if none has, and notes."""
+    unclear: dict[str, None] = {}
+    shown = Counter[str]()
+    for block in spill.blocks(cells):
+        for cell in block.unique().to_pylist():
+            found = readings(cell)
+            if len(set(found.values())) > 1:
+                unclear[cell] = None
+            elif len(found) == 1:
+                shown.update(found.keys())
+    if not unclear:
+        return None, []
+    decimal = _decimal_mark(shown, list(unclear))
+    example = next((cell for cell in unclear if (decimal or ".") not in cell), next(iter(unclear)))
+    place = f"{where(cells.index(example).as_py())}: the mark in {quoted(example)}"
+    if decimal is None:
+        raise UserError(f"{place} may be a decimal one, or group thousands.\n{_CURE}")
+    if decimal not in example:
+        return decimal, [f"{place} was taken to group thousands, as other cells have the decimal mark {decimal!r}."]
+    if not shown:
+        return decimal, [f"{place} was taken for a decimal point, though it could group thousands. {_CURE}"]
+    return decimal, []
 
 
 def _decimal_mark(shown: Counter[str], unclear: list[str]) -> str | None:

@@ -1,21 +1,22 @@
 """What is remembered of a run's data, without its text: to count changes, measure drift and judge fairly."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from textmill.data import spill
 from textmill.data.dataset import Dataset, Reading
 from textmill.data.extras import groups_of
 from textmill.data.labels import LabelMap
 from textmill.data.spec import Targets
-from textmill.data.splits import Ids
+from textmill.data.splits import Ids, character_lengths, distinct_ids, ids_in, is_among
 
 # Beside the weights of a registered model: hashes of its rows, and a summary of them.
 LINEAGE_FILE = "lineage.npz"
@@ -52,14 +53,14 @@ def profile_of(reading: Reading, data: Dataset) -> Profile:
     return Profile(
         rows=len(source),
         classes=reading.spec.label_counts(source),
-        median_characters=float(np.median(pc.utf8_length(source["text"]).to_numpy())),
+        median_characters=float(np.median(character_lengths(source["text"]))),
         targets=data.targets,
     )
 
 
 @dataclass(frozen=True)
 class Lineage:
-    """Hashes of rows. A registered model carries its own, so that it can be judged without the store."""
+    """Hashes of rows, in ascending order. A registered model carries its own, to be judged without the store."""
 
     rows: Ids
     """Text and answer of every row of every source."""
@@ -73,17 +74,14 @@ class Lineage:
     @classmethod
     def of(cls, reading: Reading, data: Dataset, inherited: Self | None) -> Self:
         """Return the hashes of a run's rows. `inherited` is the lineage of the model that it starts from."""
-        sources = reading.parsed.rows
-        seen = []
-        for rows in (data.splits["train"], data.splits["validation"]):
-            seen += [rows["text_id"].to_numpy(), groups_of(rows)]
-        if inherited:
-            seen.append(inherited.seen)
+        sources = reading.parsed.rows.values()
+        trained = [data.splits["train"], data.splits["validation"]]
+        seen = (ids_in(rows, name) for rows in trained for name in ("text_id", "group_id") if name in rows.column_names)
         return cls(
-            rows=_union([rows["row_id"].to_numpy() for rows in sources.values()]),
-            texts=_union([rows["text_id"].to_numpy() for rows in sources.values()]),
-            train_texts=_union([reading.source["text_id"].to_numpy()]),
-            seen=_union(seen),
+            rows=_union(ids_in(rows, "row_id") for rows in sources),
+            texts=_union(ids_in(rows, "text_id") for rows in sources),
+            train_texts=_union([ids_in(reading.source, "text_id")]),
+            seen=_union(chain(seen, [inherited.seen] if inherited else [])),
         )
 
     @classmethod
@@ -98,18 +96,19 @@ class Lineage:
 
     def has_seen(self, rows: pa.Table) -> "np.typing.NDArray[np.bool_]":
         """Return which rows have a text or a group that training or selection saw."""
-        return np.isin(rows["text_id"].to_numpy(), self.seen) | np.isin(groups_of(rows), self.seen)
+        return is_among(ids_in(rows, "text_id"), self.seen) | is_among(groups_of(rows), self.seen)
 
     def save(self, path: Path) -> None:
         """Write the hashes to an .npz file."""
         np.savez(path, **{field.name: getattr(self, field.name) for field in fields(self)})
+        spill.release()
 
     @classmethod
     def load(cls, path: Path) -> Self:
         """Return the lineage that `save` wrote."""
         with np.load(path, allow_pickle=False) as arrays:
-            return cls(**{field.name: arrays[field.name] for field in fields(cls)})
+            return cls(**{field.name: spill.on_disk(arrays[field.name]) for field in fields(cls)})
 
 
-def _union(parts: list[Ids]) -> Ids:
-    return np.unique(np.concatenate(parts))
+def _union(parts: Iterable[Ids]) -> Ids:
+    return spill.on_disk(distinct_ids(parts))

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from textmill.config.schema import Data
+from textmill.data.cache import Cache
 from textmill.data.changing_sources import file_states, require_unchanged, retry_if_changed
 from textmill.data.reading import ReadOptions, Table, offered_splits, source_files
 from textmill.data.reading.exports import with_plain_labels
@@ -15,24 +16,27 @@ from textmill.runtime.environment import is_remote
 from textmill.runtime.errors import UserError
 
 
-def read_sources(spec: DataSpec, data: Data, scratch: Path, must_pass: str | None = None) -> dict[str, Table]:
+def read_sources(
+    spec: DataSpec, data: Data, scratch: Path, must_pass: str | None = None, cache: Cache | None = None
+) -> dict[str, Table]:
     """Return the table of each split that has a source, be it named in the config or part of data.train.
 
     `must_pass` is gate.must_pass.
     """
+    options = dataclasses.replace(read_options(data), cache=cache)
     held_out = {"validation": data.validation, "test": data.test}
     given = {split: source for split, source in held_out.items() if source is not None}
 
     def read(folder: Path) -> dict[str, Table]:
         with ExitStack() as held:  # to the end, so that the splits are of one moment
             local = held.enter_context(open_source(data.train, folder / "train"))
-            tables = _read_splits(spec, data.train, local, data, "train", set(held_out) - set(given))
+            tables = _read_splits(spec, data.train, local, data, options, "train", set(held_out) - set(given))
             for split, source in given.items():
                 local = held.enter_context(open_source(source, folder / split))
-                tables |= _read_splits(spec, source, local, data, split, set())
+                tables |= _read_splits(spec, source, local, data, options, split, set())
             if must_pass:
                 local = held.enter_context(open_source(must_pass, folder / MUST_PASS))
-                tables[MUST_PASS] = _read_splits(spec, must_pass, local, data, "test", set())["test"]
+                tables[MUST_PASS] = _read_splits(spec, must_pass, local, data, options, "test", set())["test"]
         return tables
 
     return retry_if_changed(read, scratch / "sources")
@@ -43,7 +47,7 @@ def read_test_source(spec: DataSpec, data: Data, scratch: Path) -> Table:
 
     def read(folder: Path) -> Table:
         with open_source(data.train, folder) as local:
-            return _read_splits(spec, data.train, local, data, "test", set())["test"]
+            return _read_splits(spec, data.train, local, data, read_options(data), "test", set())["test"]
 
     return retry_if_changed(read, scratch / "sources")
 
@@ -74,10 +78,9 @@ def open_source(source: str, scratch: Path) -> Iterator[str]:
 
 
 def _read_splits(
-    spec: DataSpec, source: str, local: str, data: Data, split: str, optional: set[str]
+    spec: DataSpec, source: str, local: str, data: Data, options: ReadOptions, split: str, optional: set[str]
 ) -> dict[str, Table]:
     """Return the table of `split`, and of those `optional` splits that the source brings itself."""
-    options = read_options(data)
     whole = spec.read(local, data, options, split)
     if own := whole.by_split():
         if split not in own:

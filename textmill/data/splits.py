@@ -6,8 +6,8 @@ and must never change between releases: golden tests pin it.
 
 import hashlib
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from textmill.data import spill, sql
+
 Ids = NDArray[np.uint64]
 
 _TENTH = 2**64 // 10
-_ROWS_AT_ONCE = 20_000
 _ASCII_WORDS = r"^[!-~]+( [!-~]+)*$"
 
 
@@ -29,7 +30,7 @@ def normalise(text: str) -> str:
 
 def text_ids(texts: Iterable[str]) -> Ids:
     """Return a hash of each text, equal for texts that differ only in case, white space or Unicode form."""
-    return _ids([(normalise(text).encode() for text in texts)])
+    return _ids(normalise(text).encode() for text in texts)
 
 
 def whole_texts(rows: pa.Table) -> pa.ChunkedArray:
@@ -42,77 +43,130 @@ def whole_texts(rows: pa.Table) -> pa.ChunkedArray:
 
 def with_ids(rows: pa.Table) -> pa.Table:
     """Return the rows with two hashes added: `text_id` of the normalised text, and `row_id` of text and answer."""
+
+    def ids_of(block: pa.Table) -> pa.Table:
+        texts = whole_texts(block)
+        pairs = pc.binary_join_element_wise(block["answer"].cast(texts.type), texts, pa.scalar("\0", texts.type))
+        return pa.table({"text_id": _ids(_normalised(texts)), "row_id": exact_ids(pairs)})
+
+    return with_columns(rows, spill.map_blocks(ids_of, rows))
+
+
+def exact_ids(texts: pa.ChunkedArray) -> Ids:
+    """Return a hash of each text as it is. XXH3 is much faster than SHA-256, and enough to tell rows apart."""
     from xxhash import xxh3_64_intdigest  # a bare training image lacks it
 
-    texts = whole_texts(rows)
-    pairs = (
-        pc.binary_join_element_wise(answers.cast(some.type), some, pa.scalar("\0", some.type))
-        for answers, some in zip(_slices(rows["answer"]), _slices(texts), strict=True)
-    )
-    rows = rows.append_column("text_id", pa.array(_ids(map(_normalised, _slices(texts)))))
-    # Much faster than SHA-256, and these ids only have to tell rows apart.
-    row_ids = np.fromiter(map(xxh3_64_intdigest, chain.from_iterable(map(_encoded, pairs))), np.uint64, len(rows))
-    return rows.append_column("row_id", pa.array(row_ids))
+    return spill.per_row(lambda block: np.fromiter(map(xxh3_64_intdigest, _encoded(block)), np.uint64), texts)
+
+
+def with_columns(rows: pa.Table, more: pa.Table) -> pa.Table:
+    """Return the rows with the columns of `more` at the end, in place of any of the same name."""
+    own = {name: rows[name] for name in rows.column_names if name not in more.column_names}
+    return pa.table(own | {name: more[name] for name in more.column_names})
 
 
 def sort_by_content(rows: pa.Table) -> pa.Table:
     """Return the rows, which have their ids, in an order that depends only on their content."""
     extras = [name for name in rows.column_names if name == "group_id" or ":" in name]
-    # Arrow takes rows from one chunk much faster than from many.
-    return rows.combine_chunks().sort_by([(name, "ascending") for name in ("text_id", "answer", "row_id", *extras)])
+    last = [name for name in rows.column_names if name == "source_row"]
+    return sql.sort(rows, ["text_id", "answer", "row_id", *extras, *last])
+
+
+def ids_in(rows: pa.Table, column: str) -> Ids:
+    """Return a copy of a column of hashes."""
+    return spill.per_row(np.asarray, rows[column])
 
 
 def fingerprint(rows: pa.Table) -> str:
     """Return a hash of every text and answer of rows that have their ids, whatever their order."""
-    return hashlib.sha256(np.sort(rows["row_id"].to_numpy()).astype(">u8").tobytes()).hexdigest()
+    ids = ids_in(rows, "row_id")
+    ids.sort()
+    return hashlib.sha256(ids.astype(">u8").data).hexdigest()
 
 
-def without_duplicates(rows: pa.Table) -> pa.Table:
-    """Return ordered rows without those that repeat the text and the answer of the row before."""
-    other_text = pc.not_equal(rows["text_id"][1:], rows["text_id"][:-1]).to_numpy()
-    other_answer = pc.not_equal(rows["answer"][1:], rows["answer"][:-1]).to_numpy()
-    keep = np.ones(len(rows), dtype=bool)
-    keep[1:] = np.logical_or(other_text, other_answer)
-    return rows.filter(keep)
+def distinct_ids(parts: Iterable[Ids]) -> Ids:
+    """Return the ids of all parts in ascending order, each once. `np.unique` takes a hundred times as long."""
+    ids = np.concatenate(list(parts))
+    ids.sort()
+    is_first = np.ones(len(ids), dtype=bool)
+    is_first[1:] = ids[1:] != ids[:-1]
+    return ids[is_first]
 
 
-def split_off(rows: pa.Table, ids: Ids, wanted: Collection[str]) -> dict[str, pa.Table]:
+def is_among(ids: Ids, distinct: Ids) -> NDArray[np.bool_]:
+    """Return which ids are among the others, which are in ascending order."""
+    found = np.zeros(len(ids), dtype=bool)
+    for start in range(0, len(ids) if len(distinct) else 0, spill.BLOCK_ROWS):
+        some = ids[start : start + spill.BLOCK_ROWS]
+        found[start : start + len(some)] = distinct.take(np.searchsorted(distinct, some), mode="clip") == some
+    spill.release()
+    return found
+
+
+def shares(rows: pa.Table, others: pa.Table, column: str) -> NDArray[np.bool_]:
+    """Return which rows have a hash in this column that one of the others has too."""
+    return is_among(ids_in(rows, column), distinct_ids([ids_in(others, column)]))
+
+
+def like_the_row_before(rows: pa.Table, column: str) -> NDArray[np.bool_]:
+    """Return which rows have the same value in a column as the row before."""
+    neighbours = pa.table({"before": rows[column][:-1], "own": rows[column][1:]})
+    is_like = np.zeros(len(rows), dtype=bool)
+    is_like[1:] = spill.per_row(lambda block: pc.equal(block["before"], block["own"]), neighbours)
+    return is_like
+
+
+def is_duplicate(rows: pa.Table) -> NDArray[np.bool_]:
+    """Return which of the ordered rows repeat the text and the answer of the row before."""
+    return like_the_row_before(rows, "text_id") & like_the_row_before(rows, "answer")
+
+
+def split_off(
+    rows: pa.Table, ids: Ids, wanted: Collection[str], left_out: NDArray[np.bool_] | None = None
+) -> dict[str, pa.Table]:
     """Return train and the `wanted` splits. Test is the lowest tenth of the ids' range, and validation the next."""
     masks = {"validation": (ids >= _TENTH) & (ids < 2 * _TENTH), "test": ids < _TENTH}
     masks = {split: mask for split, mask in masks.items() if split in wanted}
     held_out = np.zeros(len(ids), dtype=bool)
     for mask in masks.values():
         held_out |= mask
-    return {split: rows.filter(mask) for split, mask in {"train": ~held_out, **masks}.items()}
+    kept = True if left_out is None else ~left_out
+    return {split: spill.select(rows, mask & kept) for split, mask in {"train": ~held_out, **masks}.items()}
 
 
 def sample(rows: pa.Table, size: int | None, strata: str | None) -> pa.Table:
     """Return `size` rows: those with the lowest hashes in each class of the column `strata`, at the classes' shares."""
     if size is None or len(rows) <= size:
         return rows
-    ranks = _ids(map(_salted, _slices(rows["text_id"])))
-    classes = pc.rank(rows[strata], tiebreaker="dense").to_numpy() - 1 if strata else np.zeros(len(rows))
-    classes = classes.astype(np.int64)
+    classes = np.zeros(len(rows), np.int32)
+    if strata:
+        names = pa.array(sorted(value_counts(rows[strata])), rows[strata].type)
+        classes = spill.per_row(lambda block: pc.index_in(block, names), rows[strata])
+    order = np.lexsort((spill.per_row(lambda block: _ids(_salted(block)), rows["text_id"]), classes))
     counts = np.bincount(classes)
-    order = np.lexsort((ranks, classes))
-    place_in_class = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
-    quota_of_class = np.repeat(_quotas(counts, size), counts)
-    return rows.take(np.sort(order[place_in_class < quota_of_class]))
+    firsts = np.cumsum(counts) - counts
+    chosen = [order[first : first + quota] for first, quota in zip(firsts, _quotas(counts, size), strict=True)]
+    return spill.take(rows, np.sort(np.concatenate(chosen)))
 
 
 def iter_values(column: pa.ChunkedArray) -> Iterator[Any]:
     """Yield a column's cells, without a list of them all in memory."""
-    for some in _slices(column):
-        yield from some.to_pylist()
+    for block in spill.blocks(column):
+        yield from block.to_pylist()
 
 
 def value_counts(column: pa.ChunkedArray) -> dict[str, int]:
-    """Return how often each value occurs in the column."""
-    return {found["values"]: found["counts"] for found in pc.value_counts(column).to_pylist()}
+    """Return how often each value occurs in the column. In a column of lists, the values are their items."""
+    counts = Counter[str]()
+    for block in spill.blocks(column):
+        values = pc.list_flatten(block) if pa.types.is_nested(block.type) else block
+        counts.update({found["values"]: found["counts"] for found in pc.value_counts(values).to_pylist()})
+    return dict(counts)
 
 
-def _slices(column: pa.ChunkedArray) -> Iterator[pa.ChunkedArray]:
-    return (column.slice(start, _ROWS_AT_ONCE) for start in range(0, len(column), _ROWS_AT_ONCE))
+def character_lengths(texts: pa.ChunkedArray) -> NDArray[Any]:
+    """Return the number of characters of each text."""
+    return spill.per_row(pc.utf8_length, texts)
 
 
 def _encoded(texts: pa.ChunkedArray) -> list[bytes]:
@@ -133,15 +187,12 @@ def _salted(ids: pa.ChunkedArray) -> list[bytes]:
     return [b"sample\0" + text_id.to_bytes(8) for text_id in ids.to_pylist()]
 
 
-def _ids(batches: Iterable[Iterable[bytes]]) -> Ids:
+def _ids(contents: Iterable[bytes]) -> Ids:
     """Return the first 8 bytes of each content's SHA-256, as a number."""
     sha256 = hashlib.sha256
-    ids = [np.zeros(0, np.uint64)]
-    for batch in batches:
-        digests = b"".join([sha256(content).digest() for content in batch])
-        # A digest is four such numbers long.
-        ids.append(np.frombuffer(digests, ">u8")[::4].astype(np.uint64))
-    return np.concatenate(ids)
+    digests = b"".join([sha256(content).digest() for content in contents])
+    # A digest is four such numbers long.
+    return np.frombuffer(digests, ">u8")[::4].astype(np.uint64)
 
 
 def _quotas(counts: NDArray[Any], size: int) -> NDArray[Any]:

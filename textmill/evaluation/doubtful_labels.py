@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from textmill.data import spill
 from textmill.data.extras import groups_of
 from textmill.data.splits import iter_values, sample, whole_texts
 
@@ -62,7 +63,7 @@ def find_doubts(rows: pa.Table, labels: list[str]) -> list[Doubt]:
         held_out = np.flatnonzero(groups_of(rows) % _FOLDS == fold)
         for start in range(0, len(held_out), len(examples)):
             numbers = held_out[start : start + len(examples)]
-            block = rows.take(numbers)
+            block = spill.take(rows, numbers)
             scores = model.decision_function(words.transform(whole_texts(block).to_pylist()))
             doubt, suggested = (_judge_each_label if has_several else _judge_one_label)(scores, _truth(block, names))
             for place in np.flatnonzero(doubt).tolist():

@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from textmill.data import spill
+
 Arrays = dict[str, NDArray[Any]]
 """Named arrays with one element, or one line, per row."""
 
@@ -110,6 +112,6 @@ def save_arrays(path: Path, arrays: Arrays) -> None:
 
 
 def load_arrays(path: Path) -> Arrays:
-    """Return the arrays in an .npz file."""
+    """Return the arrays in an .npz file. Large ones are kept on disk."""
     with np.load(path, allow_pickle=False) as arrays:
-        return dict(arrays)
+        return {name: spill.on_disk(values) for name, values in arrays.items()}

@@ -12,12 +12,14 @@ from textmill.store.entries import Entry, Store, require_known_format
 
 _GROUP = re.compile(
     r"trials/[0-9a-f]{32}/resume(?=/)"  # apart from its trial, so that no alias keeps an optimizer's state
-    r"|(?:bases|exports|lineages|outputs|snapshots|tokens|trials|uploads)/[0-9a-f]{32}(?=/|\.used$)"
+    r"|(?:bases|exports|lineages|outputs|parsed|snapshots|tokens|trials|uploads)/[0-9a-f]{32}(?=/|\.used$)"
+    r"|parts/[0-9a-f]{32}/[0-9a-f]{32}(?=/)"
     r"|jobs/\w[\w.-]{0,127}(?=/)"
 )
 _JOB_RECORD = re.compile(r"jobs/[^/]+/(start|pulse|runner|failure|ending)\.json")
 _WRITER_FOLDER = re.compile(
-    r"(?:(?:bases|exports|lineages|outputs|snapshots|tokens)/\w+|trials/\w+/(?:resume/)?\w+/step-\d+|jobs/[^/]+/contest-\w+)"
+    r"(?:(?:bases|exports|lineages|outputs|parsed|parts/\w+|snapshots|tokens)/\w+"
+    r"|trials/\w+/(?:resume/)?\w+/step-\d+|jobs/[^/]+/contest-\w+)"
     r"/[0-9a-f]{12}(?=/)"
 )
 """An entry's key, and one writer's name."""

@@ -78,9 +78,14 @@ class _JobRecords:
         )
 
     @property
+    def shared(self) -> set[str]:
+        """The keys of the parsed files and the parts that spare a later run the same work."""
+        return {*(self.plan.snapshot.shared if self.plan else ()), *(self.tokens.shared if self.tokens else ())}
+
+    @property
     def inputs(self) -> set[str]:
         """The keys of the groups that the job reads."""
-        keys = self.trials | {f"{trial}/resume" for trial in self.trials}
+        keys = self.shared | self.trials | {f"{trial}/resume" for trial in self.trials}
         if self.plan:
             keys |= {self.plan.snapshot.entry, self.plan.snapshot.lineage}
             if self.plan.base.entry:
@@ -114,6 +119,8 @@ def find_references(store: Store, jobs: list[ObjectGroup], registry: Registry) -
                 unknown_runs += 1
             if unknown_to_mlflow or last_job_of(name) == records.job.id or selection.identity in aliased_of(name):
                 references.keys |= {records.group.key, plan.snapshot.lineage, _group_of(selection.checkpoint)}
+            if last_job_of(name) == records.job.id:
+                references.keys |= records.shared
     if unknown_runs:
         references.notes.append(
             f"This MLflow doesn't know {counted(unknown_runs, 'run')} of this store. Their models may have aliases in "

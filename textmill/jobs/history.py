@@ -7,7 +7,7 @@ from urllib.parse import quote
 import numpy as np
 
 from textmill.config.schema import AUTO, Config, flattened
-from textmill.data.splits import Ids
+from textmill.data.splits import Ids, is_among
 from textmill.jobs.job import Job, read_record, write_record
 from textmill.jobs.records import Changes, Latest, PinnedModel, Plan, Result, Selection
 from textmill.jobs.spec import JobSpec
@@ -73,8 +73,8 @@ def changes_since(
         now |= _first_releases_defaults(config)
     same_start = _is_same_start(store, last, base, config.name)
     return Changes(
-        rows_added=None if rows_then is None else len(np.setdiff1d(rows_now, rows_then, assume_unique=True)),
-        rows_removed=None if rows_then is None else len(np.setdiff1d(rows_then, rows_now, assume_unique=True)),
+        rows_added=None if rows_then is None else int(np.count_nonzero(~is_among(rows_now, rows_then))),
+        rows_removed=None if rows_then is None else int(np.count_nonzero(~is_among(rows_then, rows_now))),
         config=[key for key in now if now[key] != then.get(key) and key not in _WITHOUT_EFFECT],
         revision=None if same_start else (last.base.revision, base.revision),
     )

@@ -82,6 +82,8 @@ class Snapshot(BaseModel):
     """The entry with the file and line of each row, in a task whose rows are right or wrong."""
     must_pass: str | None = None
     """The fingerprint of gate.must_pass."""
+    shared: list[str] = []
+    """The entries that spare the next run's snapshot its work on the same files and rows."""
 
 
 class Start(Record):
@@ -120,6 +122,8 @@ class Tokens(Record):
     """The share of rows that were cut to max_length."""
     concerns: list[str] = []
     """That the tokenizer doesn't fit the text's language."""
+    shared: list[str] = []
+    """The parts that spare the next run the tokenizing of the same rows."""
 
 
 class Point(BaseModel):

@@ -28,6 +28,11 @@ def hiding_cells(hides: bool) -> Iterator[None]:
         _HIDES_CELLS.reset(token)
 
 
+def hides_cells() -> bool:
+    """Return whether messages that are made now hide cells."""
+    return _HIDES_CELLS.get()
+
+
 def unless_hidden(text: str) -> str:
     """Return text from the data as it is, or a placeholder."""
     return HIDDEN if _HIDES_CELLS.get() else text

@@ -69,6 +69,11 @@ class Obstacle:
         return self.message.partition(":")[0]
 
 
+def resources_key(step: str) -> str:
+    """Return the key under the profile's `resources` that holds for a step."""
+    return {"shard": "tokenize", "encode": "tokenize", "route": "select", "evaluate_on_gpu": "evaluate"}.get(step, step)
+
+
 @dataclass(frozen=True)
 class Pod:
     """One attempt at a step, or at the driver that KFP runs before each step."""
@@ -93,7 +98,8 @@ class Pod:
     @property
     def step(self) -> str:
         """The name of its step, such as `train`."""
-        return self.task.removesuffix(".executor").rpartition(".")[2].removesuffix("-driver")
+        # KFP numbers the second task of one component, as in `evaluate-2`.
+        return re.sub(r"(-\d+)?(-driver)?$", "", self.task.removesuffix(".executor").rpartition(".")[2])
 
     @property
     def title(self) -> str:
@@ -200,8 +206,11 @@ class Workflow:
             return self.manifest.get("status", {}).get("message") or None
         pod = self.failed_pods[0]
         if "OOMKilled" in pod.message:
-            cure = "" if pod.is_driver else f" Raise resources.{pod.step}.memory in the profile."
+            cure = "" if pod.is_driver else f" Raise resources.{resources_key(pod.step)}.memory in the profile."
             return f"{pod.title} was killed for lack of memory.{cure}"
+        if "ephemeral" in pod.message:
+            key = resources_key(pod.step)
+            return f"{pod.title} was evicted for lack of disk. Set or raise resources.{key}.disk in the profile."
         if pod.message == "pod deleted" or "exit code 143" in pod.message:
             return f"{pod.title} lost its pod, as in an eviction or with a lost node, and had no retry left."
         cause = failure_in_log(read_log(pod.name) or "") if "exit code" in pod.message else None

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from textmill import __version__
+from textmill.data import spill
+from textmill.data.cache import Cache
 from textmill.jobs.job import Job
 from textmill.jobs.liveness import step_heartbeat
 from textmill.jobs.logs import LogWriter
@@ -59,6 +60,11 @@ class StepContext:
         """The job's task and config. Only the steps after snapshot have it."""
         return JobSpec.of(self.job.load(Plan))
 
+    @functools.cached_property
+    def cache(self) -> Cache:
+        """What earlier runs have computed of files and rows."""
+        return Cache(self.store, self.scratch)
+
     def fetch(self, key: str) -> Path:
         """Return a local folder with the files of a store entry."""
         return self.store.fetch(key, self.scratch)
@@ -68,13 +74,13 @@ class StepContext:
         return self.store.fetch(key, self.scratch, [name]) / name
 
     def rows(self, split: str) -> pa.Table:
-        """Return the raw rows of one split of the job's snapshot."""
-        return pq.read_table(self.fetch_file(self.spec.plan.snapshot.entry, f"{split}.parquet"))
+        """Return the raw rows of one split of the job's snapshot. Many are kept on disk: see `spill`."""
+        return spill.load_parquet(self.fetch_file(self.spec.plan.snapshot.entry, f"{split}.parquet"))
 
     def places(self, split: str) -> pa.Table:
         """Return the `file` and the `row` that each of a split's rows came from."""
         assert self.spec.plan.snapshot.places
-        return pq.read_table(self.fetch_file(self.spec.plan.snapshot.places, f"{split}.parquet"))
+        return spill.load_parquet(self.fetch_file(self.spec.plan.snapshot.places, f"{split}.parquet"))
 
 
 @contextlib.contextmanager

@@ -35,7 +35,7 @@ from textmill.tracking.runs import Run
 from textmill.tracking.table_files import log_with_tables
 from textmill.tracking.trial_log import deliver_trials
 
-_LOGIC = 2  # raise it when a model's outputs change, so that no stored ones are reused
+_LOGIC = 3  # raise it when a model's outputs change, so that no stored ones are reused
 
 
 def evaluate(context: StepContext) -> tuple[Evaluation, Figures]:

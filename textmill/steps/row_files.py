@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from textmill.data import spill
 from textmill.data.dataset import SPLITS
-from textmill.data.reading.arrays import as_cell, text_column
+from textmill.data.reading.arrays import as_cell, repeated, text_column
 from textmill.data.reading.spool import Block
 from textmill.data.writing import write_blocks
 from textmill.evaluation.doubtful_labels import find_doubts
@@ -68,11 +69,11 @@ def write_doubtful_labels(context: StepContext, folder: Path) -> int:
             name: rows[name] for name in (*_TEXT_COLUMNS, "label", "text_id", "group_id") if name in rows.schema.names
         }
         parts.append(
-            pa.table(columns | {"file": places["file"], "row": places["row"], "split": pa.repeat(split, len(rows))})
+            pa.table(columns | {"file": places["file"], "row": places["row"], "split": repeated(split, len(rows))})
         )
     rows = pa.concat_tables(parts)
     doubts = find_doubts(rows, context.spec.targets.labels)
-    found = rows.take(np.array([doubt.row for doubt in doubts], dtype=int))
+    found = spill.take(rows, np.array([doubt.row for doubt in doubts], dtype=int))
     has_several = pa.types.is_large_list(rows["label"].type)
     columns = found.select(["file", "row", "split", "label"]).to_pydict()
     columns["suggested"] = [doubt.suggested if has_several else doubt.suggested[0] for doubt in doubts]

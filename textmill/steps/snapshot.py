@@ -165,7 +165,7 @@ def prepare_data(context: StepContext, config: Config, base: PinnedModel, regist
             profile = model.profile().relabelled(config.data.renames())
             champion = (model, profile)
             known = profile.targets
-    reading = dataset.read(config, get_task(config.task), known, context.scratch)
+    reading = dataset.read(config, get_task(config.task), known, context.scratch, context.cache)
     data = dataset.prepare(config, reading, known)
     metrics = get_task(config.task, data.targets.options).metrics(data.targets)
     warnings = check_settings(config, metrics, data.splits)
@@ -194,7 +194,7 @@ def store_snapshot(context: StepContext, config: Config, prepared: PreparedData,
         profile = profile.without_unseen()
         lineage_parts.append("without unseen labels")
     measured = _measure_drift(config, prepared, profile)
-    warnings = reading.warnings + data.warnings + prepared.warnings + data.findings(reading)
+    warnings = reading.warnings + data.warnings + prepared.warnings + data.findings(reading, context.cache)
     if measured:
         warnings += drift.drift_warnings(measured)
     for warning in reading.file_notes + warnings:
@@ -228,6 +228,7 @@ def store_snapshot(context: StepContext, config: Config, prepared: PreparedData,
         drift=measured,
         places=places,
         must_pass=reading.fingerprints.get(MUST_PASS),
+        shared=sorted(context.cache.used),
     )
 
 

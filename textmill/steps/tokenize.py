@@ -1,32 +1,40 @@
 """The tokenize step: encodes the snapshot once, unpadded, into the store."""
 
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from textmill.data import spill
 from textmill.data.splits import iter_values
 from textmill.jobs.records import Tokens
 from textmill.jobs.spec import JobSpec
 from textmill.jobs.trials import TrialSpec
 from textmill.runtime.progress import announce, say, warn
-from textmill.steps import base_model
+from textmill.runtime.text import counted
 from textmill.steps.context import StepContext
-from textmill.store.entries import content_key
+from textmill.steps.encoder import Encoder, tokens_key
+from textmill.store.entries import Entry
 from textmill.training.tokenizer_fit import TokenizerFit, measure_fit
-
-_LOGIC = 1  # raise it when rows are encoded differently, so that no stored tokens are reused
 
 
 def tokenize(context: StepContext, skip_finished: bool) -> list[int]:
     """Tokenize the snapshot, or find it in the store, and return the numbers of the trials to train."""
     spec = context.spec
-    key = _tokens_key(spec)
+    key = tokens_key(spec)
     entry, cached = context.store.ensure(key, context.scratch, lambda folder: _encode(context, folder))
-    truncated = entry.facts["truncated"]
     concerns = _language_concerns(spec, TokenizerFit(**entry.facts.get("fit", {})))
-    context.job.save(Tokens(entry=key, cache="hit" if cached else "miss", truncated=truncated, concerns=concerns))
-    share = "under 0.1%" if 0 < truncated < 0.001 else f"{truncated:.1%}"
-    say(f"{'Tokens are cached' if cached else 'Tokenized'}: {share} of rows cut at {spec.card.max_length} tokens")
+    tokens = Tokens(
+        entry=key,
+        cache="hit" if cached else "miss",
+        truncated=entry.facts["truncated"],
+        concerns=concerns,
+        shared=entry.facts.get("shared", []),
+    )
+    context.job.save(tokens)
+    say(_summary(spec, entry, cached))
     for concern in concerns:
         warn(concern)
     if skip_finished:
@@ -34,37 +42,35 @@ def tokenize(context: StepContext, skip_finished: bool) -> list[int]:
     return list(spec.trial_numbers)
 
 
-def _tokens_key(spec: JobSpec) -> str:
-    """Return the key of the encoded rows: a hash of the rows, the tokenizer and the model card."""
-    base = spec.plan.base
-    card = spec.card
-    code = "+code" if base.trust_remote_code else ""
-    tokenizer = base.entry or f"{base.name}@{base.revision}{code}"
-    rows = spec.plan.snapshot.digest
-    return content_key("tokens", _LOGIC, rows, card.task, card.labels, tokenizer, card.max_length, card.options)
-
-
 def _encode(context: StepContext, folder: Path) -> dict[str, Any]:
     """Write the tokenizer and each split's encoded rows to `folder`, and return the entry's facts."""
     announce("Tokenizing")
-    from textmill.training.encoding import save_rows  # it loads torch, which cached tokens don't need
-
     spec = context.spec
-    model_class = spec.task.model_class()
-    base = base_model.fetch(spec.plan.base, context.store, context.scratch, weights=False)
     train_rows = context.rows("train")
-    tokenizer = model_class.build_tokenizer(base, train_rows, spec.card)
-    fit = measure_fit(tokenizer, iter_values(train_rows["text"])) if spec.plan.base.revision else TokenizerFit()
-    del train_rows
-    tokenizer.save_pretrained(folder / "tokenizer")
+    encoder = Encoder(context, train_rows)
+    shutil.copytree(encoder.tokenizer_folder, folder / "tokenizer")
+    fit = measure_fit(encoder.tokenizer, iter_values(train_rows["text"])) if spec.plan.base.revision else TokenizerFit()
     truncated = 0
     total = 0
     for split in spec.plan.snapshot.rows:
-        rows = model_class.encode(tokenizer, context.rows(split), spec.card, split)
-        truncated += int(rows["truncated"].to_numpy().sum())
+        rows = encoder.encode(train_rows if split == "train" else context.rows(split), split)
+        truncated += int(spill.per_row(np.asarray, rows["truncated"]).sum())
         total += len(rows)
-        save_rows(folder / f"{split}.arrow", rows)
-    return {"truncated": truncated / total, "fit": asdict(fit)}
+        spill.save_rows(folder / f"{split}.arrow", rows)
+    shared = sorted(context.cache.used)
+    return {"truncated": truncated / total, "fit": asdict(fit), "new_rows": encoder.tokenized, "shared": shared}
+
+
+def _summary(spec: JobSpec, entry: Entry, cached: bool) -> str:
+    """Return how many rows were tokenized, and how many were cut."""
+    truncated = entry.facts["truncated"]
+    share = "under 0.1%" if 0 < truncated < 0.001 else f"{truncated:.1%}"
+    cut = f"{share} of rows cut at {spec.card.max_length} tokens"
+    if cached:
+        return f"Tokens are cached: {cut}"
+    total = sum(spec.plan.snapshot.rows.values())
+    new = entry.facts.get("new_rows", total)
+    return f"Tokenized: {cut}" if new == total else f"Tokenized {counted(new, 'new row')} of {total:,}: {cut}"
 
 
 def _language_concerns(spec: JobSpec, fit: TokenizerFit) -> list[str]:

@@ -7,6 +7,7 @@ is created last. So an entry is whole or absent, and two writers can't mix their
 import contextlib
 import hashlib
 import json
+import re
 import tempfile
 import uuid
 from collections.abc import Callable
@@ -30,6 +31,11 @@ FORMAT = 1
 
 class DamagedEntryError(TextmillError):
     """An entry's files are not what its manifest says."""
+
+    @property
+    def finding(self) -> str:
+        """The message without its advice, for a step that builds the entry again by itself."""
+        return re.sub(r"[.;] [Rr]un again to rebuild it\.$", ".", str(self))
 
 
 Key = Annotated[str, AfterValidator(checked_key)]
@@ -172,7 +178,7 @@ class Store:
         try:
             self.fetch(key, scratch)
         except DamagedEntryError as error:
-            warn(str(error).removesuffix("; run again to rebuild it.") + ".")
+            warn(error.finding)
             return None
         return self.find(key)
 
@@ -184,8 +190,9 @@ class Store:
         if entry := self.find_intact(key, scratch):
             return entry, True
         scratch.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix="built-", dir=scratch))
-        return self.add(key, folder, build(folder)), False
+        with tempfile.TemporaryDirectory(prefix="built-", dir=scratch) as name:
+            folder = Path(name)
+            return self.add(key, folder, build(folder)), False
 
     def remove(self, key: str) -> None:
         """Delete an entry. Its manifest goes first, so that it never looks whole with files missing."""

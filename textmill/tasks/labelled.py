@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import field_validator
 
 from textmill.config.schema import Column, Data, Text
+from textmill.data import spill
 from textmill.data.columns import choose_columns
 from textmill.data.extras import extra_columns
 from textmill.data.labels import LabelMap, label_key
 from textmill.data.reading import Table
+from textmill.data.reading.arrays import is_blank
 from textmill.data.spec import Targets
 from textmill.runtime.errors import UserError
 from textmill.tasks.card import ModelCard
@@ -69,15 +70,17 @@ class Source:
 
     def usable(self, needs_label: bool = True) -> tuple[pa.Table, dict[str, list[int]]]:
         """Return the rows that have every cell, and the numbers of the others by the first cell that they lack."""
-        cells = {key: self.cells(key).fill_null("") for key in self.columns}
+        cells = {key: self.cells(key) for key in self.columns}
         kept = np.ones(len(self.table.cells), dtype=bool)
         dropped = {}
         for key, column in cells.items():
-            blank = kept & pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)).to_numpy()
+            blank = kept & is_blank(column)
             if blank.any() and (needs_label or key != "label"):
                 dropped[f"no_{key}"] = np.flatnonzero(blank).tolist()
                 kept &= ~blank
-        return pa.table({**cells, "source_row": np.arange(len(kept))}).filter(kept), dropped
+        if not needs_label:
+            cells["label"] = spill.map_blocks(lambda block: pa.table({"label": block.fill_null("")}), cells["label"])[0]
+        return spill.select(pa.table({**cells, "source_row": spill.on_disk(np.arange(len(kept)))}), kept), dropped
 
 
 def find_sources(data: LabelledData, tables: Mapping[str, Table]) -> dict[str, Source]:

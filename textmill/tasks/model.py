@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 from transformers import PreTrainedTokenizerBase
@@ -27,12 +27,16 @@ class TrainSetup:
 
 
 class TaskModel(Learner):
-    """A model has to give `encode` and `load`, and `Learner`'s `collate`, `loss_sums` and `loss_totals`."""
+    """A model has to give `tokenize` and `load`, and `Learner`'s `collate`, `loss_sums` and `loss_totals`."""
 
     @classmethod
     @abstractmethod
-    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        """Turn raw rows into any number of unpadded model inputs and targets, with `length` and `truncated`."""
+    def tokenize(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        """Turn a block of raw rows into unpadded model inputs and targets, with `length` and `truncated`.
+
+        The store keeps the result row by row, so what one row gives must not depend on the others. Where it may give
+        other than one line, the column `row` has each line's number among `rows`, in ascending order.
+        """
 
     @classmethod
     @abstractmethod
@@ -43,6 +47,28 @@ class TaskModel(Learner):
 
         The folder of a model that is trained from scratch is empty.
         """
+
+    @classmethod
+    def tokenize_settings(cls, card: ModelCard, split: str) -> Any:
+        """Return all that `tokenize` reads of the card and the split but `max_length`. Less spares more work."""
+        return [card.labels, card.options, split]
+
+    @classmethod
+    def tokenize_keys(cls, rows: pa.Table) -> pa.ChunkedArray:
+        """Return a hash of all that `tokenize` reads of each row."""
+        return rows["row_id"]
+
+    @classmethod
+    def complete(
+        cls, tokenizer: PreTrainedTokenizerBase, tokens: pa.Table, rows: pa.Table, card: ModelCard, split: str
+    ) -> pa.Table:
+        """Return the encoded rows of a whole split, given its `tokens`. This runs each time, and should be cheap."""
+        return tokens
+
+    @classmethod
+    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        """Return the encoded rows of a whole split, without the store."""
+        return cls.complete(tokenizer, cls.tokenize(tokenizer, rows, card, split), rows, card, split)
 
     @classmethod
     def build_tokenizer(cls, folder: Path, train_rows: pa.Table, card: ModelCard) -> PreTrainedTokenizerBase:

@@ -57,6 +57,8 @@ class Task(DataSpec):
     """Whether a row's `label` is about all of its text, so that a linear model can look for doubtful ones."""
     is_right_or_wrong: bool = True
     """False if its `answers` are only nearer or further off."""
+    generates: bool = False
+    """Whether it writes an answer to each test row, a token at a time."""
     is_exportable: bool = False
     """Whether its registered model needs no more of a network than one pass, and so can run on ONNX."""
 

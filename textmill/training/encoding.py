@@ -1,6 +1,9 @@
 """Text to unpadded Arrow rows, and Arrow rows to padded tensors."""
 
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +12,13 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
+from textmill.data import spill
 from textmill.runtime.errors import UserError
 from textmill.training.remote_code import is_trusted
 
 _ROWS_AT_ONCE = 2048
+_FIELDS = {"input_ids": "ids", "token_type_ids": "type_ids"}
+_TYPES = {"token_type_ids": pa.int8()}
 
 
 def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
@@ -55,17 +61,32 @@ def encode_texts(
         chunk = texts.slice(start, _ROWS_AT_ONCE).to_pylist()
         if pairs is not None:
             chunk = list(zip(chunk, pairs.slice(start, _ROWS_AT_ONCE).to_pylist(), strict=True))
-        encoded = tokenizer(chunk, truncation=True, max_length=max_length, return_attention_mask=False)
-        lengths = np.array([len(ids) for ids in encoded["input_ids"]], dtype=np.int32)
-        truncated = np.zeros(len(chunk), dtype=bool)
-        # A row of the full length was cut only if it grows when it is given more room.
-        full = np.flatnonzero(lengths == max_length)
-        if len(full):
-            longer = tokenizer([chunk[row] for row in full], truncation=True, max_length=max_length + 1)
-            truncated[full] = [len(ids) > max_length for ids in longer["input_ids"]]
-        columns = {name: pa.array(values, pa.large_list(pa.int32())) for name, values in encoded.items()}
-        parts.append(pa.table({**columns, "length": lengths, "truncated": truncated}))
+        encoded, truncated = _tokenize(tokenizer, chunk, max_length)
+        columns = {
+            name: pa.array(values, pa.large_list(_TYPES.get(name, pa.int32()))) for name, values in encoded.items()
+        }
+        lengths = pc.list_value_length(columns["input_ids"]).cast(pa.int32())
+        parts.append(pa.table({**columns, "length": lengths, "truncated": pa.array(truncated, pa.bool_())}))
     return pa.concat_tables(parts)
+
+
+def _tokenize(
+    tokenizer: PreTrainedTokenizerBase, texts: list[Any], max_length: int
+) -> tuple[Mapping[str, list[list[int]]], list[bool]]:
+    """Return each of the model's inputs for these texts or pairs, and which were cut."""
+    call = partial(tokenizer.__call__, truncation=True, max_length=max_length, return_attention_mask=False)
+    if not tokenizer.is_fast:
+        encoded = call(texts)
+        # A row of the full length was cut only if it grows when it is given more room.
+        return encoded, [
+            len(ids) == max_length and len(call([text], max_length=max_length + 1)["input_ids"][0]) > max_length
+            for text, ids in zip(texts, encoded["input_ids"], strict=True)
+        ]
+    # One call sets the backend up. The backend itself then skips the offsets, which are a third of the work.
+    names = call(texts[:1]).keys()
+    encodings = cast(Any, tokenizer).backend_tokenizer.encode_batch_fast(texts)
+    columns = {name: [getattr(encoding, _FIELDS[name]) for encoding in encodings] for name in names}
+    return columns, [bool(encoding.overflowing) for encoding in encodings]
 
 
 def pad(rows: pa.Table, tokenizer: PreTrainedTokenizerBase) -> dict[str, torch.Tensor]:
@@ -94,15 +115,4 @@ def _token_mask(column: pa.ChunkedArray, side: str) -> NDArray[np.bool_]:
 def spread_by_length(rows: pa.Table, count: int) -> pa.Table:
     """Return at most `count` encoded rows, at even steps from the shortest to the longest."""
     order = np.argsort(rows["length"].to_numpy(), kind="stable")
-    return rows.take(order[np.unique(np.linspace(0, len(order) - 1, count).astype(int))])
-
-
-def save_rows(path: Path, rows: pa.Table) -> None:
-    """Write encoded rows to an Arrow file, with each column in one chunk."""
-    with pa.ipc.new_file(str(path), rows.schema) as writer:
-        writer.write_table(rows.combine_chunks())
-
-
-def load_rows(path: Path) -> pa.Table:
-    """Return the rows of an Arrow file, memory-mapped so that processes share one copy."""
-    return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+    return spill.take(rows, order[np.unique(np.linspace(0, len(order) - 1, count).astype(int))])

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from textmill.data import spill
 from textmill.evaluation.metrics import Arrays
 from textmill.runtime.progress import Meter
 from textmill.training.batches import Rows, rank_share
@@ -65,7 +66,7 @@ def score_rows(
     meter = Meter(activity, int(lengths[waiting].sum())) if activity else None
 
     def score_batch(chosen: Rows) -> Arrays:
-        outputs, batch = forward(model, rows.take(chosen), precision)
+        outputs, batch = forward(model, spill.take(rows, chosen), precision)
         kept = keep(filter_outputs(outputs, model, ignore_keys), batch)
         # The copy frees the output that a kept slice would otherwise hold on to.
         return {name: value.cpu().numpy().copy() for name, value in kept.items()}
@@ -99,8 +100,9 @@ def score_rows(
 def _join_batches(name: str, parts: list[tuple[Rows, Arrays]], count: int) -> Rows:
     """Join one output of all batches in the rows' order. Values per token are padded with zeros to the longest."""
     shape = np.max([arrays[name].shape for _, arrays in parts], axis=0)
-    joined = np.zeros((count, *shape[1:]), dtype=parts[0][1][name].dtype)
+    joined = spill.zeros((count, *shape[1:].tolist()), parts[0][1][name].dtype)
     for chosen, arrays in parts:
         place: Any = (chosen, *map(slice, arrays[name].shape[1:]))
         joined[place] = arrays[name]
+        spill.release()
     return joined

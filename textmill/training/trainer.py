@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import torch
 from torch.optim.lr_scheduler import LambdaLR
 
+from textmill.data import spill
 from textmill.evaluation.metrics import Arrays
 from textmill.runtime.errors import UserError
 from textmill.training.backpropagation import Backpropagation
@@ -164,7 +165,7 @@ class Trainer:
         for weight in self._backbone:
             weight.requires_grad_(self._thaws and self.step >= self._frozen_steps * self._shortened_to)
         random = np.random.default_rng([self.recipe.seed, self.step, _SAMPLE_STREAM])
-        rows = self.learner.sample(self.train_rows.take(batch), random)
+        rows = self.learner.sample(spill.take(self.train_rows, batch), random)
         # Ranks get different dropout masks, and a step's masks don't depend on what ran before it.
         entropy = np.random.SeedSequence([self.recipe.seed, self.step, rank()])
         seed_generators(int(entropy.generate_state(1)[0]), self.device)
@@ -240,7 +241,7 @@ class Trainer:
     def forward(self) -> Forward:
         """The fastest forward pass that gives the model's own results. Each rank checks its own device."""
         count = len(self.train_rows)
-        spread = self.train_rows.take(np.linspace(0, count - 1, min(count, _GUARD_ROWS)).astype(int))
+        spread = spill.take(self.train_rows, np.linspace(0, count - 1, min(count, _GUARD_ROWS)).astype(int))
         rows = self.learner.sample(spread, np.random.default_rng(self.recipe.seed))
         return choose_forward(self.learner, rows, self.precision, fast=self.recipe.fast, trains=True)
 
@@ -280,7 +281,8 @@ class Trainer:
         if not self.recipe.fast or learner.language_model or stand_in_for(learner) is None:
             return None
         words = cast(Any, learner.model.base_model).get_input_embeddings()
-        tokens = np.append(pc.unique(pc.list_flatten(self.train_rows["input_ids"])), learner.tokenizer.pad_token_id)
+        in_blocks = [pc.unique(pc.list_flatten(block)) for block in spill.blocks(self.train_rows["input_ids"])]
+        tokens = np.concatenate([*in_blocks, [learner.tokenizer.pad_token_id]])
         used = UsedRows.if_few(words.weight, torch.from_numpy(np.unique(tokens).astype(np.int64)))
         # NCCL can't reduce a sparse gradient, and on a GPU a dense one costs little.
         words.sparse = bool(used) and self.device.type == "cpu" and world_size() == 1

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import feather
 
-from textmill.data.reading import ReadOptions, documents, limits, read_table, spreadsheet
+from textmill.data.reading import ReadOptions, blocks, documents, limits, read_table, spreadsheet
 from textmill.data.reading.columnar import parquet_blocks
 from textmill.runtime.errors import UserError
 from textmill.tasks.loading import load_config
@@ -43,6 +43,10 @@ def test_json_depth(read):
 
 def test_unpacked_size(read, zipped, monkeypatch):
     monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 1000)
+    assert (
+        read("a.csv", gzip.compress(b"a,1\n" * 300)).cells.num_rows == 300
+    )  # streamed, and not a hundred times its size
+    monkeypatch.setattr(limits, "MAX_UNPACKED_TIMES", 10)
     half = gzip.compress(b"a,1\n" * 150)
     for packed in (
         gzip.compress(b"a,1\n" * 300),
@@ -89,7 +93,8 @@ def test_parquet_counts_as_large_as_it_is_spelled_out(tmp_path, monkeypatch, val
     assert read_table(str(path), ReadOptions()).cells.num_rows == len(values)
     assert max(part.cells.num_rows for part in parquet_blocks(path, "a", 10_000)) <= len(values) // 10 + 1
     monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 90_000)
-    monkeypatch.setattr(pq.ParquetFile, "read", None)
+    monkeypatch.setattr(limits, "MAX_UNPACKED_TIMES", 2)
+    monkeypatch.setattr(blocks, "parquet_blocks", None)
     with pytest.raises(UserError, match="unpacks to more than the limit"):
         read_table(str(path), ReadOptions())
 

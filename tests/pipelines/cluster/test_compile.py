@@ -12,7 +12,8 @@ from textmill.pipelines.cluster.compile import pipeline_name
 from textmill.runtime.pod import DEPLOY_VARIABLE
 
 DATA = "s3://acme/reviews/"
-STEPS = {"snapshot", "tokenize", "train", "select", "evaluate", "promote", "finish"}
+STEPS = {"snapshot", "shard", "encode", "tokenize", "train", "select", "evaluate", "promote", "finish"}
+ROUTED = {"route", "evaluate-2", "promote-2"}
 TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 POOL = {"count": 3, "node_selector": {"pool": "a100"}, "tolerations": [TOLERATION]}
 
@@ -45,7 +46,7 @@ def on_pool(pod):
 
 
 def test_only_train_is_on_the_gpu_pool(profile):
-    found = pods(profile(gpu=POOL))
+    found = pods(profile(gpu=POOL | {"evaluate": False}))
     assert {step for step, pod in found.items() if on_pool(pod)} == {"train"}
     train = found["train"]
     accelerator = train["resources"]["accelerator"]
@@ -60,9 +61,40 @@ def test_with_several_nodes_train_is_a_launcher_and_evaluate_may_have_one_gpu(pr
     assert {step for step, pod in found.items() if on_pool(pod)} == {"evaluate"}
     assert found["evaluate"]["env"]["TEXTMILL_GPUS"] == "1"
     job = TrainJobSettings.model_validate_json(found["train"]["env"]["TEXTMILL_TRAIN_JOB"])
-    assert (job.nodes, job.gpus, job.service_account, job.resources.memory) == (2, 3, "textmill", "12Gi")
+    assert (job.nodes, job.gpus, job.service_account, job.resources.memory) == (2, 3, "textmill", "36Gi")
     assert (job.image, job.environment["TEXTMILL_STORE"]) == (found["evaluate"]["image"], "s3://acme/textmill")
     assert [secret.name for secret in job.secrets] == ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+
+
+def test_by_default_a_run_has_a_branch_that_scores_on_one_gpu(profile):
+    found = pods(profile(gpu=POOL, resources={"evaluate": {"cpu": "1500m"}}), steps=STEPS | ROUTED)
+    assert {step for step, pod in found.items() if on_pool(pod)} == {"train", "evaluate-2"}
+    assert found["evaluate-2"]["env"]["TEXTMILL_GPUS"] == "1"
+    assert found["route"]["inputs"]["parameters"]["cores"]["runtimeValue"]["constant"] == 1.5
+
+
+@pytest.mark.parametrize(("given", "expected"), [({}, ("24", "96Gi")), ({"cpu": 10}, ("10", "96Gi"))])
+def test_the_cores_and_memory_that_a_profile_leaves_open_follow_the_gpus(profile, given, expected):
+    found = pods(profile(gpu=POOL | {"count": 8}, resources={"train": given}), steps=STEPS | ROUTED)
+    resources = found["train"]["resources"]
+    assert (resources["resourceCpuRequest"], resources["resourceMemoryRequest"]) == expected
+
+
+def test_pods_ask_for_their_scratch_disk_unless_they_ask_for_gpus(profile):
+    resources = {"tokenize": {"disk": "30Gi"}, "train": {"disk": "50G"}}
+    found = pods(profile(gpu=POOL | {"evaluate": False}, resources=resources))
+    asked = {step: pod["resources"]["accelerator"] for step, pod in found.items() if "accelerator" in pod["resources"]}
+    assert {step: (one["resourceType"], one["resourceCount"]) for step, one in asked.items()} == {
+        **dict.fromkeys(["shard", "encode", "tokenize"], ("ephemeral-storage", str(30 * 2**30))),
+        "train": ("nvidia.com/gpu", "3"),
+    }
+    launcher = pods(profile(gpu=POOL | {"evaluate": False, "nodes": 2}, resources=resources))["train"]
+    job = TrainJobSettings.model_validate_json(launcher["env"]["TEXTMILL_TRAIN_JOB"])
+    assert job.resources.for_kubernetes() == {"cpu": "9", "memory": "36Gi", "ephemeral-storage": "50G"}
+
+
+def test_one_pod_for_tokenizing_leaves_its_extra_steps_out(profile):
+    pods(profile(sharding={"pods": 1}), steps=STEPS - {"shard", "encode"})
 
 
 def test_a_pool_of_cpus_gets_no_gpu_and_the_cpu_image(profile):

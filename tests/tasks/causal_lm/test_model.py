@@ -8,13 +8,14 @@ from transformers import AutoTokenizer
 
 from support.tiny import recipe_of
 from textmill.data.spec import Targets
+from textmill.data.spill import load_rows, save_rows
 from textmill.evaluation.metrics import score
 from textmill.runtime.errors import UserError
 from textmill.tasks import get_task
 from textmill.tasks.card import ModelCard
 from textmill.tasks.causal_lm import windows
 from textmill.tasks.model import TrainSetup
-from textmill.training.encoding import load_rows, load_tokenizer, save_rows
+from textmill.training.encoding import load_tokenizer
 from textmill.training.scoring import score_test_rows
 from textmill.training.trainer import Trainer
 
@@ -61,7 +62,7 @@ def test_windows_start_anywhere_in_one_memory_mapped_array(tmp_path):
     learner, rows = trainer.learner, load_rows(tmp_path / "train.arrow")
     allocated = pa.total_allocated_bytes()
     tokens = windows.token_array(rows)
-    assert pa.total_allocated_bytes() == allocated and not tokens.flags.owndata and not tokens.flags.writeable
+    assert pa.total_allocated_bytes() == allocated and not tokens.chunk(0).to_numpy().flags.owndata
     drawn = learner.sample(rows, np.random.default_rng(0))
     assert len(drawn) == 600 and drawn == learner.sample(rows, np.random.default_rng(0))
     pairs = {
@@ -74,7 +75,7 @@ def test_windows_start_anywhere_in_one_memory_mapped_array(tmp_path):
 def test_micro_batches_of_unequal_lengths_give_the_stock_models_loss_and_gradient(tmp_path, micro_batch_size):
     trainer = trainer_in(tmp_path, micro_batch_size=micro_batch_size)
     model, lengths = trainer.model, [2, 16, 3, 2, 11]
-    lines = [trainer.learner.sampler.tokens[start : start + length].tolist() for start, length in enumerate(lengths)]
+    lines = [trainer.learner.sampler.tokens[start : start + length].to_pylist() for start, length in enumerate(lengths)]
     labels = torch.tensor([line + [-100] * (BLOCK - len(line)) for line in lines])
     stock = model(input_ids=labels.clamp(min=0), attention_mask=labels >= 0, labels=labels).loss
     whole = torch.autograd.grad(stock, list(model.parameters()))

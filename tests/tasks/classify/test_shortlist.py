@@ -11,18 +11,18 @@ from support.rows import make_rows
 from textmill.data.spec import Targets
 from textmill.evaluation.metrics import load_arrays, score
 from textmill.tasks.card import ModelCard
-from textmill.tasks.classify import metrics, shortlist
+from textmill.tasks.classify import metrics, multi_label_metrics, shortlist
 
 LABELS = [f"c{number}" for number in range(300)]
 
 
 @pytest.mark.parametrize(("positive", "threshold"), [(None, None), ("c7", 0.002), ("c7", 0.99)])
-@pytest.mark.parametrize("temperature", [1, 1.7])
-def test_scores_equal_those_from_all_classes(monkeypatch, positive, threshold, temperature):
+@pytest.mark.parametrize(("temperature", "lead"), [(1, 4), (1.7, 1)])
+def test_scores_equal_those_from_all_classes(monkeypatch, positive, threshold, temperature, lead):
     draw = np.random.default_rng(0)
     truth = draw.integers(len(LABELS), size=2000)
     logits = draw.normal(size=(len(truth), len(LABELS))).astype(np.float32)
-    logits[np.arange(len(truth)), truth] += 4
+    logits[np.arange(len(truth)), truth] += lead
     rows = pa.table({"answer": [LABELS[number] for number in truth]})
     # The model has a class that the data has lost, and lacks one that the data has.
     card = ModelCard("classify", 0, ["gone", *LABELS[1:]], positive, temperature=temperature, threshold=threshold)
@@ -36,10 +36,29 @@ def test_scores_equal_those_from_all_classes(monkeypatch, positive, threshold, t
     assert short["predicted"].tolist() == full["predicted"].tolist()
     found, expected = (score(metrics.build_metrics(targets).all, statistics) for statistics in (short, full))
     expected["brier"] += np.mean(shortlist.probabilities_of(logits, temperature)[:, 0] ** 2)  # of the lost class
-    if positive is None:
-        for area in ("roc_auc", "pr_auc"):
-            assert found.pop(area) == pytest.approx(expected.pop(area), abs=0.002)
     assert found == pytest.approx(expected, abs=1e-12)
+
+
+def test_so_do_those_of_several_labels_for_each_row(monkeypatch):
+    draw = np.random.default_rng(0)
+    truth = draw.random((500, len(LABELS))) < 0.01
+    logits = (draw.normal(size=truth.shape) + truth - 3).astype(np.float32)
+    rows = pa.table({"answer": [json.dumps([LABELS[number] for number in np.flatnonzero(row)]) for row in truth]})
+    card = ModelCard("classify", 0, ["gone", *LABELS[1:]], temperature=1.3, threshold=0.2)
+    targets = Targets(LABELS)
+    monkeypatch.setattr(shortlist, "_CELLS_AT_ONCE", 10_000)
+    short = multi_label_metrics.row_statistics({"logits": logits}, rows, card, targets)
+    monkeypatch.undo()
+    monkeypatch.setattr(multi_label_metrics, "MOST_CLASSES_IN_FULL", 1000)
+    full = multi_label_metrics.row_statistics({"logits": logits}, rows, card, targets)
+
+    assert short["places"].shape[1] == 64 + truth.sum(axis=1).max() and full["places"].shape[1] == 300
+    all_metrics = multi_label_metrics.build_metrics(targets).all
+    assert score(all_metrics, short) == pytest.approx(score(all_metrics, full), abs=1e-12)
+    assert multi_label_metrics.build_figures(short, targets) == multi_label_metrics.build_figures(full, targets)
+    resample = draw.poisson(size=len(truth))
+    found, expected = (all_metrics["pr_auc"].compute(statistics, resample) for statistics in (short, full))
+    assert found == pytest.approx(expected, abs=0.01)
 
 
 def test_a_run_stores_nothing_of_rows_times_classes(mill):

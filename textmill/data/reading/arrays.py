@@ -5,12 +5,16 @@ most files. These functions go through buffers instead.
 """
 
 import json
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from textmill.data import spill
+from textmill.data.spill import to_mask
 
 TEXT = pa.large_string()
 Flags = NDArray[np.bool_]
@@ -31,9 +35,15 @@ def text_column(values: Sequence[str | None]) -> pa.ChunkedArray:
         encoded = [_encode(value) if value else b"" for value in values[start : start + _CHUNK_ROWS]]
         sizes = np.fromiter(map(len, encoded), np.int64, len(encoded))
         offsets = np.concatenate(([0], np.cumsum(sizes)))
-        buffers = [_bits(sizes > 0), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+        buffers = [to_mask(sizes > 0).buffers()[1], pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
         chunks.append(pa.Array.from_buffers(TEXT, len(encoded), buffers))
     return pa.chunked_array(chunks, TEXT)
+
+
+def repeated(value: str, count: int) -> pa.ChunkedArray:
+    """Return a text column that has the value in each of one or more rows, and takes the memory of one block."""
+    block = text_column([value] * min(count, spill.BLOCK_ROWS))
+    return pa.chunked_array(block.chunks * math.ceil(count / len(block)))[:count]
 
 
 def to_numbers(column: pa.ChunkedArray) -> Numbers:
@@ -47,14 +57,14 @@ def to_numbers(column: pa.ChunkedArray) -> Numbers:
     return numbers
 
 
-def to_mask(flags: Flags) -> pa.Array:
-    """Return numpy's booleans as an Arrow array, for `filter` and `if_else`."""
-    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)])
-
-
 def matches(column: pa.ChunkedArray, pattern: str) -> Flags:
     """Return which cells match an RE2 pattern. Null never does."""
-    return to_numbers(pc.match_substring_regex(column, pattern)).astype(np.bool_)
+    return spill.per_row(lambda block: to_numbers(pc.match_substring_regex(block, pattern)) > 0, column)
+
+
+def is_blank(column: pa.ChunkedArray) -> Flags:
+    """Return which cells are missing, empty or all white space."""
+    return spill.per_row(lambda block: pc.or_(pc.equal(block, ""), pc.utf8_is_space(block)).fill_null(True), column)
 
 
 def blank_out(column: pa.ChunkedArray, flags: Flags) -> pa.ChunkedArray:
@@ -67,7 +77,9 @@ def spread_sample(cells: pa.Table, size: int) -> pa.Table:
     if cells.num_rows <= size:
         return cells
     # Random rather than evenly spaced, which would see one class only where classes take turns.
-    return cells.filter(to_mask(np.random.default_rng(0).random(cells.num_rows) < size / cells.num_rows))
+    random = np.random.default_rng(0)
+    share = size / cells.num_rows
+    return spill.map_blocks(lambda block: block.filter(to_mask(random.random(len(block)) < share)), cells)
 
 
 def arrow_reader(data: bytes) -> pa.BufferReader:
@@ -79,10 +91,6 @@ def arrow_reader(data: bytes) -> pa.BufferReader:
     buffer = pa.allocate_buffer(len(data))
     memoryview(buffer).cast("B")[:] = data
     return pa.BufferReader(buffer)
-
-
-def _bits(flags: Flags) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def _encode(value: str) -> bytes:

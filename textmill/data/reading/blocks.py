@@ -4,16 +4,18 @@ The first block of a large text file is read like any file, and settles the dial
 that dialect, under a copy of the header.
 """
 
+import heapq
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
+from functools import partial
+from itertools import chain, dropwhile
 
 from textmill.data.reading import limits
 from textmill.data.reading.columnar import parquet_blocks
 from textmill.data.reading.dialect import DELIMITER_NAMES
 from textmill.data.reading.documents import Document, open_documents
-from textmill.data.reading.encoding import chunks_to_utf8, decode, refuse_mixed_encodings, wide_codec
+from textmill.data.reading.encoding import Text, chunks_to_utf8, decode, refuse_mixed_encodings, wide_codec
 from textmill.data.reading.exports.parallel import read_texts_and_labels
 from textmill.data.reading.formats import (
     is_class_tree,
@@ -48,10 +50,11 @@ def read_blocks(source: str, options: ReadOptions, read: Reader = read_document)
         yield read_class_tree(documents, options)
         return
     for document in documents:
-        yield from _document_blocks(document, options, read)
+        yield from document_blocks(document, options, read)
 
 
-def _document_blocks(document: Document, options: ReadOptions, read: Reader) -> Iterator[Part]:
+def document_blocks(document: Document, options: ReadOptions, read: Reader) -> Iterator[Part]:
+    """Yield the rows of one file: in several parts if it is large, and text or Parquet."""
     chunks = document.chunks(BLOCK_BYTES)
     head = next(chunks, b"")
     kind = stated_format(head, document.suffix, options)
@@ -67,33 +70,65 @@ def _document_blocks(document: Document, options: ReadOptions, read: Reader) -> 
         yield from _text_blocks(document, head, chunks, options, read)
 
 
+def plain_blocks(document: Document, encoding: str | None) -> Iterator[Text]:
+    """Yield a file's text in blocks of whole lines."""
+    chunks = document.chunks(BLOCK_BYTES)
+    head = next(chunks, b"")
+    if len(head) < BLOCK_BYTES:
+        yield decode(head, document.name, encoding)
+        return
+    for block, line, codec in _text_pieces(document, head, chunks, encoding, lambda data: _row_end(data, [])):
+        yield decode(block, document.name, codec, line)
+
+
 def _text_blocks(
     document: Document, head: bytes, rest: Iterable[bytes], options: ReadOptions, read: Reader
 ) -> Iterator[Part]:
     """Yield the parts of a text file that is larger than a block. `head` is its first chunk."""
-    chunks: Iterable[bytes] = chain([head], rest)
-    encoding = options.encoding
-    if wide := wide_codec(head, encoding):
-        chunks = chunks_to_utf8(chunks, wide, document.name)
-        encoding = "utf-8"
-    blocks = _cut_at_rows(chunks, options.delimiter, document.name)
-    first = next(blocks)
-    text = decode(first, document.name, encoding)
-    if needs_whole_file(text, document.suffix, options):
+    find_end = partial(_table_row_end, options.delimiter, document.name)
+    pieces = _text_pieces(document, head, rest, options.encoding, find_end)
+    first, _, encoding = next(pieces)
+    if needs_whole_file(decode(first, document.name, encoding), document.suffix, options):
         yield read(document, options)
         return
     part = read(_with_content(document, first), replace(options, encoding=encoding))
+    if wide := wide_codec(head, options.encoding):  # the reader was given UTF-8
+        part.format = re.sub(r"(?i)utf-8( with BOM)?", wide.upper(), part.format)
     yield part
 
     assert part.dialect is not None
     header = _header_lines(first, part)
-    dialect = replace(part.dialect, encoding=text.codec, header=bool(header), skip_rows=0)
-    is_encoding_guessed = bool(text.notes)
-    line = 1 + _count_lines(first)
-    for block in blocks:
-        if is_encoding_guessed:
+    dialect = replace(part.dialect, header=bool(header), skip_rows=0)
+    for block, line, encoding in pieces:
+        content = _with_content(document, header + block, line - _count_lines(header))
+        yield read(content, replace(dialect, encoding=encoding))
+
+
+def _text_pieces(
+    document: Document,
+    head: bytes,
+    rest: Iterable[bytes],
+    encoding: str | None,
+    find_end: Callable[[bytes], int | None],
+) -> Iterator[tuple[bytes, int, str | None]]:
+    """Yield each block of a text file, its first line, and its encoding if that is known.
+
+    The first block that is not ASCII settles the encoding of those after it.
+    """
+    chunks: Iterable[bytes] = chain([head], rest)
+    if wide := wide_codec(head, encoding):
+        chunks = chunks_to_utf8(chunks, wide, document.name)
+        encoding = "utf-8"
+    line = 1
+    is_guessed = False
+    for block in _cut_into_blocks(chunks, find_end):
+        if is_guessed:
             refuse_mixed_encodings(block, document.name, line, follows_legacy=True)
-        yield read(_with_content(document, header + block, line - _count_lines(header)), dialect)
+        yield block, line, encoding
+        if line == 1 or (encoding is None and not block.isascii()):
+            text = decode(block, document.name, encoding, line)
+            encoding = text.codec or (None if block.isascii() else "utf-8")
+            is_guessed = bool(text.notes)
         line += _count_lines(block)
 
 
@@ -114,36 +149,40 @@ def _count_lines(data: bytes) -> int:
     return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
 
 
-def _cut_at_rows(chunks: Iterable[bytes], delimiter: str | None, file: str) -> Iterator[bytes]:
-    """Yield blocks that end where a row does. The last is a full one too, so that it has rows enough to judge by."""
+def _cut_into_blocks(chunks: Iterable[bytes], find_end: Callable[[bytes], int | None]) -> Iterator[bytes]:
+    """Yield blocks that end where `find_end` says. The last is a full one too, with rows enough to judge by."""
     pending = b""
     for chunk in chunks:
         pending += chunk
-        if len(pending) < 2 * BLOCK_BYTES:
-            continue
-        end = _row_end(pending, _quoted_spans(pending, delimiter))
-        if end is None and len(pending) > BLOCK_BYTES + limits.MAX_CELL_BYTES:
-            # No cell is that long, so the quote that seemed to open one is a stray.
-            end = _row_end(pending, [])
-            if end is None:
-                limits.check_cell(len(pending) - BLOCK_BYTES, file)
-        if end is not None:
+        if len(pending) >= 2 * BLOCK_BYTES and (end := find_end(pending)):
             yield pending[:end]
             pending = pending[end:]
     yield pending
 
 
-def _quoted_spans(data: bytes, delimiter: str | None) -> list[tuple[int, int]]:
-    """Return where quoted cells of several lines may lie, whatever the delimiter and the escapes turn out to be."""
+def _table_row_end(delimiter: str | None, file: str, data: bytes) -> int | None:
+    """Return the end of the first row past the size of a block, or None if that needs more data."""
+    end = _row_end(data, _quoted_spans(data, delimiter))
+    if end is None and len(data) > BLOCK_BYTES + limits.MAX_CELL_BYTES:
+        # No cell is that long, so the quote that seemed to open one is a stray.
+        end = _row_end(data, [])
+        if end is None:
+            limits.check_cell(len(data) - BLOCK_BYTES, file)
+    return end
+
+
+def _quoted_spans(data: bytes, delimiter: str | None) -> Iterator[tuple[int, int]]:
+    """Yield where quoted cells past the size of a block may lie, whatever the delimiter and escapes turn out to be."""
     edge = re.escape((delimiter or "".join(DELIMITER_NAMES)).encode()) + rb"\r\n"
-    # The first cell of the file may follow a byte-order mark.
-    opening = rb'(?:(?<![^%s])|(?<=\A\xef\xbb\xbf)) *+"' % edge
+    # A quote opens a cell after an edge, padding or a byte-order mark. It comes first, which makes the search fast.
+    opening = rb'"(?:(?<![^%s]")|(?<![^%s ] ")(?<= ")|(?<=\A\xef\xbb\xbf"))' % (edge, edge)
     closing = rb'(?:" *+(?![^%s])|\Z)' % edge
     contents = [_WITH_DOUBLED_QUOTES]
     if b'\\"' in data:
         contents.append(_WITH_BACKSLASH_ESCAPES)
-    cells = chain.from_iterable(re.finditer(opening + content + closing, data, re.DOTALL) for content in contents)
-    return sorted(cell.span() for cell in cells if cell.end() > BLOCK_BYTES and re.search(rb"[\r\n]", cell[0]))
+    cells = (re.finditer(opening + content + closing, data, re.DOTALL) for content in contents)
+    late = (dropwhile(lambda cell: cell.end() <= BLOCK_BYTES, found) for found in cells)
+    return heapq.merge(*(map(re.Match.span, found) for found in late))
 
 
 def _row_end(data: bytes, spans: Iterable[tuple[int, int]]) -> int | None:

@@ -25,7 +25,7 @@ def read_parquet(data: bytes, file: str) -> Part:
     # ParquetFile rather than read_table, which loads pyarrow.dataset and with it pandas.
     from pyarrow.parquet import ParquetFile
 
-    with _as_user_error(file, "Parquet"):
+    with as_user_error(file, "Parquet"):
         for size in accumulate(parquet_group_bytes(arrow_reader(data))):
             limits.check_unpacked(size, file)
         table = ParquetFile(arrow_reader(data)).read()
@@ -37,7 +37,7 @@ def parquet_blocks(path: Path, file: str, size: int) -> Iterator[Part]:
     """Yield the rows of a Parquet file on disk, in parts of about `size` bytes."""
     from pyarrow.parquet import ParquetFile
 
-    with _as_user_error(file, "Parquet"), ParquetFile(path, buffer_size=2**20, pre_buffer=False) as parquet:
+    with as_user_error(file, "Parquet"), ParquetFile(path, buffer_size=2**20, pre_buffer=False) as parquet:
         for number, group_bytes in enumerate(parquet_group_bytes(path)):
             rows = min(_BLOCK_ROWS, size * parquet.metadata.row_group(number).num_rows // max(group_bytes, 1) + 1)
             for batch in parquet.iter_batches(rows, [number]):
@@ -48,7 +48,7 @@ def parquet_blocks(path: Path, file: str, size: int) -> Iterator[Part]:
 
 def read_arrow(data: bytes, file: str) -> Part:
     """Return the rows of an Arrow file or stream, as text."""
-    with _as_user_error(file, "Arrow"):
+    with as_user_error(file, "Arrow"):
         open_batches = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
         size = 0
         for batch in _batches(open_batches(arrow_reader(data))):
@@ -157,7 +157,8 @@ def value_to_text(value: object) -> str | None:
 
 
 @contextmanager
-def _as_user_error(file: str, format: str) -> Iterator[None]:
+def as_user_error(file: str, format: str) -> Iterator[None]:
+    """Turn an error of Arrow's within the block into a UserError that names the file."""
     try:
         yield
     except (pa.ArrowException, OSError, ValueError) as error:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from textmill.data.reading import limits
-from textmill.data.reading.arrays import TEXT, Flags, Numbers, arrow_reader, matches, to_mask
+from textmill.data.reading.arrays import TEXT, Flags, Numbers, arrow_reader, matches
 from textmill.data.reading.dialect import (
     DELIMITER_NAMES,
     NO_DELIMITER,
@@ -27,6 +27,7 @@ from textmill.data.reading.encoding import Text
 from textmill.data.reading.header import HEAD_ROWS, find_layout, used_width
 from textmill.data.reading.repair import repair_csv
 from textmill.data.reading.table import Part, ReadOptions
+from textmill.data.spill import to_mask
 
 _QUOTE, _LF, _CR = b'"\n\r'
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)?")

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from textmill.data.labels import label_key
 from textmill.data.reading import limits
-from textmill.data.reading.arrays import Flags, Numbers, blank_out, matches, text_column, to_mask
+from textmill.data.reading.arrays import Flags, Numbers, blank_out, matches, text_column
 from textmill.data.reading.names import (
     is_date,
     is_known_name,
@@ -25,6 +25,7 @@ from textmill.data.reading.names import (
     unique_names,
 )
 from textmill.data.reading.table import Origin, Part, ReadOptions
+from textmill.data.spill import to_mask
 from textmill.runtime.errors import UserError
 from textmill.runtime.privacy import unless_hidden
 

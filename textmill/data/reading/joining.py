@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textmill.data import spill
 from textmill.data.reading import limits
-from textmill.data.reading.arrays import TEXT, text_column, to_numbers
+from textmill.data.reading.arrays import TEXT, repeated, to_numbers
 from textmill.data.reading.names import name_key
 from textmill.data.reading.table import Part, Table
 from textmill.runtime.errors import UserError
@@ -48,7 +49,7 @@ def join_parts(source: str, parts: Sequence[Part]) -> Table:
         origins=[origin for part in filled for origin in part.origins],
     )
     for column in table.cells.columns:
-        sizes = to_numbers(pc.binary_length(column))
+        sizes = spill.per_row(lambda block: to_numbers(pc.binary_length(block)), column)
         limits.check_cell(int(sizes.max()), table.where(int(sizes.argmax())))
     return table
 
@@ -86,7 +87,7 @@ def _align_columns(part: Part, reference: Part, spellings: dict[str, str], notes
     cells = pa.Table.from_arrays([column.cast(TEXT) for column in part.cells.columns], names)
     for name, value in part.partition.items():
         if name_key(name) not in map(name_key, names):
-            cells = cells.append_column(name, text_column([value] * cells.num_rows))
+            cells = cells.append_column(name, repeated(value, cells.num_rows))
     return cells
 
 

@@ -9,6 +9,7 @@ MAX_COLUMNS = 2_000
 MAX_SHEET_CELLS = 50_000_000
 MAX_JSON_DEPTH = 100
 MAX_UNPACKED_BYTES = 2 * 2**30
+MAX_UNPACKED_TIMES = 100
 MAX_ARCHIVE_DEPTH = 3
 MAX_BROKEN_SHARE = 0.05
 
@@ -46,6 +47,15 @@ def check_unpacked(size: int, place: str) -> None:
         raise UserError(
             f"{place} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes.\n"
             "Split it into several files, or unpack it yourself if it is an archive."
+        )
+
+
+def check_streamed(size: int, packed: int, place: str) -> None:
+    """Raise UserError if a file of `packed` bytes that is read a block at a time unpacks to too much."""
+    if size > max(MAX_UNPACKED_BYTES, MAX_UNPACKED_TIMES * packed):
+        raise UserError(
+            f"{place} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes, and to over "
+            f"{MAX_UNPACKED_TIMES} times its size.\nIf that is meant, split it up, or unpack it yourself."
         )
 
 

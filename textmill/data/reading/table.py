@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,9 @@ from textmill.data.reading.arrays import Numbers
 from textmill.data.reading.names import name_key
 from textmill.runtime.errors import UserError
 from textmill.runtime.privacy import column_name, quoted
+
+if TYPE_CHECKING:  # it needs pydantic, which a bare PyTorch image lacks
+    from textmill.data.cache import Cache
 
 FORMATS: tuple[str, ...] = (
     "csv",
@@ -54,6 +58,8 @@ class ReadOptions:
     """Whether a cell in which a labelling tool has joined several labels is to be split."""
     has_empty_answers: bool = False
     """Whether a labelling form that was sent in empty is an answer, as it is for a text without entities."""
+    cache: "Cache | None" = field(default=None, compare=False, repr=False)
+    """Where the rows of large files are kept from run to run."""
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:
@@ -186,17 +192,21 @@ class Table:
         index = bisect_right(self._starts, row) - 1
         return self.origins[index].place(row - self._starts[index])
 
-    def locate(self, rows: Numbers) -> tuple[list[str], Numbers, Numbers]:
-        """Return the files, and for each of these rows the number of its file and its line, or else its row from 1."""
+    def locate(self, rows: Numbers) -> tuple[Numbers, Numbers]:
+        """Return for each of these rows the number of its origin, and its line, or else its row from 1."""
         if self.source_rows is not None:
             rows = self.source_rows[rows]
-        lines = [np.arange(origin.rows) + 1 if origin.lines is None else origin.lines for origin in self.origins]
         file_numbers = np.searchsorted(self._starts, rows, side="right") - 1
-        return [origin.file for origin in self.origins], file_numbers, np.concatenate(lines)[rows]
+        return file_numbers, self._lines[rows]
 
     def places(self, rows: Sequence[int]) -> str:
         """Return the files and lines of the first three of these rows, for a message."""
         return ", ".join(self.where(row) for row in rows[:3]) + (", …" if len(rows) > 3 else "")
+
+    @cached_property
+    def _lines(self) -> Numbers:
+        lines = [np.arange(origin.rows) + 1 if origin.lines is None else origin.lines for origin in self.origins]
+        return lines[0] if len(lines) == 1 else np.concatenate(lines)
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -13,6 +13,7 @@ from transformers import set_seed
 
 from textmill.config.auto import Choice
 from textmill.config.schema import Config
+from textmill.data.spill import load_rows
 from textmill.evaluation.metrics import Arrays, best_of, defined, is_finite, save_arrays, score
 from textmill.evaluation.settings import undefined_metric_error
 from textmill.jobs.records import Point, Trial
@@ -25,7 +26,7 @@ from textmill.steps.train.checkpoints import Checkpoints
 from textmill.tasks.model import TrainSetup
 from textmill.tracking.trial_log import TrialLog
 from textmill.training.distributed import Ranks, world_size
-from textmill.training.encoding import load_rows, load_tokenizer
+from textmill.training.encoding import load_tokenizer
 from textmill.training.hardware import best_device, require_gpus, respect_cpu_limit
 from textmill.training.recipe import Lora, Recipe
 from textmill.training.state import State

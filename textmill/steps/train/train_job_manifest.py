@@ -45,7 +45,7 @@ def _trainer(settings: TrainJobSettings, arguments: list[str]) -> Json:
     for variable in settings.secrets:
         source = {"name": variable.secret, "key": variable.key or variable.name, "optional": variable.optional}
         environment.append({"name": variable.name, "valueFrom": {"secretKeyRef": source}})
-    resources = settings.resources.model_dump()
+    resources = settings.resources.for_kubernetes()
     if settings.gpus:
         resources[settings.gpu_resource] = str(settings.gpus)
     return {

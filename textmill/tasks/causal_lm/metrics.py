@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textmill.data.splits import iter_values
+from textmill.data import spill
 from textmill.evaluation.metrics import Arrays
 
 FREQUENCIES = "character frequency model"
@@ -53,8 +53,9 @@ def frequency_baseline(train: pa.Table, test: pa.Table) -> Arrays:
 def character_counts(rows: pa.Table) -> Counter[str]:
     """Count how often each character occurs in the rows' text."""
     counts = Counter[str]()
-    for text in iter_values(rows["text"]):
-        counts.update(text)
+    for block in spill.blocks(rows["text"]):
+        by_code = np.bincount(np.frombuffer("".join(block.to_pylist()).encode("utf-32-le"), "<u4"))
+        counts.update({chr(code): int(by_code[code]) for code in np.flatnonzero(by_code)})
     return counts
 
 

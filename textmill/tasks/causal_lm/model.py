@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedModel, PreTrainedTokenizerBase
 
+from textmill.data.splits import exact_ids
 from textmill.evaluation.metrics import Arrays
 from textmill.tasks.card import ModelCard
 from textmill.tasks.causal_lm import windows
@@ -57,9 +58,25 @@ class CausalLanguageModel(TaskModel):
         return windows.character_tokenizer(character_counts(train_rows))
 
     @classmethod
-    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        cut = windows.training_windows if split == "train" else windows.scoring_windows
-        return cut(tokenizer, rows["text"], card.max_length)
+    def tokenize(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        return windows.piece_tokens(tokenizer, rows["text"])
+
+    @classmethod
+    def tokenize_settings(cls, card: ModelCard, split: str) -> Any:
+        return None
+
+    @classmethod
+    def tokenize_keys(cls, rows: pa.Table) -> pa.ChunkedArray:
+        """Return a hash of each piece's text alone, since its position changes when text is added before it."""
+        return pa.chunked_array([exact_ids(rows["text"])])
+
+    @classmethod
+    def complete(
+        cls, tokenizer: PreTrainedTokenizerBase, tokens: pa.Table, rows: pa.Table, card: ModelCard, split: str
+    ) -> pa.Table:
+        if split == "train":
+            return windows.training_windows(tokens, card.max_length)
+        return windows.scoring_windows(tokenizer, tokens, rows["text"], card.max_length)
 
     @classmethod
     def load(

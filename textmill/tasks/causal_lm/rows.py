@@ -4,17 +4,21 @@ import io
 import re
 import zlib
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from textmill.data import spill
 from textmill.data.reading import ReadOptions, Table, read_table
-from textmill.data.reading.encoding import decode
-from textmill.data.reading.table import Origin
+from textmill.data.reading.arrays import is_blank
+from textmill.data.reading.blocks import plain_blocks
+from textmill.data.reading.documents import Document
+from textmill.data.reading.files import whole_files
+from textmill.data.reading.table import Origin, Part
 from textmill.data.spec import Parsed, Targets
-from textmill.data.splits import iter_values
+from textmill.data.splits import character_lengths, shares
 from textmill.runtime.errors import UserError
 from textmill.runtime.privacy import listed_cells
 from textmill.runtime.text import counted
@@ -37,30 +41,30 @@ def read_corpus(source: str, data: Any, options: ReadOptions, split: str) -> Tab
     documents = plain_documents(source, data)
     if documents is None:
         return read_table(source, options, split)
-    parts = []
-    origins = []
-    formats = []
-    notes: list[str] = []
-    skipped = options.skip_rows or 0
-    for document in documents:
-        text = decode(document.load(), document.name, options.encoding)
+    parts = whole_files(_lines_in_blocks(document, options) for document in documents)
+    cells = pa.concat_tables(part.cells for part in parts)
+    formats = list(dict.fromkeys(part.format for part in parts))
+    notes = [note for part in parts for note in part.notes]
+    return Table(source, cells, True, formats, notes, {}, [part.origins[0] for part in parts])
+
+
+def _lines_in_blocks(document: Document, options: ReadOptions) -> Iterator[Part]:
+    for text in plain_blocks(document, options.encoding):
+        skipped = max(0, (options.skip_rows or 0) - text.first_line + 1)
         lines = io.StringIO(text.data.decode(), newline=None).readlines()[skipped:]
-        parts.append(pa.array(lines, pa.large_string()))
-        origins.append(Origin(document.name, len(lines), np.arange(len(lines)) + skipped + 1))
-        formats.append(", ".join(["running text", text.encoding, *reversed(document.packing)]))
-        notes += text.notes
-    cells = pa.table({"text": pa.chunked_array(parts)})
-    return Table(source, cells, True, list(dict.fromkeys(formats)), notes, {}, origins)
+        origin = Origin(document.name, len(lines), np.arange(len(lines)) + skipped + text.first_line)
+        described = ", ".join(["running text", text.encoding, *reversed(document.packing)])
+        yield Part(pa.table({"text": pa.array(lines, pa.large_string())}), [origin], described, notes=list(text.notes))
 
 
 def parse_rows(config: CausalConfig, tables: Mapping[str, Table]) -> Parsed:
     """Cut each source into pieces. A validation or test split that has no source is taken from the end of train."""
     columns = text_columns(tables, config.data)
     rows = {split: _cut_into_pieces(table, columns[split], split) for split, table in tables.items()}
-    shares = {"test": config.data.test_share, "validation": config.data.validation_share}
-    ends = np.cumsum(pc.utf8_length(rows["train"]["text"]).to_numpy())
+    wanted = {"test": config.data.test_share, "validation": config.data.validation_share}
+    ends = np.cumsum(character_lengths(rows["train"]["text"]))
     kept = 1.0
-    for split, share in shares.items():
+    for split, share in wanted.items():
         if split not in tables:
             kept -= share
             # The nearest cut that leaves a piece on both sides. Half a piece would later pass for unseen text.
@@ -75,14 +79,14 @@ def choose_targets(config: CausalConfig, splits: Mapping[str, pa.Table]) -> tupl
     """Return whether the model is pretrained, and warnings. Raise UserError if the corpus is too short."""
     train = splits["train"]
     block = config.model.scratch_length()
-    size = pc.sum(pc.utf8_length(train["text"])).as_py()
+    size = int(character_lengths(train["text"]).sum())
     if block and size <= block:
         raise UserError(
             f"The corpus is shorter than a block: it leaves {counted(size, 'character')} to train on, and a block "
             f"of {block:,} needs {block + 1:,}.\nAdd text, or lower model.scratch.block_size."
         )
     warnings = []
-    alphabet = set(character_counts(train))
+    alphabet = set(character_counts(train)) if block else set()
     for split in ("validation", "test"):
         rows = splits[split]
         if not len(rows):
@@ -92,7 +96,7 @@ def choose_targets(config: CausalConfig, splits: Mapping[str, pa.Table]) -> tupl
             warnings.append(
                 f"The {split} text has characters that training lacks: {listed_cells(unseen)}. They are unknown."
             )
-        repeated = np.isin(rows["text_id"].to_numpy(), train["text_id"].to_numpy()).mean()
+        repeated = shares(rows, train, "text_id").mean()
         if repeated > _NOTABLE_OVERLAP:
             warnings.append(f"{repeated:.0%} of the {split} text is also in train, which flatters its scores.")
     return Targets(options={"pretrained": block is None}), warnings
@@ -103,20 +107,40 @@ def _cut_into_pieces(table: Table, column: str, split: str) -> pa.Table:
 
     A piece's `answer` is its position in the text.
     """
-    cells = [cell or "" for cell in iter_values(table.cells[column])]
-    cells[:-1] = [cell if cell.endswith("\n") else f"{cell}\n" for cell in cells[:-1]]
-    text = "".join(cells)
-    if not text.strip():
+    if is_blank(table.cells[column]).all():
         raise UserError(f"data.{split} has no text. Check that {table.source} is the right file.")
-    starts = piece_starts(text)
-    texts = [text[start:end] for start, end in zip(starts, [*starts[1:], len(text)], strict=True)]
-    return pa.table(
-        {
-            "text": pa.array(texts, pa.large_string()),
-            "answer": pa.array(starts).cast(pa.large_string()),
-            "source_row": np.searchsorted(np.cumsum([len(cell) for cell in cells]), starts, side="right"),
-        }
-    )
+    return spill.collect(_pieces_in_blocks(table.cells[column]))
+
+
+def _pieces_in_blocks(column: pa.ChunkedArray) -> Iterator[pa.Table]:
+    """Yield the pieces of each block of cells. Its last piece may go on in the next, so that is held back."""
+    text = ""
+    position = 0
+    # The number of the cell in which the text starts, and where that cell and each later one ends.
+    first_cell = 0
+    cell_ends = np.zeros(0, np.int64)
+    for block in spill.blocks(column):
+        cells = [cell or "" for cell in block.to_pylist()]
+        is_last = first_cell + len(cell_ends) + len(cells) == len(column)
+        ended = len(cells) - 1 if is_last else len(cells)
+        cells[:ended] = [cell if cell.endswith("\n") else f"{cell}\n" for cell in cells[:ended]]
+        cell_ends = np.append(cell_ends, len(text) + np.cumsum([len(cell) for cell in cells]))
+        text += "".join(cells)
+        bounds = [*piece_starts(text), len(text)] if is_last else piece_starts(text)
+        starts = np.array(bounds[:-1], np.int64)
+        yield pa.table(
+            {
+                "text": pa.array([text[start:end] for start, end in pairwise(bounds)], pa.large_string()),
+                "answer": pa.array(position + starts).cast(pa.large_string()),
+                "source_row": first_cell + np.searchsorted(cell_ends, starts, side="right"),
+            }
+        )
+        done = bounds[-1]
+        finished_cells = int(np.searchsorted(cell_ends, done, side="right"))
+        text = text[done:]
+        position += done
+        first_cell += finished_cells
+        cell_ends = cell_ends[finished_cells:] - done
 
 
 def piece_starts(text: str) -> list[int]:

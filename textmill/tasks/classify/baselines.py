@@ -42,7 +42,7 @@ def single_label_baselines(train: pa.Table, test: pa.Table, targets: Targets) ->
         blocks = []
         for block in row_blocks(len(test), len(labels)):
             logits = np.log(np.maximum(predict(test[block]), _LEAST_PROBABILITY))
-            blocks.append(row_statistics({"logits": logits}, test[block], card, targets))
+            blocks.append(row_statistics({"logits": logits}, test[block], card, targets, ranks=False))
         return concatenate(blocks)
 
     counts = dict(sorted(value_counts(train["label"]).items()))
@@ -69,7 +69,9 @@ def multi_label_baselines(train: pa.Table, test: pa.Table, targets: Targets) -> 
     f1 = 2 * shares.cumsum() / (np.arange(1, len(labels) + 1) + shares.sum())
     probabilities, threshold = _regress_each_label(sample(train, _MOST_ROWS, None), test, labels[:_MOST_LABELS])
     return {
-        FREQUENCY: compare_labels(np.tile(shares, (len(test), 1)), labels, shares[f1.argmax()], test, targets),
+        FREQUENCY: compare_labels(
+            np.broadcast_to(shares, (len(test), len(labels))), labels, shares[f1.argmax()], test, targets
+        ),
         TF_IDF: compare_labels(probabilities, labels[:_MOST_LABELS], threshold, test, targets),
     }
 

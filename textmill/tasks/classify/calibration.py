@@ -9,15 +9,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from textmill.data.spec import Targets
+from textmill.evaluation.areas import cumulative_counts
 from textmill.evaluation.metrics import Arrays
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.config import ClassifyConfig, Requirement
-from textmill.tasks.classify.metrics import cumulative_counts, probability_of, row_statistics
+from textmill.tasks.classify.metrics import probability_of, row_statistics
 from textmill.tasks.classify.multi_label_metrics import DEFAULT_THRESHOLD, sigmoid, truth_matrix
 from textmill.tasks.classify.shortlist import row_blocks
 
 _TEMPERATURE_RANGE = (0.1, 10)
 _NOTABLE_GAIN = 0.05
+_MOST_SCORES = 20_000_000  # rows times labels, each of which takes about 60 bytes to fit
 _TIE_BREAK = 1e-9  # of two thresholds with the same precision, that with more recall wins
 
 
@@ -25,7 +27,7 @@ def calibrate_single_label(
     outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, config: ClassifyConfig
 ) -> tuple[ModelCard, list[str]]:
     """Return the card with the temperature and the threshold that `select` asks for, and warnings."""
-    truth = row_statistics(outputs, rows, card, targets)["truth"]
+    truth = row_statistics(outputs, rows, card, targets, ranks=False)["truth"]
     if config.select.temperature:
         known = truth < len(card.labels)
         card = replace(card, temperature=fit_temperature(outputs["logits"][known], truth[known]))
@@ -35,7 +37,7 @@ def calibrate_single_label(
     if isinstance(wanted, float):
         return replace(card, threshold=wanted), []
     positive = card.labels.index(card.positive)
-    scores = probability_of(positive, row_statistics(outputs, rows, card, targets))
+    scores = probability_of(positive, row_statistics(outputs, rows, card, targets, ranks=False))
     threshold, warnings = fit_threshold(scores, truth == positive, wanted)
     return replace(card, threshold=threshold), warnings
 
@@ -45,10 +47,11 @@ def calibrate_multi_label(
 ) -> tuple[ModelCard, list[str]]:
     """Return the card with one temperature and one threshold for all labels, and warnings.
 
-    Most labels are too rare for their own.
+    Most labels are too rare for their own. Of very many rows the first count, which are in the order of their hashes.
     """
-    logits = outputs["logits"].ravel()
-    truth = truth_matrix(rows, card.labels).ravel()
+    count = _MOST_SCORES // len(card.labels)
+    logits = outputs["logits"][:count].ravel()
+    truth = truth_matrix(rows[:count], card.labels).ravel()
     if config.select.temperature:
         card = replace(card, temperature=fit_multi_label_temperature(logits, truth))
     wanted = config.select.threshold

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from textmill.data.labels import label_key
 from textmill.data.spec import Targets
+from textmill.evaluation.areas import AREAS, average_precision, cumulative_counts, roc_area
 from textmill.evaluation.figures import Confusion, Curve, Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.tasks.answers import Answers
@@ -29,9 +30,13 @@ from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.shortlist import (
     CALIBRATED,
     MOST_CLASSES_IN_FULL,
+    NO_AREA,
     UNCALIBRATED,
+    class_areas,
+    is_whole,
     probabilities_of,
     shortlisted,
+    with_areas,
 )
 
 Vector = NDArray[Any]
@@ -112,8 +117,8 @@ def build_metrics(targets: Targets) -> MetricSet:
             name: Metric(partial(of_class, figure, positive), can_judge=has_positive)
             for name, figure in by_class.items()
         },
-        "roc_auc": Metric(partial(_area, _roc_area, positive), is_defined_on=has_both_sides, can_mix=False),
-        "pr_auc": Metric(partial(_area, _average_precision, positive), is_defined_on=has_both_sides, can_mix=False),
+        "roc_auc": Metric(partial(_area, roc_area, positive), is_defined_on=has_both_sides, can_mix=False),
+        "pr_auc": Metric(partial(_area, average_precision, positive), is_defined_on=has_both_sides, can_mix=False),
         "mcc": Metric(partial(overall, Tally.mcc), can_judge=lambda statistics: np.ptp(statistics["truth"]) > 0),
         "balanced_accuracy": Metric(partial(overall, Tally.balanced_accuracy)),
         **{f"macro_{name}": Metric(partial(of_class, figure, None)) for name, figure in by_class.items()},
@@ -149,16 +154,6 @@ def reliability(statistics: Arrays, counts: Vector) -> tuple[Vector, Vector, Vec
     return rows[used], claimed[used] / rows[used], right[used] / rows[used]
 
 
-def cumulative_counts(scores: Vector, is_positive: Vector, counts: Vector) -> tuple[Vector, Vector, Vector]:
-    """Return each distinct score, falling, with the true and the false positives at or above it."""
-    order = np.argsort(-scores)
-    order = order[counts[order] > 0]
-    last_of_score = np.append(np.diff(scores[order]) != 0, True)
-    true_positives = np.cumsum(np.where(is_positive, counts, 0)[order])[last_of_score]
-    false_positives = np.cumsum(np.where(is_positive, 0, counts)[order])[last_of_score]
-    return scores[order][last_of_score], true_positives, false_positives
-
-
 def _ratio(part: Vector, whole: Vector) -> Vector:
     """Divide element by element, with 0 where `whole` is 0."""
     return np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0)
@@ -187,24 +182,19 @@ def _area(area: Callable[[Vector, Vector], float], positive: int | None, statist
     if len(present) < 2 or (positive is not None and positive not in present):
         return float("nan")
     classes = present if positive is None else [positive]
+    known = np.full(truth.max() + 1, float(NO_AREA))
+    if is_whole(statistics, counts):
+        known[truth] = statistics["areas"][:, AREAS.index(area)]
     areas = []
     for number in classes:
+        if known[number] != NO_AREA:
+            areas.append(known[number])
+            continue
         _, true_positives, false_positives = cumulative_counts(
             probability_of(number, statistics), truth == number, counts
         )
         areas.append(area(true_positives, false_positives))
     return float(np.mean(areas))
-
-
-def _roc_area(true_positives: Vector, false_positives: Vector) -> float:
-    recall = np.append(0, true_positives / true_positives[-1])
-    false_rate = np.append(0, false_positives / false_positives[-1])
-    return float(np.trapezoid(recall, false_rate))
-
-
-def _average_precision(true_positives: Vector, false_positives: Vector) -> float:
-    precision = true_positives / (true_positives + false_positives)
-    return float(np.diff(true_positives, prepend=0) @ precision / true_positives[-1])
 
 
 def _calibration_error(statistics: Arrays, counts: Vector) -> float:
@@ -232,10 +222,11 @@ def _probability_of_truth(statistics: Arrays) -> Vector:
     return np.asarray(statistics["probabilities"][np.arange(len(truth)), truth])
 
 
-def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets) -> Arrays:
+def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Targets, *, ranks: bool = True) -> Arrays:
     """Return each row's statistics from a model's logits, or its shortlists.
 
     Its labels may differ from the data's, and data.label_map may have given several of them one name.
+    Without `ranks`, the time for the exact areas of very many classes is saved.
     """
     numbers = {label_key(label): number for number, label in enumerate(targets.labels + targets.unseen)}
     data_numbers = np.array([numbers.get(label_key(label), len(numbers)) for label in card.labels])
@@ -243,7 +234,10 @@ def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Ta
     if "logits" in outputs and max(len(numbers), len(card.labels)) > MOST_CLASSES_IN_FULL:
         model_numbers = np.full(len(numbers) + 1, -1)
         model_numbers[data_numbers] = np.arange(len(card.labels))
-        outputs = shortlisted(outputs["logits"], model_numbers[truth], card)
+        logits = outputs["logits"]
+        outputs = shortlisted(logits, model_numbers[truth], card)
+        if ranks:
+            outputs = with_areas(outputs, class_areas(logits, model_numbers[truth], card), model_numbers[truth])
 
     if "logits" in outputs:
         model_probabilities = probabilities_of(outputs["logits"], card.temperature)
@@ -255,6 +249,8 @@ def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Ta
     else:
         entry = UNCALIBRATED if card.temperature == 1 else CALIBRATED
         by_class = {name: outputs[name][:, entry] for name in ("probabilities", "of_truth", "squares")}
+        if "areas" in outputs:
+            by_class |= {"areas": outputs["areas"][:, entry], "ranked_rows": outputs["ranked_rows"]}
         model_probabilities = by_class["probabilities"]
         classes = outputs["classes"]
         by_class["classes"] = data_numbers[classes].astype(np.int32)

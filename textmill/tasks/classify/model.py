@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from torch.nn import functional
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 
+from textmill.data import spill
 from textmill.data.labels import label_key
 from textmill.evaluation.metrics import Arrays
 from textmill.tasks.card import ModelCard
-from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, shortlisted
+from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, class_areas, shortlisted, with_areas
 from textmill.tasks.end_tokens import allow_end_tokens_in_texts
 from textmill.tasks.head import last_layer_weights, load_with_labels
 from textmill.tasks.model import TaskModel, TrainSetup
@@ -40,11 +41,25 @@ class Classifier(TaskModel):
         self._weights: NDArray[Any] = np.ones(len(model.config.id2label or ()))
 
     @classmethod
-    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        numbers = {label_key(label): number for number, label in enumerate(card.labels)}
-        labels = cls.encode_labels(rows["answer"].to_pylist(), numbers)
+    def tokenize(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
         pairs = rows["text_pair"] if card.options.get("text_pair") else None
-        return encode_texts(tokenizer, rows["text"], card.max_length, pairs).append_column("labels", labels)
+        return encode_texts(tokenizer, rows["text"], card.max_length, pairs)
+
+    @classmethod
+    def tokenize_settings(cls, card: ModelCard, split: str) -> Any:
+        return card.options.get("text_pair")
+
+    @classmethod
+    def complete(
+        cls, tokenizer: PreTrainedTokenizerBase, tokens: pa.Table, rows: pa.Table, card: ModelCard, split: str
+    ) -> pa.Table:
+        numbers = {label_key(label): number for number, label in enumerate(card.labels)}
+
+        def labels_of(answers: pa.ChunkedArray) -> pa.Table:
+            coded = answers.combine_chunks().dictionary_encode()
+            return pa.table({"labels": cls.encode_labels(coded.dictionary.to_pylist(), numbers).take(coded.indices)})
+
+        return tokens.append_column("labels", spill.map_blocks(labels_of, rows["answer"])["labels"])
 
     @classmethod
     def load(
@@ -66,11 +81,21 @@ class Classifier(TaskModel):
         if len(card.labels) <= MOST_CLASSES_IN_FULL or card.options.get("multi_label"):
             return super().infer(rows, card, activity, fast=fast)
 
-        def keep(outputs: Any, batch: Batch) -> Batch:
-            kept = shortlisted(logits_of(outputs).float().cpu().numpy(), batch["labels"].cpu().numpy(), card)
-            return {name: torch.from_numpy(values) for name, values in kept.items()}
+        encoded = self.encode(self.tokenizer, rows, card, "test")
+        # All logits wait on disk, in the order in which they come, for the areas of each class.
+        all_logits = spill.zeros((len(rows), len(card.labels)), np.float32)
+        truths: list[int] = []
 
-        return score_test_rows(self, self.encode(self.tokenizer, rows, card, "test"), activity, fast=fast, keep=keep)
+        def keep(outputs: Any, batch: Batch) -> Batch:
+            logits = logits_of(outputs).float().cpu().numpy()
+            truth = batch["labels"].cpu().numpy()
+            all_logits[len(truths) : len(truths) + len(truth)] = logits
+            truths.extend(truth.tolist())
+            spill.release()
+            return {name: torch.from_numpy(values) for name, values in shortlisted(logits, truth, card).items()}
+
+        shortlists = score_test_rows(self, encoded, activity, fast=fast, keep=keep)
+        return with_areas(shortlists, class_areas(all_logits, np.array(truths), card), encoded["labels"].to_numpy())
 
     @staticmethod
     def encode_labels(answers: list[str], numbers: Mapping[str, int]) -> pa.Array:

@@ -2,7 +2,9 @@
 
 `truth`, `predicted` and `correct` hold each row's labels as numbers from 1 into labels + unseen, padded with 0.
 A champion's answers with a label that the data no longer has are left out, or dropping a label would pass for a gain.
-`places` ranks every label of every row by how many distinct probabilities of true labels lie above its own.
+`places` ranks every label of every row by how many distinct probabilities of true labels lie above its own, and
+`true_places` has those of `truth`. With very many labels, `places` has only the true ones and the likeliest others, so
+`precisions` gives the precision down to each true label over all rows and labels.
 `bins` has a row's number of labels, their summed probability and the true ones, in each bin of probability.
 
 The metrics equal scikit-learn's, which a property test holds. None sorts, and those that count labels take time for
@@ -12,7 +14,7 @@ the labels that rows have, not for all that exist: the gate computes them on tho
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -23,10 +25,11 @@ from numpy.typing import NDArray
 from textmill.data.labels import label_key
 from textmill.data.spec import Targets
 from textmill.evaluation.figures import Curve, Figures
-from textmill.evaluation.metrics import Arrays, Metric, MetricSet, mean_of
+from textmill.evaluation.metrics import Arrays, Metric, MetricSet, concatenate, mean_of
 from textmill.tasks.answers import Answers
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.metrics import BINS, Tally, Vector, class_table, points_to_draw
+from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, SHORTLIST, is_whole, row_blocks
 
 DEFAULT_THRESHOLD = 0.5
 FREQUENCY = "frequency baseline"
@@ -50,7 +53,7 @@ def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Ta
     """Return each row's statistics from a model's logits."""
     threshold = DEFAULT_THRESHOLD if card.threshold is None else card.threshold
     logits, labels = _merged(outputs["logits"], card.labels)
-    return compare_labels(sigmoid(logits, card.temperature), labels, threshold, rows, targets)
+    return compare_labels(logits, labels, threshold, rows, targets, partial(sigmoid, temperature=card.temperature))
 
 
 def _merged(logits: NDArray[Any], labels: list[str]) -> tuple[NDArray[Any], list[str]]:
@@ -64,29 +67,70 @@ def _merged(logits: NDArray[Any], labels: list[str]) -> tuple[NDArray[Any], list
 
 
 def compare_labels(
-    model_probabilities: NDArray[Any], model_labels: list[str], threshold: float, rows: pa.Table, targets: Targets
+    scores: NDArray[Any],
+    model_labels: list[str],
+    threshold: float,
+    rows: pa.Table,
+    targets: Targets,
+    to_probabilities: Callable[[NDArray[Any]], NDArray[Any]] = np.asarray,
 ) -> Arrays:
-    """Return the statistics of a model that gives its labels these probabilities. Any other label gets 0."""
+    """Return the statistics of a model that gives its labels these scores. Any other label gets the probability 0."""
     labels = targets.labels + targets.unseen
     numbers = {label_key(label): number for number, label in enumerate(labels)}
     data_numbers = np.array([numbers.get(label_key(label), len(labels)) for label in model_labels])
     shared = data_numbers < len(labels)
-    truth = truth_matrix(rows, labels)
-    probabilities = np.zeros((len(model_probabilities), len(labels)))
-    probabilities[:, data_numbers[shared]] = model_probabilities[:, shared]
-    chosen = model_probabilities >= threshold  # serving.py chooses by the same rule
-    levels = np.unique(-probabilities[truth])
-    of_truth = np.where(truth, probabilities, 1 - probabilities)
-    return {
-        "truth": _padded_numbers(truth, np.arange(len(labels))),
-        "predicted": _padded_numbers(chosen[:, shared], data_numbers[shared]),
-        "correct": _padded_numbers(chosen[:, shared] & truth[:, data_numbers[shared]], data_numbers[shared]),
-        "places": np.searchsorted(levels, -probabilities).astype(np.int32),
-        "loss": -np.log(np.maximum(of_truth, np.finfo(float).eps)).mean(axis=1),
-        "brier": ((1 - of_truth) ** 2).mean(axis=1),
-        "bins": _sum_by_bin(probabilities, truth),
-        "confidence": np.where(chosen, model_probabilities, 1 - model_probabilities).min(axis=1),
-    }
+
+    def blocks() -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
+        """Yield the probabilities of the model's labels and of the data's, and the truth, for a few rows at a time."""
+        for block in row_blocks(len(rows), max(len(labels), len(model_labels))):
+            own = to_probabilities(scores[block])
+            probabilities = np.zeros((len(own), len(labels)))
+            probabilities[:, data_numbers[shared]] = own[:, shared]
+            yield own, probabilities, truth_matrix(rows[block], labels)
+
+    levels = np.unique(np.concatenate([-probabilities[truth] for _, probabilities, truth in blocks()]))
+    at_each_place = np.zeros((2, len(levels) + 1))  # how many true labels, and how many of all
+    parts = []
+    for own, probabilities, truth in blocks():
+        chosen = own >= threshold  # serving.py chooses by the same rule
+        of_truth = np.where(truth, probabilities, 1 - probabilities)
+        places = np.searchsorted(levels, -probabilities).astype(np.int32)
+        at_each_place += [np.bincount(found, minlength=len(levels) + 1) for found in (places[truth], places.ravel())]
+        true_numbers = _padded_numbers(truth, np.arange(len(labels)))
+        statistics = {
+            "truth": true_numbers,
+            "predicted": _padded_numbers(chosen[:, shared], data_numbers[shared]),
+            "correct": _padded_numbers(chosen[:, shared] & truth[:, data_numbers[shared]], data_numbers[shared]),
+            "places": places if len(labels) <= MOST_CLASSES_IN_FULL else _shortlist(places, truth),
+            "true_places": np.take_along_axis(places, true_numbers - 1, axis=1),
+            "loss": -np.log(np.maximum(of_truth, np.finfo(float).eps)).mean(axis=1),
+            "brier": ((1 - of_truth) ** 2).mean(axis=1),
+            "bins": _sum_by_bin(probabilities, truth),
+            "confidence": np.where(chosen, own, 1 - own).min(axis=1),
+        }
+        parts.append(statistics)
+    joined = concatenate(_equally_wide(parts, last_place=len(levels)))
+    if len(labels) > MOST_CLASSES_IN_FULL:
+        true, everything = at_each_place.cumsum(axis=1)
+        joined["precisions"] = (true / np.maximum(everything, 1))[joined["true_places"]]
+        joined["ranked_rows"] = np.full(len(rows), len(rows))
+    return joined
+
+
+def _shortlist(places: NDArray[Any], truth: NDArray[Any]) -> NDArray[Any]:
+    """Return the places of each row's true labels, and of its likeliest others."""
+    size = min(SHORTLIST + int(truth.sum(axis=1).max()), places.shape[1])
+    return np.take_along_axis(places, np.argpartition(np.where(truth, -1, places), size - 1)[:, :size], axis=1)
+
+
+def _equally_wide(parts: list[Arrays], last_place: int) -> list[Arrays]:
+    """Pad the blocks' lists of labels and places to the longest, with values that count for nothing."""
+    fillers = {"truth": 0, "predicted": 0, "correct": 0, "places": last_place, "true_places": last_place}
+    for name, filler in fillers.items():
+        width = max(part[name].shape[1] for part in parts)
+        for part in parts:
+            part[name] = np.pad(part[name], [(0, 0), (0, width - part[name].shape[1])], constant_values=filler)
+    return parts
 
 
 def is_exact(statistics: Arrays) -> NDArray[Any]:
@@ -214,9 +258,15 @@ def _macro(figure: Callable[[Tally], Vector], targets: Targets, statistics: Arra
 
 def _ranking(statistics: Arrays, counts: Vector) -> tuple[Vector, Vector]:
     """Return, for each probability that true labels have, falling: how many have it, and the precision down to it."""
-    everything = _totals(statistics["places"], counts)
     rows, columns = np.nonzero(statistics["truth"])
-    places = statistics["places"][rows, statistics["truth"][rows, columns] - 1]
+    if "true_places" in statistics:
+        places = statistics["true_places"][rows, columns]
+    else:  # as an earlier release stored them
+        places = statistics["places"][rows, statistics["truth"][rows, columns] - 1]
+    if is_whole(statistics, counts):
+        _, firsts, hits = np.unique(places, return_index=True, return_counts=True)
+        return hits, statistics["precisions"][rows[firsts], columns[firsts]]
+    everything = _totals(statistics["places"], counts)
     true = np.bincount(places, counts[rows], len(everything))
     return true[true > 0], true.cumsum()[true > 0] / everything.cumsum()[true > 0]
 

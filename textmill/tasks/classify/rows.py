@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textmill.data import spill
 from textmill.data.label_cells import are_flags, check_not_nested, find_joined_labels, parse_labels
 from textmill.data.labels import (
     LabelMap,
@@ -21,7 +22,7 @@ from textmill.data.labels import (
 )
 from textmill.data.reading.exports.adapter import yes_or_no
 from textmill.data.spec import Parsed, Targets, key_of_source
-from textmill.data.splits import value_counts
+from textmill.data.splits import value_counts, with_columns
 from textmill.runtime.errors import UserError
 from textmill.runtime.privacy import listed_cells, unless_hidden
 from textmill.runtime.text import counted, listed, one_line
@@ -114,14 +115,15 @@ def _check_labels(
 
 def _with_classes(rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
     """Return the rows with `label`, `answer` and `stratum`. `names` has the class of each spelling."""
-    spelling_numbers = pc.index_in(rows["label"], pa.array(names, pa.large_string()))
+    keys = pa.array(map(label_key, names.values()), pa.large_string())
+    classes = {"label": pa.array(names.values(), pa.large_string()), "answer": keys, "stratum": keys}
+    return _with_columns_by_cell(rows, names, pa.table(classes))
 
-    def column(values: Iterable[str]) -> pa.ChunkedArray:
-        return pc.take(pa.array(values, pa.large_string()), spelling_numbers)
 
-    keys = column(map(label_key, names.values()))
-    named = rows.drop_columns("label").append_column("label", column(names.values()))
-    return named.append_column("answer", keys).append_column("stratum", keys)
+def _with_columns_by_cell(rows: pa.Table, cells: Iterable[str], columns: pa.Table) -> pa.Table:
+    """Return the rows with the columns that go with their label cell. `columns` has a row for each of `cells`."""
+    distinct = pa.array(cells, pa.large_string())
+    return with_columns(rows, spill.map_blocks(lambda block: columns.take(pc.index_in(block, distinct)), rows["label"]))
 
 
 def _require_classes(labels: list[str], parsed: Parsed) -> None:
@@ -227,7 +229,7 @@ def parse_multi_label(config: ClassifyConfig, sources: Mapping[str, Source], kno
 
 def count_labels(rows: pa.Table) -> dict[str, int]:
     """Count the rows of each label."""
-    return value_counts(pc.list_flatten(rows["label"]))
+    return value_counts(rows["label"])
 
 
 def multi_label_targets(
@@ -272,7 +274,7 @@ def _labels_by_cell(source: Source, rows: pa.Table, separator: str | None) -> di
         )
 
     by_cell = {}
-    for cell in pc.unique(rows["label"]).to_pylist():
+    for cell in value_counts(rows["label"]):
         if (labels := parse_labels(cell, separator)) is None:
             raise refusal(cell, "is not a list of names or numbers")
         by_cell[cell] = labels
@@ -300,8 +302,4 @@ def _with_label_lists(
         # A sample keeps a row of every stratum. Were those the combinations, rare ones would crowd it.
         "stratum": pa.array([min(answer, key=sizes.__getitem__, default="") for answer in answers], pa.large_string()),
     }
-    cell_numbers = pc.index_in(rows["label"], pa.array(lists, pa.large_string()))
-    rows = rows.drop_columns("label")
-    for name, values in columns.items():
-        rows = rows.append_column(name, pc.take(values, cell_numbers))
-    return rows
+    return _with_columns_by_cell(rows, lists, pa.table(columns))

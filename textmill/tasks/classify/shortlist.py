@@ -1,7 +1,7 @@
 """Keeps only each row's likeliest classes, so that memory doesn't grow with rows times classes.
 
-Every metric stays exact but the macro averages of the two areas, for which a class that is not on a row's shortlist
-has probability 0.
+Only the macro averages of the two areas need more. Each class's areas over all rows are therefore computed while all
+scores are at hand. In a resample or a slice, a class that is not on a row's shortlist has probability 0 instead.
 """
 
 from collections.abc import Iterator
@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from textmill.data import spill
+from textmill.evaluation.areas import AREAS, cumulative_counts
 from textmill.evaluation.metrics import Arrays, concatenate
 from textmill.tasks.card import ModelCard
 
 MOST_CLASSES_IN_FULL = 256
 UNCALIBRATED = 0
 CALIBRATED = 1
-_SHORTLIST = 64
+NO_AREA = -1
+SHORTLIST = 64
 _CELLS_AT_ONCE = 2**21
+_COLUMN_CELLS_AT_ONCE = 2**24
 
 
 def probabilities_of(logits: NDArray[Any], temperature: float) -> NDArray[Any]:
@@ -30,7 +34,9 @@ def probabilities_of(logits: NDArray[Any], temperature: float) -> NDArray[Any]:
 def row_blocks(rows: int, classes: int) -> Iterator[slice]:
     """Yield ranges of rows whose scores for all classes take only a few megabytes."""
     size = max(1, _CELLS_AT_ONCE // classes)
-    return (slice(start, start + size) for start in range(0, rows, size))
+    for start in range(0, rows, size):
+        yield slice(start, start + size)
+        spill.release()
 
 
 def shortlisted(logits: NDArray[Any], truth: NDArray[Any], card: ModelCard) -> Arrays:
@@ -43,13 +49,59 @@ def shortlisted(logits: NDArray[Any], truth: NDArray[Any], card: ModelCard) -> A
     return concatenate(_shortlist_block(logits[block], truth[block], card) for block in row_blocks(*logits.shape))
 
 
+def class_areas(logits: NDArray[Any], truth: NDArray[Any], card: ModelCard) -> NDArray[Any]:
+    """Return each of the `AREAS` of each of the card's labels, uncalibrated and calibrated, as (labels + 1, 2, areas).
+
+    A label that has none, and the last line, which a `truth` of -1 picks, has `NO_AREA`.
+    """
+    rows, classes = logits.shape
+    areas = np.full((classes + 1, 2, len(AREAS)), NO_AREA, np.float64)
+    # With a positive class the areas are its own, and merged labels have no single score.
+    if card.positive is not None or len(set(card.labels)) < classes or len(np.unique(truth)) < 2:
+        return areas
+    once = np.ones(rows)
+    for temperature in {1, card.temperature}:
+        entries = [entry for entry, own in ((UNCALIBRATED, 1), (CALIBRATED, card.temperature)) if own == temperature]
+        for number, probabilities in _by_class(logits, temperature):
+            if (is_positive := truth == number).any():
+                _, true_positives, false_positives = cumulative_counts(probabilities, is_positive, once)
+                areas[number, entries] = [area(true_positives, false_positives) for area in AREAS]
+    return areas
+
+
+def _by_class(logits: NDArray[Any], temperature: float) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Yield each class's number and its column of `probabilities_of`, with only a few columns in memory."""
+    rows, classes = logits.shape
+    highest = np.empty(rows)
+    totals = np.empty(rows)
+    for block in row_blocks(rows, classes):
+        scaled = logits[block].astype(np.float64) / temperature
+        highest[block] = scaled.max(axis=1)
+        totals[block] = np.exp(scaled - highest[block, None]).sum(axis=1)
+    width = max(1, _COLUMN_CELLS_AT_ONCE // rows)
+    for first in range(0, classes, width):
+        columns = np.hstack([logits[block, first : first + width].T.copy() for block in row_blocks(rows, classes)])
+        for number, column in enumerate(columns, first):
+            yield number, np.exp(column.astype(np.float64) / temperature - highest) / totals
+
+
+def with_areas(shortlists: Arrays, areas: NDArray[Any], truth: NDArray[Any]) -> Arrays:
+    """Return the shortlists with the `areas` of each row's class, and the number of rows that those are over."""
+    return shortlists | {"areas": areas[truth], "ranked_rows": np.full(len(truth), len(truth))}
+
+
+def is_whole(statistics: Arrays, counts: NDArray[Any]) -> bool:
+    """Return whether these are the very rows that were ranked, each once, and no slice or resample of them."""
+    return "ranked_rows" in statistics and statistics["ranked_rows"][0] == len(counts) and bool((counts == 1).all())
+
+
 def _shortlist_block(logits: NDArray[Any], truth: NDArray[Any], card: ModelCard) -> Arrays:
     rows = np.arange(len(logits))
     priority = logits.copy()
     priority[rows, logits.argmax(axis=1)] = np.inf  # of equally likely classes, the first is predicted
     if card.positive is not None:
         priority[:, card.labels.index(card.positive)] = np.inf
-    size = min(_SHORTLIST, logits.shape[1])
+    size = min(SHORTLIST, logits.shape[1])
     classes = np.sort(np.argpartition(-priority, size - 1, axis=1)[:, :size], axis=1)
     both = np.stack([probabilities_of(logits, 1), probabilities_of(logits, card.temperature)], axis=1)
     return {

@@ -61,14 +61,23 @@ class ChatModel(TaskModel):
         return tokenizer
 
     @classmethod
-    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        encoded = _encode_chats(tokenizer, rows, card)
-        if cut := int(encoded["cut_answers"].to_numpy().sum()):
+    def tokenize(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        return _encode_chats(tokenizer, rows, card)
+
+    @classmethod
+    def tokenize_settings(cls, card: ModelCard, split: str) -> Any:
+        return card.options.get("system_prompt", "")
+
+    @classmethod
+    def complete(
+        cls, tokenizer: PreTrainedTokenizerBase, tokens: pa.Table, rows: pa.Table, card: ModelCard, split: str
+    ) -> pa.Table:
+        if cut := int(tokens["cut_answers"].to_numpy().sum()):
             warn(
                 f"In {split}, the end of {counted(cut, 'answer')} doesn't fit into {card.max_length:,} tokens, "
                 "and is not learnt. Raise model.max_length."
             )
-        return encoded
+        return tokens
 
     @classmethod
     def load(

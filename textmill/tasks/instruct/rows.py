@@ -7,11 +7,12 @@ A row's `answer` is its whole chat as JSON, which ends with the assistant's turn
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
+from textmill.data import spill
 from textmill.data.chats import Message, UnsupportedChatError, answer_turns, build_chat, parse_chat, tidied
 from textmill.data.extras import extra_columns
 from textmill.data.lookalikes import chat_column
@@ -57,16 +58,20 @@ def parse_rows(config: InstructConfig, tables: Mapping[str, Table]) -> Parsed:
 
 def choose_targets(config: InstructConfig, train: pa.Table) -> Targets:
     """Return the settings of generation, and whether most answers are short and whether most are JSON."""
-    answers = [references[0] for references in iter_values(train["references"])]
-    systems = {chat[0]["content"] if chat[0]["role"] == "system" else "" for chat in chats_of(train)}
-    shared_system = systems.pop() if len(systems) == 1 else ""
+
+    def answers() -> Iterator[str]:
+        return (references[0] for references in iter_values(train["references"]))
+
+    systems = (chat[0]["content"] if chat[0]["role"] == "system" else "" for chat in chats_of(train))
+    first_system = next(systems, "")
+    shared_system = first_system if all(system == first_system for system in systems) else ""
     # No tokenizer makes more tokens of a text than it has bytes.
-    longest = max((len(answer.encode()) + 1 for answer in answers), default=0)
+    longest = max((len(answer.encode()) + 1 for answer in answers()), default=0)
     options = {
         "system_prompt": shared_system if config.data.system_prompt is None else config.data.system_prompt,
         "max_new_tokens": config.model.max_new_tokens or max(longest, _FEWEST_NEW_TOKENS),
-        "short_answers": 2 * sum(map(_is_short, answers)) > len(answers),
-        "json_answers": 2 * sum(json_in(answer) is not None for answer in answers) > len(answers),
+        "short_answers": 2 * sum(map(_is_short, answers())) > len(train),
+        "json_answers": 2 * sum(json_in(answer) is not None for answer in answers()) > len(train),
     }
     return Targets(options=options)
 
@@ -129,8 +134,12 @@ def _by_usual_names(keys: list[str], names: list[str]) -> dict[str, str]:
 
 def _usable_rows(table: Table, columns: Mapping[str, str]) -> tuple[pa.Table, dict[str, list[int]]]:
     """Return the rows that can be trained on, and the numbers of the others by reason."""
-    rows = []
     dropped: dict[str, list[int]] = defaultdict(list)
+    return spill.from_records(_records(table, columns, dropped), _SCHEMA), dict(dropped)
+
+
+def _records(table: Table, columns: Mapping[str, str], dropped: dict[str, list[int]]) -> Iterator[dict[str, Any]]:
+    """Yield the rows that can be trained on, and add the numbers of the others to `dropped`."""
     lines = zip(*(iter_values(table.cells[name]) for name in columns.values()), strict=True)
     for number, line in enumerate(lines):
         try:
@@ -139,11 +148,10 @@ def _usable_rows(table: Table, columns: Mapping[str, str]) -> tuple[pa.Table, di
             dropped[str(reason).replace(" ", "_")].append(number)
             continue
         if turns := answer_turns(chat):
-            rows.append(_row_of(chat[: turns[-1] + 1]) | {"source_row": number})
+            yield _row_of(chat[: turns[-1] + 1]) | {"source_row": number}
         else:
             is_asked = any(message["role"] == "user" for message in chat)
             dropped["no_answer" if is_asked else "no_prompt"].append(number)
-    return pa.Table.from_pylist(rows, _SCHEMA), dict(dropped)
 
 
 def _chat_in(cells: Mapping[str, str]) -> list[Message]:

@@ -33,6 +33,7 @@ class Instruct(Task):
 
     config = InstructConfig
     model = "textmill.tasks.instruct.model:ChatModel"
+    generates = True
     input_names = USUAL_NAMES
 
     def model_inputs(self, cells: dict[str, list[str]]) -> dict[str, list[str]]:

@@ -15,6 +15,7 @@ from textmill.data.reading.arrays import text_column
 from textmill.data.reading.blocks import read_blocks
 from textmill.data.reading.documents import Document, open_documents
 from textmill.data.reading.encoding import Text, decode
+from textmill.data.reading.files import read_files
 from textmill.data.reading.formats import read_document, stated_format
 from textmill.data.reading.hub import is_dataset
 from textmill.data.reading.joining import join_parts
@@ -43,7 +44,7 @@ def read_source(source: str, options: ReadOptions, split: str) -> Table:
     documents = open_documents(source)
     if tagged := _tagged_parts(source, documents, options):
         return join_parts(source, tagged)
-    return join_parts(source, [_read_file(document, options) for document in documents])
+    return join_parts(source, read_files(documents, options, _read_file))
 
 
 def read_source_inputs(source: str, options: ReadOptions) -> Iterator[Part]:

@@ -68,7 +68,7 @@ class IntentSlotModel(TaskModel):
         return load_tokenizer_with_offsets(folder)
 
     @classmethod
-    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+    def tokenize(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
         encoder = UtteranceEncoder(tokenizer, card.max_length, card.options)
         intents = {label_key(label): number for number, label in enumerate(card.labels)}
         slots = {name: number for number, name in enumerate(card.options["slots"])}

@@ -3,13 +3,15 @@
 import json
 import math
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from textmill.data import spill
 from textmill.data.columns import choose_text
 from textmill.data.extras import extra_columns
 from textmill.data.label_cells import check_not_nested, find_joined_labels, parse_list
@@ -18,7 +20,7 @@ from textmill.data.reading import ReadOptions, Table, read_table
 from textmill.data.reading.names import name_key
 from textmill.data.sources import open_source
 from textmill.data.spec import Parsed, Targets
-from textmill.data.splits import iter_values, value_counts
+from textmill.data.splits import iter_values, value_counts, with_columns
 from textmill.runtime.errors import UserError
 from textmill.runtime.privacy import listed_cells, quoted
 from textmill.tasks.intent_slot.config import IntentSlotConfig, IntentSlotData
@@ -49,15 +51,16 @@ def parse_rows(config: IntentSlotConfig, tables: Mapping[str, Table], known: Tar
     """Choose the columns of each split's table, and return its usable rows, with each intent in one spelling."""
     columns = {split: _choose_columns(table, config.data) for split, table in tables.items()}
     rows = {}
-    dropped = {}
-    offset_notes = []
+    dropped: dict[str, dict[str, list[int]]] = {}
+    offset_notes: list[str] = []
     for split, table in tables.items():
         label = columns[split]["label"]
         check_not_nested(table.cells[label], label, table.where, "Name the column of intents in data.label.")
-        texts = [_parse_turns(cell or "")[-1] for cell in iter_values(table.cells[columns[split]["text"]])]
-        slots, found_notes = read_spans(table, texts, columns[split]["slots"], "slot")
-        offset_notes += found_notes
-        rows[split], dropped[split] = _usable_rows(table, columns[split], slots, LabelMap(config.data.label_map))
+        texts = partial(_last_turns, table.cells[columns[split]["text"]])
+        slots = (spans for _, spans in read_spans(table, texts, columns[split]["slots"], "slot", offset_notes))
+        dropped[split] = {}
+        records = _usable_rows(table, columns[split], slots, LabelMap(config.data.label_map), dropped[split])
+        rows[split] = spill.from_records(records, _SCHEMA)
 
     counts = {split: value_counts(found["label"]) for split, found in rows.items()}
     names, notes = name_classes_of_splits(counts, known.labels, config.data.label_map)
@@ -67,8 +70,8 @@ def parse_rows(config: IntentSlotConfig, tables: Mapping[str, Table], known: Tar
             f"Intents such as {listed_cells(joined[1][:2])} join others, and each counts as an intent of its own."
         )
     for split, found in rows.items():
-        labels = pa.array([names[label] for label in iter_values(found["label"])], pa.large_string())
-        rows[split] = found.drop_columns("label").append_column("label", labels)
+        labels = ({"label": names[label]} for label in iter_values(found["label"]))
+        rows[split] = with_columns(found, spill.from_records(labels, pa.schema({"label": pa.large_string()})))
         notes += partial_word_notes(found, "slots", tables[split], "slot")
     return Parsed(rows, columns["train"], dropped, notes)
 
@@ -144,25 +147,26 @@ def _choose_columns(table: Table, data: IntentSlotData) -> dict[str, str]:
 
 
 def _usable_rows(
-    table: Table, columns: Mapping[str, str], slots: Sequence[list[Span]], rename: LabelMap
-) -> tuple[pa.Table, dict[str, list[int]]]:
-    """Return the rows that can be trained on, and the numbers of the others by reason.
+    table: Table,
+    columns: Mapping[str, str],
+    slots: Iterable[list[Span]],
+    rename: LabelMap,
+    dropped: dict[str, list[int]],
+) -> Iterator[dict[str, Any]]:
+    """Yield the rows that can be trained on, and add the numbers of the others to `dropped`, by reason.
 
     Raise UserError for a cell that can't be read.
     """
     keys = ("text", "label", *_OPTIONAL)
     cells_by_column = [iter_values(table.cells[columns[key]]) if key in columns else repeat("") for key in keys]
-    rows = []
-    dropped: dict[str, list[int]] = {}
-    for number, line in enumerate(zip(*cells_by_column, strict=False)):
+    for number, (written, *line) in enumerate(zip(slots, *cells_by_column, strict=False)):
         cells = {key: cell or "" for key, cell in zip(keys, line, strict=True)}
         try:
-            rows.append(_parse_row(cells, slots[number], rename) | {"source_row": number})
+            yield _parse_row(cells, written, rename) | {"source_row": number}
         except _UnusableRowError as reason:
             dropped.setdefault(str(reason), []).append(number)
         except ValueError as error:
             raise UserError(f"{table.where(number)}: {error}") from None
-    return pa.Table.from_pylist(rows, _SCHEMA), dropped
 
 
 def _parse_row(cells: Mapping[str, str], written: list[Span], rename: LabelMap) -> dict[str, Any]:
@@ -201,6 +205,10 @@ def split_last_turn(cell: str, context: str) -> tuple[str, str]:
     """Return the last turn of a text cell, and the context with the cell's earlier turns added."""
     *earlier, text = _parse_turns(cell)
     return text, "\n".join(turn for turn in [context, *earlier] if turn.strip())
+
+
+def _last_turns(cells: pa.ChunkedArray) -> Iterator[str]:
+    return (_parse_turns(cell or "")[-1] for cell in iter_values(cells))
 
 
 def _parse_turns(cell: str) -> list[str]:

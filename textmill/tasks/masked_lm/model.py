@@ -39,8 +39,19 @@ class MaskedLanguageModel(TaskModel):
         self._is_special = windows.special_tokens(tokenizer)
 
     @classmethod
-    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+    def tokenize(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
         return windows.encode_windows(tokenizer, rows["text"], card.max_length, split)
+
+    @classmethod
+    def tokenize_settings(cls, card: ModelCard, split: str) -> Any:
+        return split == "train"
+
+    @classmethod
+    def complete(
+        cls, tokenizer: PreTrainedTokenizerBase, tokens: pa.Table, rows: pa.Table, card: ModelCard, split: str
+    ) -> pa.Table:
+        windows.require_something_to_predict(tokenizer, tokens, split)
+        return tokens
 
     @classmethod
     def load(

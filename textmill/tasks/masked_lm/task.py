@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from textmill.config.schema import Data
+from textmill.data import spill
 from textmill.data.reading import ReadOptions, Table, read_table
-from textmill.data.reading.formats import read_document
+from textmill.data.reading.arrays import is_blank
+from textmill.data.reading.files import read_files
 from textmill.data.reading.joining import join_parts
 from textmill.data.reading.table import Part
 from textmill.data.spec import Parsed, Targets
@@ -36,7 +37,7 @@ class MaskedLM(Task):
         if documents is None:
             return read_table(source, options, split)
         as_lines = replace(options, format="lines")
-        return join_parts(source, [read_document(document, as_lines) for document in documents])
+        return join_parts(source, read_files(documents, as_lines))
 
     def read_inputs(self, source: str, data: Data, options: ReadOptions) -> Iterator[Part]:
         return read_text_inputs(source, data, options)
@@ -47,9 +48,9 @@ class MaskedLM(Task):
         dropped = {}
         for split, table in tables.items():
             texts = table.cells[columns[split]].cast(pa.large_string())
-            empty = pc.fill_null(pc.or_(pc.equal(texts, ""), pc.utf8_is_space(texts)), True).to_numpy()
+            empty = is_blank(texts)
             every_row = {"text": texts, "answer": pa.repeat("", len(texts)), "source_row": np.arange(len(texts))}
-            rows[split] = pa.table(every_row).filter(~empty)
+            rows[split] = spill.select(pa.table(every_row), ~empty)
             dropped[split] = {"no_text": np.flatnonzero(empty).tolist()} if empty.any() else {}
         return Parsed(rows, {"text": columns["train"]}, dropped, [])
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from transformers import PreTrainedTokenizerBase
 
+from textmill.data import spill
 from textmill.runtime.errors import UserError
 from textmill.tasks.masked_lm.masking import IGNORED, hidden_words, overlapping
 
@@ -20,38 +22,40 @@ def special_tokens(tokenizer: PreTrainedTokenizerBase) -> NDArray[Any]:
 
 
 def encode_windows(tokenizer: PreTrainedTokenizerBase, texts: pa.ChunkedArray, max_length: int, split: str) -> pa.Table:
-    """Cut each text into windows of tokens. Raise UserError if the tokenizer leaves nothing to predict.
+    """Cut each text into windows of tokens, which have the number of their `row`.
 
-    Held-out windows are masked, and have `labels`, the number of their `row`, and its `unknown_bytes` once.
+    Held-out windows are masked, and have `labels`, and their row's `unknown_bytes` once.
     """
     if tokenizer.mask_token_id is None:
         raise UserError("The model's tokenizer has no mask token. Name an encoder such as BERT in model.name.")
     cutter = _WindowCutter(tokenizer, max_length)
     is_held_out = split != "train"
     parts = []
-    has_predictable_token = False
     for first in range(0, len(texts), _ROWS_AT_ONCE):
         chunk = texts.slice(first, _ROWS_AT_ONCE).to_pylist()
         encoded = tokenizer(chunk, add_special_tokens=False, return_offsets_mapping=is_held_out, verbose=False)
         windows = []
         for number, text in enumerate(chunk):
             tokens = np.array(encoded["input_ids"][number], np.int32)
-            is_special = cutter.is_special[tokens]
             if is_held_out:
+                is_special = cutter.is_special[tokens]
                 predicted, unknown_bytes = _fixed_mask(text, encoded["offset_mapping"][number], is_special)
                 windows += cutter.masked_windows(tokens, predicted, first + number, unknown_bytes)
             else:
-                predicted = ~is_special
-                windows += cutter.plain_windows(tokens)
-            if predicted.any():
-                has_predictable_token = True
+                windows += cutter.plain_windows(tokens, first + number)
         parts.append(_to_table(windows))
-    if not has_predictable_token:
+    return pa.concat_tables(parts)
+
+
+def require_something_to_predict(tokenizer: PreTrainedTokenizerBase, windows: pa.Table, split: str) -> None:
+    """Raise UserError if a split's windows have no token that could be predicted."""
+    column = windows["input_ids" if split == "train" else "labels"]
+    never = [IGNORED, *tokenizer.all_special_ids]
+    if all(np.isin(pc.list_flatten(block).to_numpy(), never).all() for block in spill.blocks(column)):
         raise UserError(
             f"The model's tokenizer knows none of the words to predict in the {split} rows.\n"
             "Name a model for the text's language in model.name."
         )
-    return pa.concat_tables(parts)
 
 
 class _WindowCutter:
@@ -66,9 +70,9 @@ class _WindowCutter:
         self._after = [token for token in framed[middle + 1 :] if self.is_special[token]]
         self._room = max_length - len(self._before) - len(self._after)
 
-    def plain_windows(self, tokens: NDArray[Any]) -> list[dict[str, Any]]:
+    def plain_windows(self, tokens: NDArray[Any], row: int) -> list[dict[str, Any]]:
         """Return a training row's windows, which each step masks afresh."""
-        return [{"input_ids": self._frame(part)} for part in self._split(tokens)]
+        return [{"input_ids": self._frame(part), "row": row} for part in self._split(tokens)]
 
     def masked_windows(
         self, tokens: NDArray[Any], predicted: NDArray[Any], row: int, unknown_bytes: int

@@ -31,7 +31,7 @@ _SCHEMA = pa.schema(
     {
         **dict.fromkeys(["input_ids", "word_tokens", "word_starts", "word_ends", "tags"], pa.large_list(pa.int32())),
         **dict.fromkeys(["is_first", "truncated"], pa.bool_()),
-        "length": pa.int32(),
+        **dict.fromkeys(["length", "unreachable"], pa.int32()),
         "row": pa.int64(),
     }
 )
@@ -52,26 +52,36 @@ class EntityTagger(TaskModel):
         return load_tokenizer_with_offsets(folder)
 
     @classmethod
-    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+    def tokenize(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
         """Return the windows of all rows, in order. Each has the `tags` of its words, and its `row`."""
         numbers = {label_key(label): number for number, label in enumerate(card.labels)}
         parts = []
-        unreachable = 0
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows.slice(start, _ROWS_AT_ONCE)
             encoded = []
             by_text = cut_into_windows(tokenizer, some["text"].to_pylist(), card.max_length)
             for row, (windows, answer) in enumerate(zip(by_text, some["answer"].to_pylist(), strict=True), start):
                 spans = [(first, end, numbers.get(key)) for first, end, key in json.loads(answer)]
-                unreachable += _add_tags(windows, spans)
+                _add_tags(windows, spans)
                 encoded += [window | {"row": row, "truncated": False} for window in windows]
             parts.append(pa.Table.from_pylist(encoded, _SCHEMA))
+        return pa.concat_tables(parts)
+
+    @classmethod
+    def tokenize_settings(cls, card: ModelCard, split: str) -> Any:
+        return card.labels
+
+    @classmethod
+    def complete(
+        cls, tokenizer: PreTrainedTokenizerBase, tokens: pa.Table, rows: pa.Table, card: ModelCard, split: str
+    ) -> pa.Table:
+        unreachable = int(tokens["unreachable"].to_numpy().sum())
         if split == "train" and unreachable > _FEW_UNREACHABLE * len(rows):
             warn(
                 f"{unreachable:,} training entities start or end inside a word or a token, so the model can't mark "
                 "them exactly. If their offsets are right, try a model that splits signs apart, as BERT does."
             )
-        return pa.concat_tables(parts)
+        return tokens
 
     @classmethod
     def load(
@@ -138,15 +148,16 @@ class EntityTagger(TaskModel):
         }
 
 
-def _add_tags(windows: list[Window], spans: list[tuple[int, int, int | None]]) -> int:
-    """Give each of a text's windows the `tags` of its words. Return how many spans don't fit the words' bounds."""
+def _add_tags(windows: list[Window], spans: list[tuple[int, int, int | None]]) -> None:
+    """Give each of a text's windows the `tags` of its words. The first counts the spans that words can't mark."""
     starts = [start for window in windows for start in window["word_starts"]]
     ends = [end for window in windows for end in window["word_ends"]]
     tags = iter(word_tags(spans, starts, ends))
     for window in windows:
         window["tags"] = list(islice(tags, len(window["word_starts"])))
+        window["unreachable"] = 0
     bounds = {*starts, *ends}
-    return sum(not bounds.issuperset(span[:2]) for span in spans)
+    windows[0]["unreachable"] = sum(not bounds.issuperset(span[:2]) for span in spans)
 
 
 def _word_logits(outputs: Any, batch: Batch) -> torch.Tensor:

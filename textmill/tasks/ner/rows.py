@@ -4,11 +4,13 @@ Either way a row has its `text`, and `spans` as JSON. Tokens that come without t
 """
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import pyarrow as pa
 
+from textmill.data import spill
 from textmill.data.columns import choose_text
 from textmill.data.extras import extra_columns
 from textmill.data.label_cells import parse_list
@@ -17,7 +19,7 @@ from textmill.data.reading import Table
 from textmill.data.reading.conll import is_tag
 from textmill.data.reading.names import name_key
 from textmill.data.spec import Parsed, Targets
-from textmill.data.splits import iter_values
+from textmill.data.splits import iter_values, with_columns
 from textmill.runtime.errors import UserError
 from textmill.runtime.privacy import listed_cells, quoted
 from textmill.tasks.ner.config import NerConfig, NerData
@@ -35,7 +37,7 @@ from textmill.tasks.tagging.spans import (
 _TOKEN_NAMES = ("tokens", "words")
 # The first of these that a table has is taken.
 _LABEL_NAMES = ("ner_tags", "entities", "ents", "spans", "slots", "tags", "ner", "labels", "label")
-_SCHEMA = pa.schema({**dict.fromkeys(["text", "spans", "answer"], pa.large_string()), "source_row": pa.int64()})
+_SCHEMA = pa.schema({**dict.fromkeys(["text", "spans"], pa.large_string()), "source_row": pa.int64()})
 
 _Marked = tuple[str, list[Span]]
 
@@ -44,21 +46,23 @@ def parse_rows(config: NerConfig, tables: Mapping[str, Table], known: Targets) -
     """Choose the columns of each split's table, and return its usable rows, with each entity type in one spelling."""
     columns = {}
     usable = {}
-    dropped = {}
-    notes = []
+    dropped: dict[str, dict[str, list[int]]] = {}
+    notes: list[str] = []
     for split, table in tables.items():
-        columns[split], marked, offset_notes = _read_table(table, config.data)
-        usable[split], dropped[split] = _usable_rows(marked)
-        notes += offset_notes
+        columns[split], marked = _read_table(table, config.data, notes)
+        dropped[split] = {}
+        usable[split] = spill.from_records(_usable_rows(marked, dropped[split]), _SCHEMA)
 
     counts = {
-        split: Counter(span.name for _, spans in marked.values() for span in spans) for split, marked in usable.items()
+        split: Counter(span.name for spans in spans_in(rows["spans"]) for span in spans)
+        for split, rows in usable.items()
     }
     names, merged = name_classes_of_splits(counts, known.labels, config.data.label_map)
     rows = {}
-    for split, marked_rows in usable.items():
-        records = [_row(text, spans, names) | {"source_row": number} for number, (text, spans) in marked_rows.items()]
-        rows[split] = pa.Table.from_pylist(records, _SCHEMA)
+    for split, found in usable.items():
+        records = (_named(spans, names) for spans in spans_in(found["spans"]))
+        named = spill.from_records(records, pa.schema(dict.fromkeys(["spans", "answer"], pa.large_string())))
+        rows[split] = with_columns(found, named).select(["text", "spans", "answer", "source_row"])
         notes += partial_word_notes(rows[split], "spans", tables[split], "span")
     return Parsed(rows, columns["train"], dropped, merged + notes)
 
@@ -92,8 +96,8 @@ def token_column(table: Table) -> str | None:
     return _first_named(table, _TOKEN_NAMES)
 
 
-def _read_table(table: Table, data: NerData) -> tuple[dict[str, str], list[_Marked], list[str]]:
-    """Return the columns of `text` and `label`, each row's text with its spans as written, and notes."""
+def _read_table(table: Table, data: NerData, notes: list[str]) -> tuple[dict[str, str], Iterator[_Marked]]:
+    """Return the columns of `text` and `label`, and each row's text with its spans as written. It adds to `notes`."""
     label = _label_column(table, data)
     has_spans = any(is_span_cell(cell) for cell in iter_values(table.cells[label]) if cell)
     has_tags = not has_spans and any(map(_items, iter_values(table.cells[label])))
@@ -105,10 +109,10 @@ def _read_table(table: Table, data: NerData) -> tuple[dict[str, str], list[_Mark
         raise UserError(f"data.text and data.label are both the column {text!r}. Change one of them.")
     columns = {"text": text, "label": label}
     if has_tags:
-        return columns, _from_tags(table, columns, data.tag_names), []
-    texts = [cell or "" for cell in iter_values(table.cells[text])]
-    spans, notes = read_spans(table, texts, label, "span")
-    return columns, list(zip(texts, spans, strict=True)), notes
+        return columns, _from_tags(table, columns, data.tag_names)
+    return columns, read_spans(
+        table, lambda: (cell or "" for cell in iter_values(table.cells[text])), label, "span", notes
+    )
 
 
 def _label_column(table: Table, data: NerData) -> str:
@@ -129,19 +133,17 @@ def _first_named(table: Table, usual: tuple[str, ...]) -> str | None:
     return next((by_key[name] for name in usual if name in by_key), None)
 
 
-def _from_tags(table: Table, columns: Mapping[str, str], tag_names: list[str]) -> list[_Marked]:
-    """Return each row's text and spans. Raise UserError, with its line, if its tags don't fit its tokens."""
+def _from_tags(table: Table, columns: Mapping[str, str], tag_names: list[str]) -> Iterator[_Marked]:
+    """Yield each row's text and spans. Raise UserError, with its line, if its tags don't fit its tokens."""
     raw_column = _first_named(table, ("text",)) or columns["text"]
     lines = zip(*(iter_values(table.cells[name]) for name in (*columns.values(), raw_column)), strict=True)
-    marked = []
     for number, (tokens_cell, tags_cell, raw) in enumerate(lines):
         text, places = _locate(_items(tokens_cell), "" if parse_list(raw or "") else raw or "")
         try:
             tags = [_tag_name(tag, tag_names) for tag in _items(tags_cell)]
-            marked.append((text, spans_from_tags(places, tags) if text.strip() else []))
+            yield text, spans_from_tags(places, tags) if text.strip() else []
         except ValueError as error:
             raise UserError(f"{table.where(number)}: {error}") from None
-    return marked
 
 
 def _items(cell: str | None) -> list[str]:
@@ -181,20 +183,19 @@ def _tag_name(tag: str, tag_names: list[str]) -> str:
     return f"I-{tag}" if tag.replace("_", "").isalpha() else tag
 
 
-def _usable_rows(marked: list[_Marked]) -> tuple[dict[int, _Marked], dict[str, list[int]]]:
-    """Return the rows that can be trained on by their numbers, and the numbers of the others by reason."""
-    usable = {}
-    dropped: dict[str, list[int]] = defaultdict(list)
+def _usable_rows(marked: Iterable[_Marked], dropped: dict[str, list[int]]) -> Iterator[dict[str, Any]]:
+    """Yield the rows that can be trained on, and add the numbers of the others to `dropped`, by reason."""
     for number, (text, spans) in enumerate(marked):
         if fault := fault_of(text, spans, "span") if text.strip() else "no_text":
-            dropped[fault].append(number)
-        else:
-            usable[number] = (text, trimmed(text, spans))
-    return usable, dict(dropped)
+            dropped.setdefault(fault, []).append(number)
+            continue
+        # Half of an emoji, which a list of tokens can spell, becomes one character too.
+        encodable = text.encode(errors="replace").decode()
+        yield {"text": encodable, "spans": json.dumps(trimmed(text, spans)), "source_row": number}
 
 
-def _row(text: str, spans: list[Span], names: Mapping[str, str]) -> dict[str, str]:
+def _named(spans: list[Span], names: Mapping[str, str]) -> dict[str, str]:
+    """Return a row's `spans` under the names of their types, and its `answer`."""
     named = [span._replace(name=names[span.name]) for span in spans]
     keys = [span._replace(name=label_key(span.name)) for span in named]
-    # Half of an emoji, which a list of tokens can spell, becomes one character too.
-    return {"text": text.encode(errors="replace").decode(), "spans": json.dumps(named), "answer": json.dumps(keys)}
+    return {"spans": json.dumps(named), "answer": json.dumps(keys)}

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerBase
 
+from textmill.data import spill
 from textmill.tasks.card import ModelCard
 from textmill.tasks.end_tokens import allow_end_tokens_in_texts
 from textmill.tasks.head import last_layer_weights
@@ -22,10 +23,20 @@ class Regressor(TaskModel):
     """Gives each row one scaled number. Its loss is the mean squared error."""
 
     @classmethod
-    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        scaled = (rows["answer"].cast(pa.float64()).to_numpy() - card.options["mean"]) / card.options["scale"]
+    def tokenize(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
         pairs = rows["text_pair"] if card.options.get("text_pair") else None
-        return encode_texts(tokenizer, rows["text"], card.max_length, pairs).append_column("target", pa.array(scaled))
+        return encode_texts(tokenizer, rows["text"], card.max_length, pairs)
+
+    @classmethod
+    def tokenize_settings(cls, card: ModelCard, split: str) -> Any:
+        return card.options.get("text_pair")
+
+    @classmethod
+    def complete(
+        cls, tokenizer: PreTrainedTokenizerBase, tokens: pa.Table, rows: pa.Table, card: ModelCard, split: str
+    ) -> pa.Table:
+        values = spill.per_row(lambda answers: answers.cast(pa.float64()), rows["answer"])
+        return tokens.append_column("target", pa.array((values - card.options["mean"]) / card.options["scale"]))
 
     @classmethod
     def load(

@@ -13,12 +13,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from textmill.config.schema import Column, Config, Select
+from textmill.data import spill
 from textmill.data.columns import choose_numbers
 from textmill.data.extras import extra_columns
 from textmill.data.numbers import parse_numbers
 from textmill.data.reading import Table
 from textmill.data.spec import Parsed, Targets
-from textmill.data.splits import sample
+from textmill.data.splits import iter_values, sample, with_columns
 from textmill.evaluation.figures import Figures, Scatter
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet, mean_of
 from textmill.runtime.errors import UserError
@@ -87,7 +88,7 @@ class Regress(Task):
         self, config: RegressConfig, parsed: Parsed, splits: Mapping[str, pa.Table], known: Targets
     ) -> tuple[Targets, list[str]]:
         values = _values(splits["train"])
-        if len(np.unique(values)) < 2:
+        if not len(values) or not np.ptp(values):
             raise UserError(
                 f"All training rows have the same number in the column {parsed.columns['label']!r}, so there is "
                 "nothing to learn. Add rows with others, or name another column in data.label."
@@ -154,19 +155,23 @@ def _rows_with_numbers(source: Source, decimal: str | None) -> tuple[pa.Table, d
     """Return the rows that have their texts and a number, the numbers of the others by reason, and notes."""
     rows, dropped = source.usable()
     source_rows = rows["source_row"].to_numpy()
-    values, notes = parse_numbers(rows["label"].to_pylist(), decimal, lambda row: source.table.where(source_rows[row]))
+    values, notes = parse_numbers(rows["label"], decimal, lambda row: source.table.where(source_rows[row]))
     is_number = ~np.isnan(values)
     if not is_number.all():
         dropped["no_number"] = source_rows[~is_number].tolist()
-        cells = dict.fromkeys(one_line(cell, 30) for cell in rows["label"].filter(~is_number).to_pylist())
+        cells = dict.fromkeys(one_line(cell, 30) for cell in iter_values(spill.select(rows, ~is_number)["label"]))
         notes.append(f"In the column {source.columns['label']!r}, these are no numbers: {listed_cells(cells)}.")
     if (outlier := _outlier(values)) is not None:
         notes.append(
             f"The number at {source.table.where(source_rows[outlier])} is so far from the others that it makes up most "
             "of their variance. Remove it if it is a total or a typo, or train on logarithms."
         )
-    answers = pa.array(map(repr, values.tolist()), pa.large_string())
-    return rows.drop_columns("label").append_column("answer", answers).filter(is_number), dropped, notes
+    answers = spill.map_blocks(_spelled, pa.chunked_array([values]))
+    return spill.select(with_columns(rows.drop_columns("label"), answers), is_number), dropped, notes
+
+
+def _spelled(values: pa.ChunkedArray) -> pa.Table:
+    return pa.table({"answer": pa.array(map(repr, values.to_pylist()), pa.large_string())})
 
 
 def _outlier(values: NDArray[Any]) -> int | None:
@@ -178,7 +183,7 @@ def _outlier(values: NDArray[Any]) -> int | None:
 
 
 def _values(rows: pa.Table) -> NDArray[Any]:
-    return np.asarray(rows["answer"].cast(pa.float64()).to_numpy())
+    return spill.per_row(lambda block: block.cast(pa.float64()), rows["answer"])
 
 
 def _compare(predicted: NDArray[Any], rows: pa.Table) -> Arrays:

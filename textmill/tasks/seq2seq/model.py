@@ -34,14 +34,23 @@ class RewritingModel(TaskModel):
     """
 
     @classmethod
-    def encode(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        pairs = encode_pairs(tokenizer, rows, card)
-        if cut := int(pairs["truncated"].to_numpy().sum()):
+    def tokenize(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
+        return encode_pairs(tokenizer, rows, card)
+
+    @classmethod
+    def tokenize_settings(cls, card: ModelCard, split: str) -> Any:
+        return card.options["prefix"]
+
+    @classmethod
+    def complete(
+        cls, tokenizer: PreTrainedTokenizerBase, tokens: pa.Table, rows: pa.Table, card: ModelCard, split: str
+    ) -> pa.Table:
+        if cut := int(tokens["truncated"].to_numpy().sum()):
             warn(
                 f"The loss sees only the first {card.max_length} tokens of {counted(cut, f'{split} pair')} of "
-                f"{len(pairs):,}. Raise model.max_length, or split long rows into sentences."
+                f"{len(tokens):,}. Raise model.max_length, or split long rows into sentences."
             )
-        return pairs
+        return tokens
 
     @classmethod
     def load(

@@ -7,10 +7,13 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
 
+from textmill.data import spill, sql
 from textmill.data.columns import choose_text
 from textmill.data.extras import extra_columns
 from textmill.data.reading import ReadOptions, Table, read_table
@@ -31,6 +34,14 @@ _TEXT_NAMES = ("src", "source", "source_text", "input", "input_text", "original"
 _TARGET_NAMES = (
     *("tgt", "trg", "target", "targets", "target_text", "output", "output_text"),
     *("ref", "reference", "references", "correct", "corrected", "correction", "corrections"),
+)
+_SCHEMA = pa.schema(
+    {
+        "text": pa.large_string(),
+        "references": pa.large_list(pa.large_string()),
+        "answer": pa.large_string(),
+        "source_row": pa.int64(),
+    }
 )
 _FILE_NAME = re.compile(r"(?P<stem>.*?)(?P<column>[^./]+)(\.txt)?(\.(gz|gzip|bz2|xz|zst))?", re.DOTALL)
 
@@ -69,29 +80,28 @@ def generation_options(config: Seq2SeqConfig) -> dict[str, Any]:
 
 def _group_by_text(table: Table, text: str, target_columns: list[str]) -> tuple[pa.Table, dict[str, list[int]]]:
     """Return one row for each distinct text, and the numbers of the table's unusable rows by reason."""
-    references: dict[str, list[str]] = defaultdict(list)
-    first_rows: dict[str, int] = {}
     dropped: dict[str, list[int]] = defaultdict(list)
-    columns = [iter_values(table.cells[name]) for name in (text, *target_columns)]
-    for number, (text_cell, *target_cells) in enumerate(zip(*columns, strict=True)):
-        source = (text_cell or "").strip()
-        targets = [target for cell in target_cells for target in _parse_targets(cell)]
-        if not source:
-            dropped["no_text"].append(number)
-        elif not targets:
-            dropped["no_target"].append(number)
-        else:
-            references[source] += targets
-            first_rows.setdefault(source, number)
-    # Repeats stay: GLEU weighs a reference by how many people wrote it.
-    ordered = [sorted(targets) for targets in references.values()]
-    rows = {
-        "text": pa.array(references, pa.large_string()),
-        "references": pa.array(ordered, pa.large_list(pa.large_string())),
-        "answer": pa.array([json.dumps(targets, ensure_ascii=False) for targets in ordered], pa.large_string()),
-        "source_row": pa.array(first_rows.values(), pa.int64()),
-    }
-    return pa.table(rows), dict(dropped)
+
+    def pairs() -> Iterator[dict[str, Any]]:
+        columns = [iter_values(table.cells[name]) for name in (text, *target_columns)]
+        for number, (text_cell, *target_cells) in enumerate(zip(*columns, strict=True)):
+            source = (text_cell or "").strip()
+            targets = [target for cell in target_cells for target in _parse_targets(cell)]
+            if source and targets:
+                yield {"text": source, "references": targets, "source_row": number}
+            else:
+                dropped["no_target" if source else "no_text"].append(number)
+
+    by_text = sql.sort(spill.from_records(pairs(), _SCHEMA), ["text", "source_row"])
+    records = (record for block in spill.blocks(by_text) for record in block.to_pylist())
+    merged = (_merged(list(alike)) for _, alike in groupby(records, itemgetter("text")))
+    return sql.sort(spill.from_records(merged, _SCHEMA), ["source_row"]), dict(dropped)
+
+
+def _merged(records: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the first of a text's rows with the targets of all. Repeats stay: GLEU weighs a reference by them."""
+    references = sorted(target for record in records for target in record["references"])
+    return records[0] | {"references": references, "answer": json.dumps(references, ensure_ascii=False)}
 
 
 def _parse_targets(cell: str | None) -> list[str]:

@@ -36,6 +36,7 @@ class Seq2Seq(Task):
 
     config = Seq2SeqConfig
     model = "textmill.tasks.seq2seq.model:RewritingModel"
+    generates = True
     gathers_answers = True
 
     def read(self, source: str, data: Seq2SeqData, options: ReadOptions, split: str) -> Table:

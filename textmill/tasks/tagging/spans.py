@@ -7,7 +7,7 @@ import ast
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -113,29 +113,42 @@ def spans_from_tags(tokens: Sequence[tuple[int, int]], tags: Sequence[str]) -> l
 # From offsets
 
 
-def read_spans(table: Table, texts: Sequence[str], column: str, noun: str) -> tuple[list[list[Span]], list[str]]:
-    """Return each row's spans, with offsets that count characters, and notes. Raise UserError for a bad cell."""
-    written = []
-    for number, cell in enumerate(iter_values(table.cells[column])):
-        try:
-            written.append(parse_spans(cell or "", noun))
-        except ValueError as error:
-            raise UserError(f"{table.where(number)}: {error}") from None
-    is_utf16 = _counts_utf16(zip(texts, written, strict=True))
-    spans = [_in_characters(text, found, is_utf16) for text, found in zip(texts, written, strict=True)]
+def read_spans(
+    table: Table, texts: Callable[[], Iterable[str]], column: str, noun: str, notes: list[str]
+) -> Iterator[tuple[str, list[Span]]]:
+    """Yield each row's text and its spans, with offsets that count characters. Raise UserError for a bad cell.
 
-    notes = []
-    if moved := [number for number in range(len(spans)) if spans[number] != written[number]]:
+    `texts()` gives each row's text, and is called twice. After the last row, what is odd is added to `notes`.
+    """
+
+    def written_rows() -> Iterator[tuple[str, WrittenSpans]]:
+        for number, (text, cell) in enumerate(zip(texts(), iter_values(table.cells[column]), strict=True)):
+            try:
+                yield text, parse_spans(cell or "", noun)
+            except ValueError as error:
+                raise UserError(f"{table.where(number)}: {error}") from None
+
+    is_utf16 = _counts_utf16(written_rows())
+    moved = []
+    missed = []
+    for number, (text, written) in enumerate(written_rows()):
+        spans = _in_characters(text, written, is_utf16)
+        if spans != written:
+            moved.append(number)
+        if _misses_stated_text(text, spans):
+            missed.append(number)
+        yield text, list(spans)
+
+    if moved:
         notes.append(
             "Offsets count UTF-16 units, in which an emoji is two, and were converted in "
             f"{counted(len(moved), 'row')}, such as {table.where(moved[0])}."
         )
-    if missed := [number for number, text in enumerate(texts) if _misses_stated_text(text, spans[number])]:
+    if missed:
         notes.append(
             f"A {noun}'s offsets don't cover the text that it states in {counted(len(missed), 'row')}, such as "
             f"{table.where(missed[0])}. The offsets were used: they should count characters, and exclude the end."
         )
-    return [list(found) for found in spans], notes
 
 
 def is_span_cell(cell: str) -> bool:

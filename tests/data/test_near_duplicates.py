@@ -2,12 +2,12 @@ import random
 
 import pyarrow as pa
 
-from textmill.data.findings import near_duplicates
+from textmill.data.near_duplicates import find_twins
 
 
 def test_edited_copies_are_found_among_thousands_and_nothing_else_is():
     draw = random.Random(0)
     known, fresh = ([[f"w{draw.randrange(3000)}" for _ in range(20)] for _ in range(count)] for count in (6000, 500))
     edited = [[*words[:-1], "changed!"] for words in known[5900:]]
-    texts = [pa.chunked_array([[*map(" ".join, rows), "?!", ""]]) for rows in (known, edited + fresh)]
-    assert near_duplicates(texts[0], {"test": texts[1]}) == {"test": [(row, 5900 + row) for row in range(100)]}
+    texts = [pa.table({"text": [*map(" ".join, rows), "?!", ""]}) for rows in (known, edited + fresh)]
+    assert find_twins(texts[0], {"test": texts[1]})["test"].tolist() == [*range(5900, 6000), *[-1] * 502]

@@ -1,0 +1,122 @@
+"""Finds held-out rows that nearly repeat a training row, and so flatter a score.
+
+MinHash bands propose pairs and an exact count confirms each, so time grows with the rows and not with the pairs.
+No pair is reported wrongly; about one in twenty at the very threshold is missed, and next to none at 0.9.
+"""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from textmill.data import spill
+from textmill.data.cache import Cache, RowCache
+from textmill.data.findings import Place
+from textmill.data.splits import whole_texts
+from textmill.runtime.text import counted
+
+SIMILARITY = 0.8
+"""Words in both texts, as a share of words in either."""
+
+_LOGIC = 1  # raise it when the bands change, so that no stored ones are reused
+_BANDS = 10
+_HASHES_PER_BAND = 6
+_ROWS_AT_ONCE = 2000
+_MULTIPLIERS = np.random.default_rng(0).integers(2**63, size=(_BANDS, _HASHES_PER_BAND), dtype=np.uint64) * 2 + 1
+_NO_TWIN = -1
+
+
+def warn_of_near_duplicates(splits: Mapping[str, pa.Table], place: Place, cache: Cache | None = None) -> list[str]:
+    """Return a warning for each held-out split with rows that nearly repeat a training row."""
+    warnings = []
+    held_out = {split: rows for split, rows in splits.items() if split != "train"}
+    for split, twins in find_twins(splits["train"], held_out, cache).items():
+        rows = np.flatnonzero(twins != _NO_TWIN)
+        if len(rows):
+            warnings.append(
+                f"Found a near-duplicate in train for {counted(len(rows), f'{split} row')} of "
+                f"{len(twins):,}, such as {place(split, int(rows[0]))} and {place('train', int(twins[rows[0]]))}."
+            )
+    return warnings
+
+
+def find_twins(known: pa.Table, others: Mapping[str, pa.Table], cache: Cache | None = None) -> dict[str, NDArray[Any]]:
+    """Return, for each row of each of `others`, the number of a `known` row with nearly the same words, or -1."""
+    known_bands = _bands_of(known, cache)
+    bands = {name: _bands_of(rows, cache) for name, rows in others.items()}
+    twins = {name: np.full(len(rows), _NO_TWIN) for name, rows in others.items()}
+    for band in known_bands.column_names:
+        known_hashes, known_rows = _in_order(known_bands[band])
+        for name, found in twins.items():
+            hashes, rows = _in_order(bands[name][band])
+            nearest = np.minimum(np.searchsorted(known_hashes, hashes), len(known_hashes) - 1)
+            is_proposed = (known_hashes[nearest] == hashes) & (found[rows] == _NO_TWIN)
+            rows = rows[is_proposed]
+            proposed = known_rows[nearest[is_proposed]]
+            is_twin = _share_most_words(others[name], rows, known, proposed)
+            found[rows[is_twin]] = proposed[is_twin]
+    return twins
+
+
+def _bands_of(rows: pa.Table, cache: Cache | None) -> pa.Table:
+    """Return the rows' bands. The cache keeps them where computing them takes longer than looking them up."""
+    if cache and rows.nbytes > spill.BLOCK_BYTES:
+        return RowCache(cache, ["minhash", _LOGIC], _minhash_bands).values(rows)
+    return spill.map_blocks(_minhash_bands, rows)
+
+
+def _minhash_bands(rows: pa.Table) -> pa.Table:
+    """Return a column of hashes for each band. Texts with nearly the same words probably agree in some band."""
+    texts = whole_texts(rows)
+    bands = np.zeros((_BANDS, len(texts)), dtype=np.uint64)
+    for start in range(0, len(texts), _ROWS_AT_ONCE):
+        words = _words(texts.slice(start, _ROWS_AT_ONCE))
+        coded = words.flatten().dictionary_encode()
+        spelled = coded.dictionary.cast(pa.large_binary()).to_pylist()
+        hashes = np.fromiter(map(zlib.crc32, spelled), np.uint64)[coded.indices.to_numpy()]
+        text_starts = words.offsets.to_numpy()[:-1]
+        for band, multipliers in zip(bands[:, start : start + _ROWS_AT_ONCE], _MULTIPLIERS, strict=True):
+            for multiplier in multipliers:
+                band ^= np.minimum.reduceat(hashes * multiplier, text_starts)
+    # The high bits of a minimum are mostly zero, so the low ones are kept.
+    return pa.table({f"band{number}": band.astype(np.uint32) for number, band in enumerate(bands)})
+
+
+def _in_order(band: pa.ChunkedArray) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return a band's hashes in ascending order, and the row of each.
+
+    A hash and its row are sorted as one number, which is twenty times as fast as an `argsort`.
+    """
+    pairs = np.empty(len(band), [("row", "<u4"), ("hash", "<u4")])
+    pairs["row"] = np.arange(len(band), dtype=np.uint32)
+    pairs["hash"] = spill.per_row(np.asarray, band)
+    pairs.view("<u8").sort()
+    return pairs["hash"].copy(), pairs["row"].astype(np.int64)
+
+
+def _share_most_words(
+    ones: pa.Table, one_rows: NDArray[Any], others: pa.Table, other_rows: NDArray[Any]
+) -> NDArray[np.bool_]:
+    """Return, for each pair of a row of `ones` and a row of `others`, whether they have nearly the same words."""
+
+    def texts_of(rows: pa.Table, numbers: NDArray[Any]) -> pa.ChunkedArray:
+        inputs = rows.select([name for name in ("text", "text_pair") if name in rows.column_names])
+        return spill.map_blocks(lambda block: pa.table({"text": whole_texts(block)}), spill.take(inputs, numbers))[0]
+
+    def are_alike(block: pa.Table) -> NDArray[np.bool_]:
+        pairs = zip(*(_words(column).to_pylist() for column in block.columns), strict=True)
+        return np.array(
+            [len({*one} & {*other} - {""}) >= SIMILARITY * len({*one, *other}) for one, other in pairs], bool
+        )
+
+    return spill.per_row(are_alike, pa.table({"one": texts_of(ones, one_rows), "other": texts_of(others, other_rows)}))
+
+
+def _words(texts: pa.ChunkedArray) -> pa.Array:
+    """Return the lower-case words of each text. Every text has at least one, though it may be empty."""
+    plain = pc.replace_substring_regex(pc.utf8_lower(texts), r"[^\pL\pM\pN ]+", " ")
+    return pc.ascii_split_whitespace(pc.utf8_trim(plain, " ")).combine_chunks()

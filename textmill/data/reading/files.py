@@ -1,0 +1,136 @@
+"""Reads a source's files whole, a block at a time, with their cells on disk. A large text file is parsed only once."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields, replace
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from textmill import __version__
+from textmill.data import spill
+from textmill.data.changing_sources import SourceChangedError
+from textmill.data.reading import limits
+from textmill.data.reading.arrays import to_numbers
+from textmill.data.reading.blocks import BLOCK_BYTES, Reader, document_blocks
+from textmill.data.reading.columnar import as_user_error
+from textmill.data.reading.documents import Document
+from textmill.data.reading.expansion import parquet_group_bytes
+from textmill.data.reading.formats import read_document, stated_format
+from textmill.data.reading.table import Origin, Part, ReadOptions
+from textmill.runtime.privacy import hides_cells
+
+_LOGIC = 1  # raise it when a file is read differently, so that no stored rows are reused
+LEAST_CACHED_BYTES = 2**20
+"""A smaller file is parsed faster than it is looked up."""
+_DESCRIBING_FIELDS = ("format", "has_header", "notes", "class_names", "partition")
+
+
+def read_files(documents: Sequence[Document], options: ReadOptions, read: Reader = read_document) -> list[Part]:
+    """Return a part for each file."""
+    return whole_files(_blocks(document, options, read) for document in documents)
+
+
+def whole_files(files: Iterable[Iterable[Part]]) -> list[Part]:
+    """Return a part for each file that has any blocks. Their cells are moved to disk as they come."""
+    headings: list[list[Part]] = []
+
+    def cells() -> Iterator[pa.Table]:
+        for blocks in files:
+            headings.append([])
+            for block in blocks:
+                headings[-1].append(replace(block, cells=pa.table({}), typed={}))
+                yield block.cells
+
+    kept = iter(spill.keep(cells()))
+    return [_joined([replace(block, cells=next(kept)) for block in blocks]) for blocks in headings if blocks]
+
+
+def _joined(blocks: list[Part]) -> Part:
+    """Return the blocks of one file as one part."""
+    filled = [block for block in blocks if block.cells.num_rows and block.cells.num_columns] or blocks[:1]
+    notes = [note for block in blocks for note in block.notes]
+    if len(filled) == 1:
+        return replace(filled[0], notes=notes)
+    cells = pa.concat_tables([block.cells for block in filled], promote_options="default")
+    lines = [origin.lines for block in filled for origin in block.origins if origin.lines is not None]
+    origin = Origin(filled[0].file, len(cells), np.concatenate(lines) if lines else None)
+    return replace(filled[0], cells=cells, origins=[origin], notes=notes)
+
+
+def _blocks(document: Document, options: ReadOptions, read: Reader) -> Iterator[Part]:
+    """Yield a file's blocks: from the cache, if it is large enough and not columnar, which needs no parsing."""
+    file = document.file
+    is_cached = file and file.stat().st_size >= LEAST_CACHED_BYTES and not _is_columnar(document, options)
+    if not (file and options.cache and is_cached):
+        _check_unpacked_size(document, options)
+        yield from document_blocks(document, options, read)
+        return
+    content = _content_hash(file)
+
+    def build(folder: Path) -> None:
+        _check_unpacked_size(document, options)
+        for number, block in enumerate(document_blocks(document, options, read)):
+            _save_block(folder / f"{number:06}.arrow", block)
+        if _content_hash(file) != content:  # the rows must not be stored under another content's name
+            raise SourceChangedError(document.name)
+
+    settings = [getattr(options, field.name) for field in fields(options) if field.compare]
+    reader = f"{read.__module__}.{read.__name__}"
+    determinants = [_LOGIC, __version__, content, document.name, reader, settings, hides_cells()]
+    yield from map(_load_block, sorted(options.cache.parsed(determinants, build).glob("*.arrow")))
+
+
+def _is_columnar(document: Document, options: ReadOptions) -> bool:
+    return _format_of(document, options) in ("parquet", "arrow")
+
+
+def _format_of(document: Document, options: ReadOptions) -> str | None:
+    return stated_format(next(document.chunks(16), b""), document.suffix, options)
+
+
+def _check_unpacked_size(document: Document, options: ReadOptions) -> None:
+    """Raise UserError, before any of it fills the disk, if a file unpacks to too much."""
+    if document.file is None:  # it was measured when its archive was opened
+        return
+    packed = document.file.stat().st_size
+    if document.packing:
+        for size in accumulate(map(len, document.chunks(BLOCK_BYTES))):
+            limits.check_streamed(size, packed, document.name)
+    elif _format_of(document, options) == "parquet":
+        with as_user_error(document.name, "Parquet"):
+            for size in accumulate(parquet_group_bytes(document.file)):
+                limits.check_streamed(size, packed, document.name)
+
+
+def _content_hash(file: Path) -> str:
+    from xxhash import xxh3_128  # a bare training image lacks it
+
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, xxh3_128).hexdigest()
+
+
+def _save_block(path: Path, block: Part) -> None:
+    """Write a block as an Arrow file, with its lines as one more column, and all else as JSON in its metadata."""
+    (origin,) = block.origins
+    described = {name: getattr(block, name) for name in _DESCRIBING_FIELDS}
+    described |= {"file": origin.file, "has_lines": origin.lines is not None and bool(block.cells.num_columns)}
+    table = block.cells.append_column("", [origin.lines]) if described["has_lines"] else block.cells
+    table = table.replace_schema_metadata({"block": json.dumps(described)})
+    with pa.ipc.new_file(str(path), table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_table(table)
+
+
+def _load_block(path: Path) -> Part:
+    with pa.OSFile(str(path)) as file:
+        table = pa.ipc.open_file(file).read_all()
+    described = json.loads(table.schema.metadata[b"block"])
+    lines = None
+    if described.pop("has_lines"):
+        lines = to_numbers(table.columns[-1])
+        table = table.remove_column(table.num_columns - 1)
+    origin = Origin(described.pop("file"), len(table), lines)
+    return Part(table.replace_schema_metadata(), [origin], **described)

@@ -1,0 +1,255 @@
+"""Tables that are larger than memory.
+
+Such a table is an ordinary Arrow table whose buffers are mapped from a file. Slicing it and adding or dropping columns
+cost nothing. Whatever reads its cells goes through `blocks`, and whatever makes new ones through `collect`, so that
+only about one block is in memory. A small table never leaves memory, and the same functions serve it.
+
+A bare PyTorch image imports this, so it needs only numpy and pyarrow.
+"""
+
+import math
+import mmap
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+BLOCK_BYTES = 16 * 2**20
+BLOCK_ROWS = 2**17
+_RECORDS_AT_ONCE = 2048
+# Each mapping holds a file descriptor, of which a process has few.
+_LEAST_MAPPED_BYTES = 2**20
+
+_mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
+Cells = TypeVar("Cells", pa.Table, pa.ChunkedArray)
+
+
+# Reading
+
+
+def blocks(cells: Cells) -> Iterator[Cells]:
+    """Yield consecutive slices of a table or a column, of about one block each. An empty one is yielded as it is."""
+    table = pa.table([cells], ["cells"]) if isinstance(cells, pa.ChunkedArray) else cells
+    start = 0
+    for group in _grouped(_small_batches(table)):
+        count = sum(map(len, group))
+        yield cells.slice(start, count)
+        start += count
+        release()
+    if not start:
+        yield cells
+
+
+def per_row(compute: Callable[[Cells], Any], cells: Cells) -> NDArray[Any]:
+    """Return one number or flag for each row. `compute` gives those of a block, as numpy or Arrow."""
+    found = None
+    start = 0
+    for block in blocks(cells):
+        values = np.asarray(compute(block))
+        if found is None:
+            found = np.empty(len(cells), values.dtype)
+        found[start : start + len(block)] = values
+        start += len(block)
+    assert found is not None
+    return found
+
+
+def release() -> None:
+    """Drop the mapped pages that were read. The system keeps them in its cache for as long as it has room."""
+    for mapping in list(_mappings):
+        mapping.madvise(mmap.MADV_DONTNEED)
+
+
+# Making tables
+
+
+def collect(tables: Iterable[pa.Table]) -> pa.Table:
+    """Return one or more tables of the same columns as one, which is on disk unless it is small."""
+    return pa.concat_tables(keep(pa.concat_tables(group).combine_chunks() for group in _grouped(tables)))
+
+
+def keep(tables: Iterable[pa.Table]) -> list[pa.Table]:
+    """Return the tables, whatever their columns. Those past the first block are moved to a temporary file."""
+    kept = []
+    size = 0
+    ends = [0]
+    with ExitStack() as stack:
+        file = None
+        for table in tables:
+            size += table.nbytes
+            if size <= BLOCK_BYTES:
+                kept.append(table)
+                continue
+            file = file or stack.enter_context(tempfile.TemporaryFile(prefix="textmill-"))
+            with pa.ipc.new_stream(file, table.schema) as writer:
+                writer.write_table(table)
+            ends.append(file.tell())
+        if file:
+            content = pa.py_buffer(_mapped(file))
+            for start in ends[:-1]:
+                kept.append(pa.ipc.open_stream(content.slice(start)).read_all())
+                release()
+    return kept
+
+
+def map_blocks(compute: Callable[[Cells], pa.Table], cells: Cells) -> pa.Table:
+    """Return what `compute` makes of each block, as one table."""
+    return collect(map(compute, blocks(cells)))
+
+
+def from_records(records: Iterable[dict[str, Any]], schema: pa.Schema) -> pa.Table:
+    """Return a table with a row for each record."""
+    rest = iter(records)
+    lists = iter(lambda: list(islice(rest, _RECORDS_AT_ONCE)), [])
+    return collect(pa.Table.from_pylist(some, schema) for some in chain([[]], lists))
+
+
+def select(rows: pa.Table, flags: NDArray[np.bool_]) -> pa.Table:
+    """Return the flagged rows."""
+    if flags.all():
+        return rows
+
+    def selected() -> Iterator[pa.Table]:
+        start = 0
+        for block in blocks(rows):
+            yield block.filter(to_mask(flags[start : start + len(block)]))
+            start += len(block)
+
+    return collect(selected())
+
+
+def take(rows: pa.Table, numbers: NDArray[Any]) -> pa.Table:
+    """Return the rows of these numbers. Arrow's own `take` first copies all chunks of a column into one."""
+    if not len(numbers):
+        return rows.schema.empty_table()
+    batches = rows.to_batches()
+    if len(batches) == 1 and len(numbers) <= len(rows) and rows.nbytes <= 2 * BLOCK_BYTES:
+        return rows.take(numbers)
+    starts = np.cumsum([0, *map(len, batches)])
+
+    def taken(some: NDArray[Any]) -> pa.Table:
+        order = np.argsort(some, kind="stable")
+        by_batch = np.split(some[order], np.searchsorted(some[order], starts[1:-1]))
+        parts = []
+        for batch, start, wanted in zip(batches, starts, by_batch, strict=False):
+            if len(wanted):
+                parts.append(batch.take(wanted - start))
+                release()
+        in_order = pa.Table.from_batches(parts)
+        return in_order if np.array_equal(some[order], some) else in_order.take(np.argsort(order))
+
+    size = _rows_in_a_block(max(batches, key=len))
+    return collect(taken(numbers[start : start + size]) for start in range(0, len(numbers), size))
+
+
+def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Return an array of zeros, which is mapped from a temporary file if it is large. Its users call `release`."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= BLOCK_BYTES:
+        return np.zeros(shape, dtype)
+    with tempfile.TemporaryFile(prefix="textmill-") as file:
+        # Written out, a full disk is an error now. In a sparse file it would be a signal later.
+        for start in range(0, size, BLOCK_BYTES):
+            file.write(bytes(min(BLOCK_BYTES, size - start)))
+        return np.frombuffer(_mapped(file), dtype).reshape(shape)
+
+
+def on_disk(values: NDArray[Any]) -> NDArray[Any]:
+    """Return an array's values, mapped from a temporary file if they are many."""
+    if values.nbytes <= BLOCK_BYTES:
+        return values
+    with tempfile.TemporaryFile(prefix="textmill-") as file:
+        file.write(np.ascontiguousarray(values).data)
+        return np.frombuffer(_mapped(file), values.dtype).reshape(values.shape)
+
+
+def to_mask(flags: NDArray[np.bool_]) -> pa.Array:
+    """Return numpy's booleans as an Arrow array, for `filter` and `if_else`. `pa.array` would import pandas."""
+    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, pa.py_buffer(np.packbits(flags, bitorder="little"))])
+
+
+# Files
+
+
+def save_rows(path: Path, rows: pa.Table) -> None:
+    """Write a table to an Arrow file, a block at a time."""
+    with pa.ipc.new_file(str(path), rows.schema) as writer:
+        for block in blocks(rows):
+            writer.write_table(block.combine_chunks())
+
+
+def load_rows(path: Path) -> pa.Table:
+    """Return the table in an Arrow file. A large one is mapped, so that processes share one copy too."""
+    if path.stat().st_size < _LEAST_MAPPED_BYTES:
+        with pa.OSFile(str(path)) as file:
+            return pa.ipc.open_file(file).read_all()
+    with path.open("rb") as file:
+        rows = pa.ipc.open_file(pa.py_buffer(_mapped(file))).read_all()
+    release()
+    return rows
+
+
+def save_parquet(path: Path, rows: pa.Table) -> None:
+    """Write a table to a Parquet file, with a row group for each block."""
+    from pyarrow.parquet import ParquetWriter
+
+    repetitive = [name for name in rows.column_names if name != "text" and not name.endswith("_id")]
+    with ParquetWriter(
+        path, rows.schema, compression="zstd", use_dictionary=repetitive, write_statistics=False
+    ) as writer:
+        for block in blocks(rows):
+            writer.write_table(block)
+
+
+def load_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
+    """Return the table in a Parquet file, or only these of its columns."""
+    from pyarrow.parquet import ParquetFile
+
+    with ParquetFile(path, pre_buffer=False) as file:
+        groups = range(file.num_row_groups)
+        return collect(file.read_row_group(number, columns) for number in groups) if groups else file.read(columns)
+
+
+def _mapped(file: IO[bytes]) -> mmap.mmap:
+    """Return a file's content, which stays valid after the file is closed or deleted."""
+    file.flush()
+    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE if file.writable() else mmap.ACCESS_READ)
+    _mappings.add(mapping)
+    return mapping
+
+
+def _small_batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    """Yield the table's batches, with those that are larger than a block in several."""
+    for batch in table.to_batches():
+        size = _rows_in_a_block(batch)
+        yield from (batch.slice(start, size) for start in range(0, len(batch), size))
+
+
+def _rows_in_a_block(batch: pa.RecordBatch) -> int:
+    return int(np.clip(BLOCK_BYTES * len(batch) // max(batch.nbytes, 1), 1, BLOCK_ROWS))
+
+
+def _grouped(parts: Iterable[Any]) -> Iterator[list[Any]]:
+    """Yield consecutive tables or batches in groups that together fit into a block, where each alone does."""
+    group: list[Any] = []
+    size = 0
+    count = 0
+    for part in parts:
+        if group and (size + part.nbytes > BLOCK_BYTES or count + len(part) > BLOCK_ROWS):
+            yield group
+            group = []
+            size = 0
+            count = 0
+        group.append(part)
+        size += part.nbytes
+        count += len(part)
+    if group:
+        yield group
