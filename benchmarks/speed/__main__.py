@@ -18,10 +18,11 @@ import numpy as np
 import torch
 import transformers
 
+from benchmarks.speed import launches
 from benchmarks.speed.contenders import BY_KIND, COMPILED, EAGER, OURS, PADDED, Setup, contend
 from benchmarks.speed.works import WORKS, Work, layer_operations, prepare, rounds_of
 from textmill.training.batches import Rows
-from textmill.training.hardware import best_device, choose_precision
+from textmill.training.hardware import DTYPES, best_device, choose_precision
 
 
 def matrix_peak(dtype: torch.dtype) -> float:
@@ -116,10 +117,12 @@ def main(given: list[str] | None = None) -> None:
 
     device = best_device()
     precision = choose_precision("auto", device)
-    peaks = {name: matrix_peak(torch.bfloat16 if name == "bf16" else torch.float32) for name in {"fp32", precision}}
+    peaks = {name: matrix_peak(DTYPES[name]) for name in {"fp32", precision}}
     where = torch.cuda.get_device_name() if device.type == "cuda" else f"{device}, {torch.get_num_threads()} threads"
     print(f"{where}, {precision}, torch {torch.__version__}, transformers {transformers.__version__}")
     print("Matrix peak: " + ", ".join(f"{peak / 1e9:,.0f} GFLOP/s in {name}" for name, peak in peaks.items()))
+    if precision == "bf16":
+        launches.main()
     left_out = {
         COMPILED: arguments.no_compile,
         PADDED: arguments.no_padded,
@@ -127,7 +130,9 @@ def main(given: list[str] | None = None) -> None:
     }
     for work in (WORKS[name] for name in arguments.works or list(WORKS)[:-1]):
         names = [name for name in BY_KIND[work.kind] if not left_out.get(name)]
-        race(work, arguments.data, names, arguments.rounds, peaks, precision)
+        heats = [[name, OURS] for name in names if name != OURS] if work.is_large else [names]
+        for heat in heats:
+            race(work, arguments.data, heat, arguments.rounds, peaks, precision)
 
 
 if __name__ == "__main__":

@@ -94,9 +94,9 @@ def _stock(setup: Setup, *, tuned: bool, compiled: bool = False, attention: str 
     device = best_device()
     rows = setup.rows
     rows = rows.select([name for name in ("input_ids", "token_type_ids", "labels") if name in rows.column_names])
-    in_bf16 = tuned and choose_precision("auto", device) == "bf16"
-    # bf16 kernels are planned or compiled for each shape, so there a little more padding pays.
-    multiple = 8 if in_bf16 else None
+    precision = choose_precision("auto", device) if tuned else "fp32"
+    # Kernels for 16 bits are planned or compiled for each shape, so there a little more padding pays.
+    multiple = None if precision == "fp32" else 8
     padding = ("longest", None, multiple) if tuned else ("max_length", work.max_length)
     collate = transformers.DataCollatorWithPadding(tokenizer, *padding)
     arguments = transformers.TrainingArguments(
@@ -105,8 +105,9 @@ def _stock(setup: Setup, *, tuned: bool, compiled: bool = False, attention: str 
         per_device_eval_batch_size=work.batch_size,
         weight_decay=0.01,
         use_cpu=device.type == "cpu",
-        bf16=in_bf16,
-        tf32=(tuned and device.type == "cuda") or None,
+        bf16=precision == "bf16",
+        fp16=precision == "fp16",
+        tf32=(precision == "bf16" and device.type == "cuda") or None,
         optim="adamw_torch_fused",
         torch_compile=compiled and work.kind == "train",
         logging_nan_inf_filter=not tuned,
@@ -130,11 +131,12 @@ def _stock(setup: Setup, *, tuned: bool, compiled: bool = False, attention: str 
     trainer.train()
 
 
-def _recipe(work: Work) -> Recipe:
+def plain_recipe(batch_size: int) -> Recipe:
+    """Return a recipe with the stock Trainer's optimizer, no end and no evaluation."""
     schedule = {"epochs": 1, "max_steps": _ENDLESS, "warmup": 0, "decay": "linear", "floor": 0, "eval_steps": _ENDLESS}
     adamw = {"learning_rate": 5e-5, "weight_decay": 0.01, "betas": (0.9, 0.999), "max_grad_norm": 1.0}
     defaults = {"micro_batch_size": None, "precision": "auto", "fast": True, "seed": 0, "freeze_backbone": False}
-    return Recipe(batch_size=work.batch_size, **schedule, **adamw, **defaults)
+    return Recipe(batch_size=batch_size, **schedule, **adamw, **defaults)
 
 
 def trainer_for(setup: Setup) -> Trainer:
@@ -147,7 +149,7 @@ def trainer_for(setup: Setup) -> Trainer:
         learner = CausalLanguageModel(model, None, WindowSampler(tokens, work.batch_size, work.max_length))
     else:
         learner = Classifier(setup.classifier(), AutoTokenizer.from_pretrained(setup.model))
-    return Trainer(learner, _recipe(work), rows, rows, lambda outputs: {})
+    return Trainer(learner, plain_recipe(work.batch_size), rows, rows, lambda outputs: {})
 
 
 def _textmill(setup: Setup) -> None:

@@ -30,11 +30,13 @@ class Work:
     batch_size: int
     batches: int
     """In a round."""
+    is_large: bool = False
+    """Whether memory holds only two contenders, so that each meets textmill by itself."""
 
 
 WORKS = {
     "imdb-minilm": Work("IMDb, 512 tokens, batch 16, MiniLM", "train", "imdb", MINILM, 512, 16, 5),
-    "imdb-bert": Work("IMDb, 512 tokens, batch 16, BERT-base", "train", "imdb", BERT, 512, 16, 2),
+    "imdb-bert": Work("IMDb, 512 tokens, batch 16, BERT-base", "train", "imdb", BERT, 512, 16, 2, is_large=True),
     "sst2-minilm": Work("SST-2, 128 tokens, batch 32, MiniLM", "train", "sst2", MINILM, 128, 32, 20),
     "scoring": Work("Scoring IMDb rows, MiniLM", "score", "imdb", MINILM, 512, 16, 5),
     "characters": Work("Character GPT, nanoGPT's CPU recipe", "characters", "random", "gpt", 64, 12, 60),

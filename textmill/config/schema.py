@@ -205,8 +205,9 @@ class Train(Section):
     textmill chooses the epochs and when to evaluate, and otherwise `null`."""
     time_limit: Positive | None = None
     """Minutes for one trial. If they are too few, the schedule is [shortened to fit](training.md#a-time-limit)."""
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
-    """`auto` trains and validates in bf16 where the hardware has it. Test rows are scored in fp32, as in serving."""
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    """`auto` trains and validates in bf16 where the hardware has it, and in fp16 on
+    [other GPUs](performance.md#on-cuda). Test rows are scored in fp32, as in serving."""
     fast: bool = True
     """Use the [fast path](performance.md) where the model has one. `false` runs the model's own code."""
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 42

@@ -97,14 +97,17 @@ class RowCache:
         parts: list[Entry] = []
 
         def seen() -> Iterator[pa.Table]:
-            yield from _numbered(rows[self._key_column][:0], 0)
+            yield _numbered(rows[self._key_column][:0], 0)
             for part in self._stored_parts():
                 with _forgetting_damage():
-                    yield from _numbered(self._load(part, _KEYS_FILE)["key"], sum(map(_size, parts)))
+                    yield from spill.blocks(_numbered(self._load(part, _KEYS_FILE)["key"], sum(map(_size, parts))))
                     parts.append(part)
 
-        found = sql.query(_FIND, seen=seen(), wanted=_numbered(rows[self._key_column], 0))
-        return parts, np.concatenate([block[0].to_numpy() for block in found])
+        all_seen = spill.collect(seen())
+        if not parts:
+            return parts, np.full(len(rows), _UNSEEN)
+        found = sql.query(_FIND, seen=all_seen, wanted=_numbered(rows[self._key_column], 0))
+        return parts, spill.per_row(np.asarray, found[0])
 
     def _gather(self, rows: pa.Table, parts: list[Entry], numbers: NDArray[np.int64]) -> pa.Table:
         """Return the values of these numbers, reading only the parts that have some."""
@@ -152,11 +155,9 @@ def _part_slices(rows: pa.Table) -> list[slice]:
     return [slice(start, start + size) for start in range(0, len(rows), size)]
 
 
-def _numbered(keys: pa.ChunkedArray, first: int) -> Iterator[pa.Table]:
-    """Yield blocks with each `key` and its `number`, counted from `first`."""
-    for block in spill.blocks(keys):
-        yield pa.table({"key": block, "number": np.arange(first, first + len(block))})
-        first += len(block)
+def _numbered(keys: pa.ChunkedArray, first: int) -> pa.Table:
+    """Return each `key` with its `number`, counted from `first`."""
+    return pa.table({"key": keys, "number": spill.on_disk(np.arange(first, first + len(keys)))})
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from textmill.runtime.progress import warn
 from textmill.runtime.text import counted
 from textmill.training.batches import split_into_passes
 from textmill.training.forward import Forward
+from textmill.training.loss_scale import LossScale
 
 # A CPU is no faster on more tokens at once, and needs memory for each.
 _CPU_TOKENS = 4096
@@ -20,7 +21,9 @@ _CPU_TOKENS = 4096
 class Backpropagation:
     """Splits a rank's rows into passes, and makes them smaller when the device runs out of memory."""
 
-    def __init__(self, precision: str, most_rows: int | None) -> None:
+    def __init__(self, precision: str, most_rows: int | None, loss_scale: LossScale | None = None) -> None:
+        """With a `loss_scale`, the gradients are that many times too large."""
+        self._loss_scale = loss_scale
         self._precision = precision
         self.most_rows = most_rows
         """In one pass. It shrinks when the device runs out of memory."""
@@ -65,6 +68,6 @@ class Backpropagation:
                 self._is_reducing = reduces
                 pass_loss = (forward.learner.loss_sums(outputs, batch) * scale).sum()
                 del outputs
-                pass_loss.backward()
+                (pass_loss * self._loss_scale.factor if self._loss_scale else pass_loss).backward()
             loss += pass_loss.detach()
         return loss

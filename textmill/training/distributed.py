@@ -24,7 +24,7 @@ def world_size() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
-def wrap_model(model: torch.nn.Module, device: torch.device, *, has_unused_weights: bool) -> torch.nn.Module:
+def wrap_model(model: torch.nn.Module, device: torch.device) -> torch.nn.Module:
     """Return the module to call in training, whose backward pass averages the gradients of all ranks."""
     if world_size() == 1:
         return model
@@ -32,7 +32,8 @@ def wrap_model(model: torch.nn.Module, device: torch.device, *, has_unused_weigh
         model,
         device_ids=[device] if device.type == "cuda" else None,
         broadcast_buffers=False,
-        find_unused_parameters=has_unused_weights,
+        # A pooler, a frozen stage or a dropped layer leaves weights without a gradient, for which DDP would wait.
+        find_unused_parameters=True,
     )
 
 

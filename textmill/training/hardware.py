@@ -5,6 +5,7 @@ import ctypes
 import math
 import os
 import platform
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +18,10 @@ from textmill.runtime.text import counted
 # Parameters of mallopt, as glibc's malloc.h numbers them.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
+# Families that were pretrained in bf16, and whose activations pass the largest number of fp16.
+_OVERFLOWS_IN_FP16 = r"t5|gemma"
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def best_device() -> torch.device:
@@ -44,6 +49,26 @@ def require_gpus() -> None:
     processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     if 0 < usable < processes:
         raise HardwareError(f"{processes} processes need a GPU each, and there are {usable}. Lower --processes.")
+    if torch.cuda.is_available():
+        _require_kernels(best_device())
+
+
+def _require_kernels(device: torch.device) -> None:
+    """Raise HardwareError if this build of torch has no code for the card, which it would only notice in a crash."""
+    major, minor = torch.cuda.get_device_capability(device)
+    own = 10 * major + minor
+    builds = [
+        (kind, int(number)) for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    ]
+    # Compiled code runs on the later cards of its generation, and portable code on all later ones.
+    if not builds or any(built <= own and (kind == "compute" or built // 10 == major) for kind, built in builds):
+        return
+    supported = ", ".join(f"{built / 10:.1f}" for kind, built in builds if kind == "sm")
+    raise HardwareError(
+        f"The {torch.cuda.get_device_name(device)} has compute capability {major}.{minor}, and this torch, for CUDA "
+        f"{torch.version.cuda}, has code only for {supported}.\nUse other GPUs, or a build of torch for this card. "
+        'CUDA_VISIBLE_DEVICES="" makes `textmill run` train on the CPU.'
+    )
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -55,11 +80,18 @@ def has_bf16(device: torch.device) -> bool:
     return False
 
 
-def choose_precision(wanted: str, device: torch.device) -> str:
-    """Return `bf16` or `fp32` for a value of train.precision. Raise HardwareError if the device lacks it."""
-    if wanted == "bf16" and not has_bf16(device):
-        raise HardwareError(f"train.precision is bf16, which this {device.type} device lacks. Set it to auto or fp32.")
-    return "bf16" if wanted != "fp32" and has_bf16(device) else "fp32"
+def choose_precision(wanted: str, device: torch.device, model_type: str = "") -> str:
+    """Return `bf16`, `fp16` or `fp32` for a value of train.precision. Raise HardwareError if the device lacks it."""
+    offered = {"bf16": has_bf16(device), "fp16": device.type == "cuda", "fp32": True}
+    if wanted == "auto":
+        if re.search(_OVERFLOWS_IN_FP16, model_type):
+            del offered["fp16"]
+        return next(precision for precision, is_offered in offered.items() if is_offered)
+    if not offered[wanted]:
+        raise HardwareError(
+            f"train.precision is {wanted}, which this {device.type} device lacks. Set it to auto or fp32."
+        )
+    return wanted
 
 
 def respect_cpu_limit(limit_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> None:
@@ -88,15 +120,20 @@ def keep_freed_memory() -> None:
 
 @contextlib.contextmanager
 def allowing_tf32(device: torch.device, precision: str) -> Iterator[None]:
-    """Allow TF32 within the block, for the products that a bf16 run on a GPU leaves in fp32."""
+    """Allow TF32 within the block, for the products that mixed precision on a GPU leaves in fp32."""
     before = torch.get_float32_matmul_precision()
-    if device.type == "cuda" and precision == "bf16":
+    if device.type == "cuda" and precision != "fp32":
         torch.set_float32_matmul_precision("high")
     try:
         yield
     finally:
         if torch.get_float32_matmul_precision() != before:
             torch.set_float32_matmul_precision(before)
+
+
+def avoid_planned_attention() -> None:
+    """Keep torch from choosing cuDNN's attention, which builds a plan for each new shape. Batches nearly all differ."""
+    torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def seed_generators(seed: int, device: torch.device) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from textmill.training.loss_scale import LossScale
 from textmill.training.recipe import Recipe
 
 # With more of its rows in use, copying them costs what skipping the others saves.
@@ -70,6 +71,8 @@ class ClippingAdamW(torch.optim.AdamW):
         self._words = words
         self.gradient_norm = torch.zeros(())
         """Of the last step, before clipping. It stays on the device."""
+        self.loss_scale: LossScale | None = None
+        """Set it if the gradients are those of a scaled loss."""
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -79,18 +82,35 @@ class ClippingAdamW(torch.optim.AdamW):
         weights = [weight for group in self.param_groups for weight in group["params"]]
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         self.gradient_norm = _norm(gradients)
+        if self.loss_scale:
+            self._step_unscaled(self.loss_scale)
+        else:
+            self._step_clipped(gradients)
+        if words := self._words:
+            for group in self.param_groups:
+                if any(weight is words.rows for weight in group["params"]):
+                    words.write_back(group["lr"] * group["weight_decay"])
+
+    def _step_clipped(self, gradients: list[torch.Tensor]) -> None:
         if self._max_norm:
-            divisor = ((self.gradient_norm + _CLIP_EPSILON) / self._max_norm).clamp(min=1)
+            divisor = self._clipping_divisor()
             if divisor.device.type == "mps":
                 torch._foreach_div_(gradients, divisor)
             else:
                 # The fused kernel divides as it goes, as it does for a GradScaler.
                 self.grad_scale = divisor if divisor.is_cuda or divisor > 1 else None
         super().step()
-        if words := self._words:
-            for group in self.param_groups:
-                if any(weight is words.rows for weight in group["params"]):
-                    words.write_back(group["lr"] * group["weight_decay"])
+
+    def _step_unscaled(self, scale: LossScale) -> None:
+        """Take the loss scale out of the gradients too. If they have overflowed, the fused kernel changes nothing."""
+        self.found_inf = (~self.gradient_norm.isfinite()).float()
+        self.gradient_norm /= scale.factor
+        self.grad_scale = scale.factor * self._clipping_divisor() if self._max_norm else scale.factor
+        super().step()
+        scale.update(self.found_inf)
+
+    def _clipping_divisor(self) -> torch.Tensor:
+        return ((self.gradient_norm + _CLIP_EPSILON) / self._max_norm).clamp(min=1)
 
 
 def build_optimizer(

@@ -31,6 +31,7 @@ from textmill.training.hardware import (
 )
 from textmill.training.learner import Learner
 from textmill.training.lora import Adapters
+from textmill.training.loss_scale import LossScale
 from textmill.training.optimizer import UsedRows, build_optimizer
 from textmill.training.recipe import Recipe
 from textmill.training.scoring import score_rows
@@ -85,7 +86,8 @@ class Trainer:
         self.recipe = recipe
         self.train_rows = train_rows
         self.device = best_device()
-        self.precision = choose_precision(recipe.precision, self.device)
+        self.precision = choose_precision(recipe.precision, self.device, learner.model.config.model_type)
+        self._loss_scale = LossScale(self.device) if self.precision == "fp16" else None
         self.model: torch.nn.Module = learner.model
         self.adapters = Adapters(learner, recipe.lora, self.precision) if recipe.lora else None
         if recipe.gradient_checkpointing:
@@ -99,7 +101,7 @@ class Trainer:
         self._validation_rows = validation_rows
         self._scorer = scorer
         self._callbacks = callbacks or Callbacks()
-        self._backpropagation = Backpropagation(self.precision, recipe.micro_batch_size)
+        self._backpropagation = Backpropagation(self.precision, recipe.micro_batch_size, self._loss_scale)
 
         self._frozen_steps = recipe.frozen_steps(len(train_rows))
         self._backbone = learner.backbone() if self._frozen_steps else []
@@ -123,7 +125,7 @@ class Trainer:
         keep_freed_memory()
         _ = self.forward  # its check must run before DDP watches the gradients
         self._set_up_optimizer(checkpoint)
-        model = wrap_model(self.model, self.device, has_unused_weights=self._thaws)
+        model = wrap_model(self.model, self.device)
         model.train()
         if batches is None:
             lengths = self.train_rows["length"].to_numpy()
@@ -227,6 +229,7 @@ class Trainer:
                 "unlogged_loss": all_gather(self._unlogged_loss.item()),
                 "speed": (self._tokens, self._seconds),
                 "token_counts": self._token_counts.state() if self._token_counts else None,
+                "loss_scale": self._loss_scale.state() if self._loss_scale else None,
             }
         )
 
@@ -251,6 +254,7 @@ class Trainer:
         if saved:  # first, since `UsedRows` copies the embeddings
             self.model.load_state_dict(saved["weights"], strict=self.adapters is None)
         self.optimizer = build_optimizer(self.model, self.recipe, self._used_words(), self.learner.head())
+        self.optimizer.loss_scale = self._loss_scale
         self.schedule = LambdaLR(
             self.optimizer, lambda step: self.recipe.rate_factor(step, self.total_steps, self._shortened_to)
         )
@@ -265,6 +269,8 @@ class Trainer:
         self._tokens, self._seconds = saved["speed"]
         if self._token_counts:
             self._token_counts.restore(saved["token_counts"])
+        if self._loss_scale and saved.get("loss_scale"):
+            self._loss_scale.restore(saved["loss_scale"])
 
     @property
     def _shortened_to(self) -> float:
@@ -298,7 +304,8 @@ class Trainer:
         summed = torch.tensor(all_gather(self._unlogged_loss.item())).mean().item()
         loss = summed / (self.step - self._logged_step)
         if not math.isfinite(loss):
-            raise DivergedError(f"the loss became {loss} at step {self.step}")
+            hint = ", in fp16, which train.precision=fp32 avoids" if self._loss_scale else ""
+            raise DivergedError(f"the loss became {loss} at step {self.step}{hint}")
         self._unlogged_loss.zero_()
         self._logged_step = self.step
         values = {

@@ -175,7 +175,11 @@ def test_only_the_exit_handler_gets_the_webhook(profile):
 
 
 def test_the_export_step_is_there_only_when_asked_for_and_only_promote_deploys(profile):
-    path = profile(gpu=POOL, deploy={"models": {"reviews": "server"}}, resources={"export": {"memory": "9Gi"}})
+    path = profile(
+        gpu=POOL | {"evaluate": False},
+        deploy={"models": {"reviews": "server"}},
+        resources={"export": {"memory": "9Gi"}},
+    )
     found = pods(path, {"export.format": "onnx"}, STEPS | {"export"})
     assert (found["export"]["dependentTasks"], found["evaluate"]["dependentTasks"]) == (["select"], ["export"])
     assert (on_pool(found["export"]), found["export"]["resources"]["resourceMemoryLimit"]) == (False, "9Gi")

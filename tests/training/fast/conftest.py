@@ -30,6 +30,14 @@ def build(tiny_model):
                 "attention_dropout": dropout,
                 "seq_classif_dropout": 0,
             },
+            "modernbert": {
+                "intermediate_size": 40,
+                "local_attention": 4,
+                "global_attn_every_n_layers": 2,
+                "classifier_pooling": "mean",
+                **dict.fromkeys(("embedding_dropout", "attention_dropout", "mlp_dropout"), dropout),
+                **dict.fromkeys(("bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 2),
+            },
             "gpt2": dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), dropout),
         }.get(
             family, {"intermediate_size": 40, "hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}

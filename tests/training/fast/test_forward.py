@@ -11,7 +11,7 @@ from textmill.training.fast.packing import Packing
 from textmill.training.forward import Forward
 
 EVERY_LENGTH = np.random.default_rng(0).permutation([*range(1, 71), 1, 33, 33, 70]).tolist()
-ENCODERS = ["bert", "distilbert", "roberta", "xlm-roberta"]
+ENCODERS = ["bert", "distilbert", "roberta", "xlm-roberta", "electra", "modernbert"]
 TASKS = ["classify", "masked-lm", "intent-slot", "intent-slot with features"]
 MODELS = [*((family, task) for family in ENCODERS for task in TASKS), ("gpt2", "causal-lm")]
 
@@ -129,7 +129,7 @@ def test_the_model_is_the_stock_one_again_after_a_pass(build):
 @pytest.mark.parametrize(
     ("family", "task", "settings"),
     [
-        ("electra", "classify", {}),
+        ("albert", "classify", {}),
         ("gpt2", "classify", {}),
         ("bert", "classify", {"is_decoder": True}),
         ("bert", "classify", {"output_hidden_states": True}),

@@ -18,7 +18,7 @@ from textmill.evaluation.metrics import Arrays, best_of, defined, is_finite, sav
 from textmill.evaluation.settings import undefined_metric_error
 from textmill.jobs.records import Point, Trial
 from textmill.jobs.trials import TrialSpec
-from textmill.runtime.progress import Meter, announce, say
+from textmill.runtime.progress import Meter, announce, say, warn
 from textmill.runtime.signals import Terminated, Termination, on_sigterm
 from textmill.steps import base_model
 from textmill.steps.context import StepContext
@@ -33,6 +33,7 @@ from textmill.training.state import State
 from textmill.training.time_limit import TimeLimit
 from textmill.training.trainer import Callbacks, DivergedError, Trainer
 
+_FEWEST_ROWS_PER_GPU = 16
 _ADAPTERS_FILE = "adapters.safetensors"
 
 
@@ -95,6 +96,8 @@ class TrialRunner(Callbacks):
             where = f"{world_size()} × {where}"
         steps = f"{self.trainer.total_steps:,} steps"
         say(f"{self._trial.title}: {steps} on {where} in {self.trainer.precision}; {self._choice}")
+        if advice := _idle_gpus_advice(self._config.train.batch_size, self.trainer.device):
+            warn(advice)
         announce(self._trial.title)
         checkpoint = self._resume()
         failure = None
@@ -289,6 +292,17 @@ class TrialRunner(Callbacks):
     def _write_model(self, folder: Path) -> None:
         self.trainer.learner.model.save_pretrained(folder)
         self.trainer.learner.tokenizer.save_pretrained(folder)
+
+
+def _idle_gpus_advice(batch_size: int, device: torch.device) -> str | None:
+    """Return advice if the batch, which is the same on any hardware, is too small to keep each GPU busy."""
+    gpus = world_size()
+    if device.type != "cuda" or gpus == 1 or batch_size >= gpus * _FEWEST_ROWS_PER_GPU:
+        return None
+    return (
+        f"train.batch_size is {batch_size} in all, so each of the {gpus} GPUs gets {batch_size / gpus:.3g} rows and "
+        f"mostly waits. Raise it to {gpus * _FEWEST_ROWS_PER_GPU}, or give each trial fewer GPUs and run more at once."
+    )
 
 
 def _leaves_cpu_idle() -> bool:

@@ -49,7 +49,11 @@ class MaskedLM(Task):
         for split, table in tables.items():
             texts = table.cells[columns[split]].cast(pa.large_string())
             empty = is_blank(texts)
-            every_row = {"text": texts, "answer": pa.repeat("", len(texts)), "source_row": np.arange(len(texts))}
+            every_row = {
+                "text": texts,
+                "answer": pa.repeat(pa.scalar("", pa.large_string()), len(texts)),
+                "source_row": np.arange(len(texts)),
+            }
             rows[split] = spill.select(pa.table(every_row), ~empty)
             dropped[split] = {"no_text": np.flatnonzero(empty).tolist()} if empty.any() else {}
         return Parsed(rows, {"text": columns["train"]}, dropped, [])

@@ -4,56 +4,73 @@ Each kernel takes the stream's queries, keys and values as (places, 3, heads, he
 (places, heads, head size).
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 import torch
 from torch.nn import functional
 
 from textmill.training.fast.dropout import Mask, zero_dropped
 from textmill.training.fast.packing import Packing, Run
-
-Kernel = Callable[[torch.Tensor, Packing, float, bool], torch.Tensor]
-"""Its last arguments are the dropout rate, and whether a token sees only those before it."""
+from textmill.training.hardware import has_bf16
 
 # Attention weights are worked on in blocks of this many for each thread, which stay in its cache.
 _BLOCK = 2**18
+
+
+class Kernel(Protocol):
+    """One way to attend."""
+
+    __name__: str
+
+    def __call__(
+        self, qkv: torch.Tensor, packing: Packing, rate: float, causal: bool, window: int | None = None
+    ) -> torch.Tensor:
+        """`rate` is that of dropout. A token sees those before it if `causal`, `window` on each side, or all."""
 
 
 def kernels_for(device: torch.device, precision: str) -> list[Kernel]:
     """Return the kernels that may work on this device, the fastest first."""
     if device.type == "cpu":
         return [by_row]
-    if device.type == "cuda" and precision == "bf16":
+    # FlashAttention needs 16 bits, and a card that is new enough for bf16.
+    if device.type == "cuda" and precision != "fp32" and has_bf16(device):
         return [variable_length, padded_view]
     return [padded_view]
 
 
-def padded_view(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool) -> torch.Tensor:
+def padded_view(
+    qkv: torch.Tensor, packing: Packing, rate: float, causal: bool, window: int | None = None
+) -> torch.Tensor:
     """Attend with torch's own kernel, padding the stream for attention alone. It works on every device."""
     query, key, value = packing.unpack(qkv).permute(2, 0, 3, 1, 4)
     seen = None if causal or packing.is_the_batch else packing.real[:, None, None, :]
+    if window is not None:
+        seen = _nearby(seen, query.shape[2], window, qkv.device)
     return packing.pack(functional.scaled_dot_product_attention(query, key, value, seen, rate, causal).transpose(1, 2))
 
 
-def variable_length(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool) -> torch.Tensor:
+def variable_length(
+    qkv: torch.Tensor, packing: Packing, rate: float, causal: bool, window: int | None = None
+) -> torch.Tensor:
     """Attend with FlashAttention. torch's public `varlen_attn` has no dropout, while the operator under it has."""
     bounds = packing.bounds
     longest = packing.runs[0].slot
     flash = torch.ops.aten._flash_attention_forward
-    attended: torch.Tensor = flash(*qkv.unbind(1), bounds, bounds, longest, longest, rate, causal, False)[0]
+    sides = {"window_size_left": window, "window_size_right": window}
+    attended: torch.Tensor = flash(*qkv.unbind(1), bounds, bounds, longest, longest, rate, causal, False, **sides)[0]
     return attended
 
 
-def by_row(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool) -> torch.Tensor:
+def by_row(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool, window: int | None = None) -> torch.Tensor:
     """Attend within each run of equally long rows. It is for CPUs, where torch's fused attention has no dropout."""
     if rate or qkv.requires_grad:
-        trained: torch.Tensor = _BlockedAttention.apply(qkv, packing.runs, rate, causal)  # type: ignore[no-untyped-call]
+        trained: torch.Tensor = _BlockedAttention.apply(qkv, packing.runs, rate, causal, window)  # type: ignore[no-untyped-call]
         return trained
     attended = torch.empty_like(qkv[:, 0])
     for run in packing.runs:
         query, key, value = _by_head(qkv, run)
-        seen = None if causal else _real_keys(run)
+        seen = None if causal else _seen_keys(run, window)
         _by_head(attended, run).copy_(functional.scaled_dot_product_attention(query, key, value, seen, 0.0, causal))
     return attended
 
@@ -64,11 +81,20 @@ def _by_head(stream: torch.Tensor, run: Run) -> torch.Tensor:
     return rows.permute(2, 0, 3, 1, 4) if stream.ndim == 4 else rows.transpose(1, 2)
 
 
-def _real_keys(run: Run) -> torch.Tensor | None:
-    """Return the attention mask that hides the run's padding, or None if it has none."""
-    if run.is_full:
-        return None
-    return (torch.arange(run.slot) < torch.from_numpy(run.lengths)[:, None])[:, None, None, :]
+def _seen_keys(run: Run, window: int | None) -> torch.Tensor | None:
+    """Return the attention mask that hides the run's padding and what lies past the window, or None if nothing does."""
+    real = None if run.is_full else (torch.arange(run.slot) < torch.from_numpy(run.lengths)[:, None])[:, None, None, :]
+    if window is None or run.slot <= window + 1:
+        return real
+    return _nearby(real, run.slot, window, torch.device("cpu"))
+
+
+def _nearby(real: torch.Tensor | None, width: int, window: int, device: torch.device) -> torch.Tensor:
+    """Return the mask of the `real` keys within the window. Padding sees itself, since a softmax needs one key."""
+    places = torch.arange(width, device=device)
+    distances = (places[:, None] - places).abs()[None, None]
+    is_near = distances <= window
+    return is_near if real is None else (is_near & real) | (distances == 0)
 
 
 def _blocks(run: Run, heads: int) -> Iterator[slice]:
@@ -77,14 +103,14 @@ def _blocks(run: Run, heads: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, len(run.lengths) * heads, size))
 
 
-def _bias(run: Run, heads: int, causal: bool, dtype: torch.dtype) -> torch.Tensor | None:
+def _bias(run: Run, heads: int, causal: bool, window: int | None, dtype: torch.dtype) -> torch.Tensor | None:
     """Return what is added to the scores of each row and head: minus infinity for the keys that are not seen."""
     if causal:
         later_keys = torch.full((run.slot, run.slot), -torch.inf, dtype=dtype).triu(1)
         return later_keys.expand(len(run.lengths) * heads, -1, -1)
-    if (real := _real_keys(run)) is None:
+    if (seen := _seen_keys(run, window)) is None:
         return None
-    return torch.where(real, 0.0, -torch.inf).to(dtype).expand(-1, heads, -1, -1).flatten(0, 1)
+    return torch.where(seen, 0.0, -torch.inf).to(dtype).expand(len(run.lengths), heads, -1, -1).flatten(0, 1)
 
 
 def _copy_scaled(source: torch.Tensor, target: torch.Tensor, rate: float) -> None:
@@ -103,7 +129,9 @@ class _BlockedAttention(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, qkv: torch.Tensor, runs: list[Run], rate: float, causal: bool) -> torch.Tensor:
+    def forward(
+        ctx: Any, qkv: torch.Tensor, runs: list[Run], rate: float, causal: bool, window: int | None
+    ) -> torch.Tensor:
         heads = qkv.shape[2]
         attended = torch.empty_like(qkv[:, 0])
         saved = []
@@ -113,7 +141,7 @@ class _BlockedAttention(torch.autograd.Function):
             inputs = qkv.new_empty(given.shape)
             _copy_scaled(given, inputs, rate)
             inputs = inputs.flatten(1, 2)
-            bias = _bias(run, heads, causal, qkv.dtype)
+            bias = _bias(run, heads, causal, window, qkv.dtype)
             outputs = torch.empty_like(inputs[0])
             saved.append(inputs)
             for block in _blocks(run, heads):
@@ -135,7 +163,7 @@ class _BlockedAttention(torch.autograd.Function):
         return attended
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None, None]:
         places, heads, size = gradient.shape
         saved = iter(ctx.saved_tensors)
         masks = iter(ctx.masks)
@@ -159,4 +187,4 @@ class _BlockedAttention(torch.autograd.Function):
                 torch.bmm(grad_scores, key, out=grad_query)
                 torch.bmm(grad_scores.mT, query, out=grad_key)
             _copy_scaled(grad_inputs.unflatten(1, (-1, heads)), _by_head(result, run), ctx.rate)
-        return result, None, None, None
+        return result, None, None, None, None

@@ -1,15 +1,15 @@
-"""BERT, DistilBERT, RoBERTa and XLM-R without padding. Their embeddings and heads stay the stock ones."""
+"""BERT, DistilBERT, RoBERTa, XLM-R and ELECTRA without padding. Their embeddings and heads stay the stock ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn import functional
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from textmill.training.fast.attention import Kernel
+from textmill.training.fast.casting import Product, products
 from textmill.training.fast.dropout import dropout, rate_of
 from textmill.training.fast.packing import Packing
 from textmill.training.learner import Reads
@@ -33,20 +33,19 @@ class _Layer:
     output_dropout: nn.Dropout
     output_norm: nn.LayerNorm
 
-    def project(self, states: torch.Tensor) -> torch.Tensor:
-        """Return the queries, keys and values side by side, from one matrix product if they have no adapters."""
-        if is_adapted(self.query):
-            return torch.cat([self.query(states), self.key(states), self.value(states)], dim=1)
-        weight = torch.cat([self.query.weight, self.key.weight, self.value.weight])
-        bias = torch.cat([self.query.bias, self.key.bias, self.value.bias])
-        return functional.linear(states, weight, bias)
+    def all_products(self) -> list[Product]:
+        """Return the product that gives queries, keys and values side by side, and then those that `finish` takes."""
+        return products([self.query, self.key, self.value], [self.attention_output], [self.intermediate], [self.output])
 
-    def finish(self, states: torch.Tensor, attended: torch.Tensor) -> torch.Tensor:
+    def finishing_products(self) -> list[Product]:
+        """Return only the products that `finish` takes."""
+        return products([self.attention_output], [self.intermediate], [self.output])
+
+    def finish(self, states: torch.Tensor, attended: torch.Tensor, finishing: Sequence[Product]) -> torch.Tensor:
         """Run all of the layer that follows attention, and return the new states. It works on each token by itself."""
-        states = self.attention_norm(
-            dropout(self.attention_output(attended), rate_of(self.attention_output_dropout), onto=states)
-        )
-        change = self.output(self.activation(self.intermediate(states)))
+        mix, widen, narrow = finishing
+        states = self.attention_norm(dropout(mix(attended), rate_of(self.attention_output_dropout), onto=states))
+        change = narrow(self.activation(widen(states)))
         finished: torch.Tensor = self.output_norm(dropout(change, rate_of(self.output_dropout), onto=states))
         return finished
 
@@ -110,6 +109,7 @@ def _distilbert_layers(base: Any) -> list[_Layer]:
 _LAYERS: dict[str, Callable[[Any], list[_Layer]]] = {
     "BertModel": _bert_layers,
     "DistilBertModel": _distilbert_layers,
+    "ElectraModel": _bert_layers,
     "RobertaModel": _bert_layers,
     "XLMRobertaModel": _bert_layers,
 }
@@ -137,13 +137,13 @@ class PackedEncoder:
             name: given[name] for name in ("token_type_ids", "inputs_embeds") if given.get(name) is not None
         }
         states = packing.pack(base.embeddings(input_ids=input_ids, **embedding_inputs))
+        if widen := getattr(base, "embeddings_project", None):  # a small ELECTRA's embeddings are narrower
+            states = widen(states).to(states.dtype)
         for layer in self._layers[:-1]:
-            states = layer.finish(states, self._attention(layer, states, packing))
+            states = self._run(layer, states, packing)
 
         if isinstance(reads, torch.Tensor):
-            places = packing.places.flatten()[reads]
-            attended = self._attention(last, states, packing)
-            read = last.finish(states.index_select(0, places), attended.index_select(0, places))
+            read = self._run(last, states, packing, packing.places.flatten()[reads])
             final = read.new_zeros(packing.places.numel(), read.shape[1]).index_copy(0, reads, read)
             final = final.unflatten(0, packing.places.shape)
         elif reads == "first" and not is_adapted(last.query):
@@ -151,13 +151,19 @@ class PackedEncoder:
             # Small products of ever new shapes: bf16 would only add casts, and on a CPU kernels to compile.
             with torch.autocast(rows.device.type, enabled=False):
                 attended = last.attend_from_first(rows, packing.real, self._heads)
-            final = last.finish(rows[:, 0], attended)[:, None]
+            final = last.finish(rows[:, 0], attended, last.finishing_products())[:, None]
         else:
-            final = packing.unpack(last.finish(states, self._attention(last, states, packing)))
+            final = packing.unpack(self._run(last, states, packing))
         pooler = getattr(base, "pooler", None)
         return BaseModelOutputWithPooling(final, pooler(final) if pooler else None)
 
-    def _attention(self, layer: _Layer, states: torch.Tensor, packing: Packing) -> torch.Tensor:
-        """Return the output of a layer's attention for every token of the stream."""
-        qkv = layer.project(states).unflatten(1, (3, self._heads, -1))
-        return self._attend(qkv, packing, rate_of(layer.weights_dropout), False).flatten(1)
+    def _run(
+        self, layer: _Layer, states: torch.Tensor, packing: Packing, places: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """Return a layer's new states for every token of the stream, or only for those at these places."""
+        project, *finishing = layer.all_products()
+        qkv = project(states).unflatten(1, (3, self._heads, -1))
+        attended = self._attend(qkv, packing, rate_of(layer.weights_dropout), False).flatten(1)
+        if places is None:
+            return layer.finish(states, attended, finishing)
+        return layer.finish(states.index_select(0, places), attended.index_select(0, places), finishing)

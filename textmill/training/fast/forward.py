@@ -13,26 +13,30 @@ from textmill.training.fast.decoders import PackedDecoder
 from textmill.training.fast.dropout import dropout, rate_of
 from textmill.training.fast.encoders import PackedEncoder
 from textmill.training.fast.gpt import PackedGpt
+from textmill.training.fast.modern_bert import PackedModernBert
 from textmill.training.fast.packing import Packing
 from textmill.training.forward import Forward
 from textmill.training.learner import Batch, Learner
 
 
-def stand_in_for(learner: Learner) -> type[PackedEncoder | PackedGpt | PackedDecoder] | None:
+def stand_in_for(learner: Learner) -> type[PackedEncoder | PackedModernBert | PackedGpt | PackedDecoder] | None:
     """Return the class that can replace the learner's base model, or None if that has to run its own code."""
     base: Any = learner.model.base_model
     config = base.config
     is_stock = type(base).__module__.startswith("transformers.m")  # remote code is in transformers_modules
     if config.output_hidden_states or config.output_attentions or not is_stock:
         return None
-    # The other two call the layers' parts themselves, past transformers' gradient checkpointing.
+    # All but PackedDecoder call the layers' parts themselves, past transformers' gradient checkpointing.
     checkpoints = base.is_activation_checkpointing
     if learner.language_model == "CLM":
         if PackedGpt.fits(base) and not checkpoints:
             return PackedGpt
         return PackedDecoder if PackedDecoder.fits(base) else None
-    pads_right = learner.tokenizer.padding_side == "right"
-    return PackedEncoder if PackedEncoder.fits(base) and pads_right and not checkpoints else None
+    if checkpoints or learner.tokenizer.padding_side != "right":
+        return None
+    if PackedModernBert.fits(base):
+        return PackedModernBert
+    return PackedEncoder if PackedEncoder.fits(base) else None
 
 
 class PackedForward(Forward):

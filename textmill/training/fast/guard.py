@@ -17,8 +17,8 @@ from textmill.training.learner import Learner
 # The most that a check runs on.
 _ROWS = 8
 _TOKENS = 640
-# Summing in another order moves fp32 results by about 1e-6. In bf16, the stock model's own error is the measure.
-_TOLERANCES = {"fp32": 1e-3, "bf16": 2e-2}
+# Summing in another order moves fp32 results by about 1e-6. In 16 bits, the stock model's own error is the measure.
+_TOLERANCES = {"fp32": 1e-3, "bf16": 2e-2, "fp16": 2e-2}
 _TIMES_STOCK_ERROR = 3
 _NEGLIGIBLE = 1e-4
 

@@ -1,12 +1,6 @@
-"""Checks the CUDA path on a randomly initialised BERT-base, then times it. It downloads nothing.
-
-pip install transformers accelerate pyarrow   # on a bare PyTorch image
-python -m benchmarks.speed.gpu [--no-compile]
-"""
+"""Checks the attention kernels, and what only shows on a model of full size: waiting, and running out of memory."""
 
 import itertools
-import sys
-import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,14 +8,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.speed.__main__ import main as race
+from benchmarks.gpu import Finding
 from benchmarks.speed.contenders import Setup, trainer_for
 from benchmarks.speed.works import WORKS, prepare
 from textmill.training.fast.attention import kernels_for, padded_view
 from textmill.training.fast.packing import Packing
+from textmill.training.hardware import DTYPES, has_bf16
 from textmill.training.trainer import Trainer
 
-Finding = tuple[bool, str]
+
+def _half_precision(device: torch.device) -> str:
+    return "fp16" if device.type == "cuda" and not has_bf16(device) else "bf16"
 
 
 def guard(trainer: Trainer) -> Iterator[Finding]:
@@ -36,18 +33,21 @@ def guard(trainer: Trainer) -> Iterator[Finding]:
 def attention(device: torch.device) -> Iterator[Finding]:
     """Check each kernel against fp32 on sharp attention, which a randomly initialised model doesn't have."""
     packing = Packing.of(np.array([1, 512, 77, 300, 77, 2]), device)
-    qkv = torch.randn(len(packing.sources), 3, 12, 64, device=device).bfloat16().float().requires_grad_()
+    precision = _half_precision(device)
+    dtype = DTYPES[precision]
+    qkv = torch.randn(len(packing.sources), 3, 12, 64, device=device).to(dtype).float().requires_grad_()
     pull = torch.randn_like(qkv[:, 0])
-    for kernel, causal in itertools.product(kernels_for(device, "bf16"), (False, True)):
+    views = {"all keys": (False, None), "causal": (True, None), "a window": (False, 64)}
+    for kernel, (title, view) in itertools.product(kernels_for(device, precision), views.items()):
         exact, found = (
             torch.cat([mixed.detach()[:, None], *torch.autograd.grad(mixed, qkv, pull)], dim=1)
-            for mixed in (padded_view(qkv, packing, 0, causal), kernel(qkv.bfloat16(), packing, 0, causal).float())
+            for mixed in (padded_view(qkv, packing, 0, *view), kernel(qkv.to(dtype), packing, 0, *view).float())
         )
         error = max(
             one.dist(other).item() / other.norm().item()
             for one, other in zip(found.unbind(1), exact.unbind(1), strict=True)
         )
-        yield error < 0.02, f"{kernel.__name__}, causal {causal}: output and each gradient within {error:.4f} of fp32"
+        yield error < 0.02, f"{kernel.__name__}, {title}: output and each gradient within {error:.4f} of fp32"
 
 
 def dropout(device: torch.device) -> Iterator[Finding]:
@@ -57,9 +57,10 @@ def dropout(device: torch.device) -> Iterator[Finding]:
     """
     lengths = np.tile([64, 40], 100)
     packing = Packing.of(lengths, device)
-    qkv = torch.zeros(len(packing.sources), 3, 4, 64, dtype=torch.bfloat16, device=device)
+    precision = _half_precision(device)
+    qkv = torch.zeros(len(packing.sources), 3, 4, 64, dtype=DTYPES[precision], device=device)
     qkv[:, 2] = torch.eye(64, device=device)[packing.sources % 64, None]
-    for kernel in kernels_for(device, "bf16"):
+    for kernel in kernels_for(device, precision):
         weights = []
         for seed in (0, 0, 1):
             torch.manual_seed(seed)
@@ -100,25 +101,10 @@ def training(trainer: Trainer, lengths: np.ndarray) -> list[Finding]:
     ]
 
 
-def main() -> None:
-    """Run the checks and the timing, and exit with 1 if a check fails."""
-    if not torch.cuda.is_available():
-        sys.exit("This needs a CUDA device. `python -m benchmarks.speed random-bert` times the same work on a CPU.")
+def bert_base(scratch: Path) -> Iterator[Finding]:
+    """Run the checks that need a randomly initialised BERT-base."""
     work = WORKS["random-bert"]
-    with tempfile.TemporaryDirectory() as folder:
-        model, rows = prepare(work, Path(), Path(folder))
-        trainer = trainer_for(Setup(work, model, Path(folder), None))
-        findings = [
-            *guard(trainer),
-            *attention(trainer.device),
-            *dropout(trainer.device),
-            *training(trainer, rows["length"].to_numpy()),
-        ]
-    for holds, what in findings:
-        print(f"{'ok    ' if holds else 'FAILED'} {what}")
-    race(["random-bert", *sys.argv[1:]])
-    sys.exit(not all(holds for holds, _ in findings))
-
-
-if __name__ == "__main__":
-    main()
+    model, rows = prepare(work, Path(), scratch)
+    trainer = trainer_for(Setup(work, model, scratch, None))
+    yield from guard(trainer)
+    yield from training(trainer, rows["length"].to_numpy())
