@@ -28,7 +28,7 @@ def test_a_run_is_followed_to_a_model_that_predicts_and_its_trial_then_needs_no_
     )
     assert done.returncode == 0, done.stderr
     assert re.findall(r"Starting (\w+)", done.stderr) == [
-        *("snapshot", "tokenize", "train", "select", "evaluate", "promote", "finish")
+        *("snapshot", "shard", "tokenize", "train", "select", "evaluate", "promote", "finish")
     ]
     assert "validation loss" in done.stderr
 
@@ -46,7 +46,7 @@ def test_a_run_is_followed_to_a_model_that_predicts_and_its_trial_then_needs_no_
     report = Path(live.mlflow.download_artifacts(run.run_id, "report.html", str(live.folder))).read_text()
     assert f'href="{live.mlflow.tracking_uri}/#/experiments/{tracked.info.experiment_id}/runs/{run.run_id}' in report
     steps = live.pods(f"pipeline/runid={run.id},example.com/cost-centre=nlp")
-    assert [pod["metadata"]["annotations"]["example.com/a"] for pod in steps] == [TEXT] * 7
+    assert [pod["metadata"]["annotations"]["example.com/a"] for pod in steps] == [TEXT] * 8
     (main,) = [container for container in steps[0]["spec"]["containers"] if container["name"] == "main"]
     assert {"name": "NOTE", "value": TEXT.replace("$", "$$")} in main["env"]
     assert "Got executor_input" in textmill("logs", run.id, "--cluster", profile, "--step=train", "--verbose").stdout
@@ -56,6 +56,7 @@ def test_a_run_is_followed_to_a_model_that_predicts_and_its_trial_then_needs_no_
     again = live.submit({"name": name, "gate.margin": 0.01}, live.profile(**pool))
     assert live.ended(again).state == "finished"
     assert (live.step_pods(again, "train"), again.load(Result).status) == ([], "trained")
+    assert "so they are scored on those" in live.log(again)
 
 
 def test_a_plain_client_runs_the_compiled_file_with_two_trials_at_once(live):

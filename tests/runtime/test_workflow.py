@@ -28,13 +28,21 @@ def test_a_driver_is_named_with_its_cause_and_not_the_exit_handler_that_fails_af
         ("main: Error (exit code 137)", "", "The train step failed: main: Error (exit code 137)"),
         ("pod deleted", "", "lost its pod"),
         ("main: Error (exit code 143)", "", "lost its pod"),
-        ("The node was low on resource: ephemeral-storage.", "Training", "failed: The node was low on resource"),
+        ("The node was low on resource: ephemeral-storage.", "Training", "Set or raise resources.train.disk"),
+        ("The node was low on resource: pids.", "Training", "failed: The node was low on resource"),
     ],
 )
 def test_memory_is_named_only_after_an_out_of_memory_kill(message, log, words):
     cause = explained(node("train", "Failed", message), log=log)
     assert words in cause
     assert ("memory" in cause) == ("OOMKilled" in message)
+
+
+@pytest.mark.parametrize(("task", "key"), [("encode", "tokenize"), ("evaluate-2", "evaluate")])
+def test_the_cure_names_a_key_that_the_profile_has(task, key):
+    assert explained(node(task, "Failed", "main: OOMKilled (exit code 137)")).endswith(
+        f"resources.{key}.memory in the profile."
+    )
 
 
 def test_a_password_in_a_pods_last_words_is_left_out():

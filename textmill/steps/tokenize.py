@@ -13,7 +13,6 @@ from textmill.jobs.records import Tokens
 from textmill.jobs.spec import JobSpec
 from textmill.jobs.trials import TrialSpec
 from textmill.runtime.progress import announce, say, warn
-from textmill.runtime.text import counted
 from textmill.steps.context import StepContext
 from textmill.steps.encoder import Encoder, tokens_key
 from textmill.store.entries import Entry
@@ -70,7 +69,9 @@ def _summary(spec: JobSpec, entry: Entry, cached: bool) -> str:
         return f"Tokens are cached: {cut}"
     total = sum(spec.plan.snapshot.rows.values())
     new = entry.facts.get("new_rows", total)
-    return f"Tokenized: {cut}" if new == total else f"Tokenized {counted(new, 'new row')} of {total:,}: {cut}"
+    if new == total:
+        return f"Tokenized: {cut}"
+    return f"Tokenized {new:,} of {total:,} rows, and the store had the others: {cut}"
 
 
 def _language_concerns(spec: JobSpec, fit: TokenizerFit) -> list[str]:

@@ -19,7 +19,7 @@ from textmill.training.learner import Batch, Learner
 
 # A forward pass without gradients takes this many padded tokens: it stays in the CPU's cache,
 # while a GPU needs more to be kept busy.
-_TOKENS_AT_ONCE = {"cpu": 2048, "mps": 8192, "cuda": 32768}
+_TOKENS_AT_ONCE = {"cpu": 4096, "mps": 8192, "cuda": 32768}
 
 
 def filter_outputs(outputs: Any, model: torch.nn.Module, ignore_keys: Sequence[str] | None) -> Any:
@@ -76,6 +76,8 @@ def score_rows(
     parts: list[tuple[Rows, Arrays]] = []
     tokens_done = 0
     at_once = _TOKENS_AT_ONCE[model.device.type]
+    if forward.learner.language_model:  # which has a logit for each word of its vocabulary
+        at_once //= 2
     with torch.no_grad():
         while len(waiting):
             longest = max(1, lengths[waiting[0]])

@@ -12,6 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from textmill.data.reading import ReadOptions, blocks, limits, read_table
+from textmill.data.reading.documents import open_documents
+from textmill.data.reading.formats import read_document
+from textmill.data.reading.joining import join_parts
 from textmill.data.reading.spool import Spool
 from textmill.runtime.errors import UserError
 from textmill.tasks.intent_slot import files
@@ -72,7 +75,11 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_blocks_give_the_rows_and_lines_of_the_whole(save, name):
     path = save(name, FORMS[name])
-    whole, parts = read_table(path, ReadOptions()), list(blocks.read_blocks(path, ReadOptions()))
+    (document,) = open_documents(path)
+    whole = join_parts(path, [read_document(document, ReadOptions())])
+    parts = list(blocks.read_blocks(path, ReadOptions()))
+    joined = read_table(path, ReadOptions())
+    assert joined.cells == whole.cells and joined.where(299) == whole.where(299)
     assert len(parts) > 5
     assert len(whole.cells) in (300, 301, 700)
     assert spooled(path, parts).to_pydict() == whole.cells.to_pydict()
@@ -80,10 +87,11 @@ def test_blocks_give_the_rows_and_lines_of_the_whole(save, name):
         assert [line for part in parts for line in part.origins[0].lines] == whole.origins[0].lines.tolist()
 
 
-def test_a_task_reads_its_own_format_in_blocks(save):
+def test_a_task_reads_its_own_format_in_blocks(save, monkeypatch):
     path = save("a.tsv", "".join(f'order\t0:4:thing\t"{text}\n' for text, _ in make(PLAIN)))
     parts = list(files.read_source_inputs(path, ReadOptions()))
     assert len(parts) > 5
+    monkeypatch.undo()
     assert spooled(path, parts) == files.read_source(path, ReadOptions(), "train").cells
 
 
@@ -147,3 +155,16 @@ def test_memory_follows_the_block_and_not_the_file(save, tmp_path, monkeypatch):
     tracemalloc.stop()
     assert spool.rows == 80_000
     assert peak + arrow_peak < len(content) / 2
+
+
+def test_a_code_page_is_guessed_from_the_first_block_that_is_not_ascii(save):
+    rows = make(["plain"]) + make(["café", "crème", "naïve"])
+    table = read_table(save("a.csv", as_csv(HEADER + rows).encode("cp1252")), ReadOptions())
+    assert table.cells["text"].to_pylist() == [text for text, _ in rows]
+    assert len(table.notes) == 1
+
+
+def test_a_code_page_that_follows_utf8_is_refused_at_its_line(save):
+    content = as_csv(HEADER + make(["café"], 40) + make(["plain"])).encode() + as_csv(make(["café"])).encode("cp1252")
+    with pytest.raises(UserError, match=r"a\.csv:342 is not valid utf-8"):
+        read_table(save("a.csv", content), ReadOptions())

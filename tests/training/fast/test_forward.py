@@ -4,7 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from textmill.training.fast import casting
 from textmill.training.fast.attention import by_row, padded_view
 from textmill.training.fast.forward import PackedForward, stand_in_for
 from textmill.training.fast.packing import Packing
@@ -44,6 +46,13 @@ def test_logits_and_every_gradient_are_the_stock_models(build, family, task, ker
         torch.testing.assert_close(
             learner.outputs_to_verify(*packed(learner.model, rows, "fp32")), stock[0], atol=1e-5, rtol=1e-4
         )
+
+
+@pytest.mark.parametrize(("family", "task"), [("bert", "masked-lm"), ("modernbert", "classify"), ("gpt2", "causal-lm")])
+def test_so_they_are_for_short_rows_which_attend_as_one_padded_run(build, family, task, kernel):
+    learner, rows = build(family, task, [33, 1, 9, 20, 9])
+    found, stock = (results(forward, rows) for forward in (PackedForward(learner, kernel), Forward(learner)))
+    torch.testing.assert_close(found, stock, atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("lengths", [[1], [1, 1], [70], [5, 5, 5]])
@@ -138,3 +147,24 @@ def test_the_model_is_the_stock_one_again_after_a_pass(build):
 )
 def test_other_models_run_their_own_code(build, family, task, settings):
     assert stand_in_for(build(family, task, [3], **settings)[0]) is None
+
+
+class CastCounter(TorchDispatchMode):
+    casts = 0
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        self.casts += operation.overloadpacket.__name__ in ("_to_copy", "_foreach_copy_")
+        return operation(*arguments, **(options or {}))
+
+
+@pytest.mark.parametrize(("family", "task"), [("bert", "classify"), ("modernbert", "classify"), ("gpt2", "causal-lm")])
+def test_casting_a_layers_weights_at_once_gives_what_autocast_does_in_fewer_kernels(build, monkeypatch, family, task):
+    learner, rows = build(family, task, [9, 4, 30])
+    found = []
+    for together in (True, False):
+        if not together:
+            monkeypatch.setattr(casting, "_joined", lambda groups: [torch.cat(group) for group in groups])
+        with CastCounter() as counter:
+            found.append((results(PackedForward(learner, padded_view), rows, "bf16"), counter))
+    torch.testing.assert_close(found[0][0], found[1][0], atol=0, rtol=0)
+    assert found[0][1].casts <= found[1][1].casts - 3 * 6  # each of the three layers has four weights, to and fro

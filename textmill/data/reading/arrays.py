@@ -21,6 +21,7 @@ Flags = NDArray[np.bool_]
 Numbers = NDArray[np.int64]
 
 _CHUNK_ROWS = 65_536
+_MOST_SAMPLE_BYTES = 64 * 2**20
 
 
 def as_cell(value: object) -> str | None:
@@ -73,7 +74,8 @@ def blank_out(column: pa.ChunkedArray, flags: Flags) -> pa.ChunkedArray:
 
 
 def spread_sample(cells: pa.Table, size: int) -> pa.Table:
-    """Return about `size` rows from all over the table, since files are often sorted by label."""
+    """Return about `size` rows from all over the table, which is often sorted by label. Fewer if they are long."""
+    size = min(size, _MOST_SAMPLE_BYTES * cells.num_rows // max(cells.nbytes, 1) + 1)
     if cells.num_rows <= size:
         return cells
     # Random rather than evenly spaced, which would see one class only where classes take turns.

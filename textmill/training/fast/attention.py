@@ -4,7 +4,7 @@ Each kernel takes the stream's queries, keys and values as (places, 3, heads, he
 (places, heads, head size).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import torch
@@ -16,6 +16,7 @@ from textmill.training.hardware import has_bf16
 
 # Attention weights are worked on in blocks of this many for each thread, which stay in its cache.
 _BLOCK = 2**18
+_SHORT = 64  # tokens
 
 
 class Kernel(Protocol):
@@ -64,15 +65,25 @@ def variable_length(
 
 def by_row(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool, window: int | None = None) -> torch.Tensor:
     """Attend within each run of equally long rows. It is for CPUs, where torch's fused attention has no dropout."""
-    if rate or qkv.requires_grad:
-        trained: torch.Tensor = _BlockedAttention.apply(qkv, packing.runs, rate, causal, window)  # type: ignore[no-untyped-call]
-        return trained
+    # In bf16, plain products are faster than that kernel even without dropout.
+    if rate or qkv.requires_grad or qkv.dtype == torch.bfloat16:
+        return _in_blocks(qkv, packing, rate, causal, window)
     attended = torch.empty_like(qkv[:, 0])
     for run in packing.runs:
         query, key, value = _by_head(qkv, run)
         seen = None if causal else _seen_keys(run, window)
         _by_head(attended, run).copy_(functional.scaled_dot_product_attention(query, key, value, seen, 0.0, causal))
     return attended
+
+
+def _in_blocks(qkv: torch.Tensor, packing: Packing, rate: float, causal: bool, window: int | None) -> torch.Tensor:
+    """Attend with `_BlockedAttention`. Short rows go as one padded run, since a run costs more than their padding."""
+    attend: Callable[..., torch.Tensor] = _BlockedAttention.apply
+    rows, width = packing.places.shape
+    if width > _SHORT or len(packing.runs) == 1:
+        return attend(qkv, packing.runs, rate, causal, window)
+    run = Run(0, width, packing.real.sum(dim=1).numpy())
+    return packing.pack(attend(packing.unpack(qkv).flatten(0, 1), [run], rate, causal, window).unflatten(0, (rows, -1)))
 
 
 def _by_head(stream: torch.Tensor, run: Run) -> torch.Tensor:

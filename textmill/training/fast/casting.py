@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn import functional
+from transformers.pytorch_utils import Conv1D
 
 from textmill.training.lora import is_adapted
 
@@ -21,6 +22,7 @@ def products(*groups: Sequence[nn.Linear]) -> list[Product]:
     """Return for each group of linear layers a function that gives all their outputs side by side.
 
     The functions serve one forward pass. Unless the layers have adapters, each is one matrix product.
+    GPT-2's `Conv1D`, a linear layer with its weight transposed, can be a group by itself.
     """
     if any(is_adapted(layer) for group in groups for layer in group):
         return [group[0] if len(group) == 1 else partial(_side_by_side, group) for group in groups]
@@ -28,10 +30,11 @@ def products(*groups: Sequence[nn.Linear]) -> list[Product]:
     biases = [[layer.bias for layer in group] for group in groups if group[0].bias is not None]
     joined = _joined([*weights, *biases])
     joined_biases = iter(joined[len(groups) :])
-    return [
-        partial(functional.linear, weight=weight, bias=None if group[0].bias is None else next(joined_biases))
-        for group, weight in zip(groups, joined, strict=False)
-    ]
+    found: list[Product] = []
+    for (layer, *_), weight in zip(groups, joined, strict=False):
+        bias = None if layer.bias is None else next(joined_biases)
+        found.append(partial(functional.linear, weight=weight.T if isinstance(layer, Conv1D) else weight, bias=bias))
+    return found
 
 
 def _side_by_side(layers: Sequence[nn.Linear], inputs: torch.Tensor) -> torch.Tensor:

@@ -8,6 +8,7 @@ from transformers.activations import NewGELUActivation
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
 from textmill.training.fast.attention import Kernel, padded_view
+from textmill.training.fast.casting import products
 from textmill.training.fast.dropout import dropout, rate_of
 from textmill.training.fast.packing import Packing
 from textmill.training.learner import Reads
@@ -36,13 +37,14 @@ class PackedGpt:
         for block in base.h:
             attention = block.attn
             mlp = block.mlp
-            qkv = attention.c_attn(block.ln_1(states)).unflatten(1, (3, attention.num_heads, -1))
-            # Where there is no dropout, torch's own kernel is fused on CPUs too.
-            attend = self._attend if attention.attn_dropout.p else padded_view
+            project, mix, widen, narrow = products([attention.c_attn], [attention.c_proj], [mlp.c_fc], [mlp.c_proj])
+            qkv = project(block.ln_1(states)).unflatten(1, (3, attention.num_heads, -1))
+            # In fp32 and without dropout, torch's own kernel is the fastest on CPUs too.
+            attend = self._attend if attention.attn_dropout.p or qkv.dtype != torch.float32 else padded_view
             attended = attend(qkv, packing, rate_of(attention.attn_dropout), True).flatten(1)
-            states = dropout(attention.c_proj(attended), rate_of(attention.resid_dropout), onto=states)
-            wide = mlp.c_fc(block.ln_2(states))
+            states = dropout(mix(attended), rate_of(attention.resid_dropout), onto=states)
+            wide = widen(block.ln_2(states))
             # transformers writes this GELU out, in eight passes over its input.
             wide = functional.gelu(wide, approximate="tanh") if type(mlp.act) is NewGELUActivation else mlp.act(wide)
-            states = dropout(mlp.c_proj(wide), rate_of(mlp.dropout), onto=states)
+            states = dropout(narrow(wide), rate_of(mlp.dropout), onto=states)
         return BaseModelOutputWithPastAndCrossAttentions(packing.unpack(base.ln_f(states)))

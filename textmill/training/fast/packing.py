@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from textmill.training.hardware import to_device
 
-_STREAM_MULTIPLE = 64
+_STREAM_MULTIPLE = 32
 _SLOT_SIZES_PER_DOUBLING = 16
 
 
