@@ -1,6 +1,7 @@
 """A file is parsed once, and a row's values are computed once."""
 
 import gzip
+import json
 
 import numpy as np
 import pyarrow as pa
@@ -51,11 +52,20 @@ def test_only_a_new_or_changed_file_is_parsed(tmp_path, cache, parsed):
     (tmp_path / "d" / "week=1" / "a.csv").write_bytes(CONTENT.replace(b"299", b"999"))
     assert newly_parsed() == {"week=1/a.csv"}
     assert len(newly_parsed(encoding="cp1251")) == 2
-    with hiding_cells(True):  # its notes must not quote a cell
-        assert len(newly_parsed()) == 2
+    with hiding_cells(True):
+        assert [len(newly_parsed()), len(newly_parsed())] == [2, 2]
     for file in (tmp_path / "store" / "parsed").rglob("000001.arrow"):
         file.write_bytes(b"oops")
     assert [len(newly_parsed()), newly_parsed()] == [2, set()]
+
+
+def test_a_file_keeps_the_splits_that_it_brings(tmp_path, cache, parsed):
+    rows = [{"text": f"row {n}", "label": "a"} for n in range(9)]
+    (tmp_path / "a.json").write_text(json.dumps({"train": rows[:6], "test": rows[6:]}))
+    for _ in range(2):
+        splits = read_table(str(tmp_path / "a.json"), ReadOptions(cache=cache)).by_split()
+        assert {split: len(table.cells) for split, table in splits.items()} == {"train": 6, "test": 3}
+    assert parsed == ["a.json"]
 
 
 def test_rows_of_a_file_that_changes_meanwhile_are_not_stored(tmp_path, cache, parsed, monkeypatch):

@@ -60,6 +60,7 @@ def test_a_large_table_takes_no_memory_and_has_the_same_rows(monkeypatch):
     draw = np.random.default_rng(0)
     for numbers in (draw.integers(500, size=900), np.arange(3, 400, 2), np.zeros(0, int)):
         assert spill.take(kept, numbers) == ROWS.take(numbers)
+        assert spill.take(kept, numbers[:5]) == ROWS.take(numbers[:5])
     for flags in (draw.random(500) < 0.3, np.zeros(500, bool)):
         assert spill.select(kept, flags) == ROWS.filter(flags)
     assert spill.per_row(lambda block: block["n"].to_numpy() * 2, kept).tolist() == list(range(0, 1000, 2))
@@ -78,6 +79,18 @@ def test_texts_are_sorted_by_their_bytes_whatever_the_columns_are_called():
     texts = ["b", "B", "é", "a\0b", "a", "\U0001f600", "\uffff", ""]
     rows = pa.table({'slice:"x"': texts, 'slice:"X"': texts[::-1], "id": np.full(8, 2**64 - 1, np.uint64)})
     assert sql.sort(rows, ["id", 'slice:"X"']) == rows.sort_by('slice:"X"')
+
+
+def test_very_long_cells_are_not_carried_through_the_sort(monkeypatch):
+    monkeypatch.setattr(sql, "_MEMORY_BYTES", 24 * 2**20)
+    texts = ["short"] * 30_000 + ["long " * 20_000] * 400
+    rows = pa.table(
+        {"id": np.random.default_rng(0).permutation(len(texts)), "text": pa.array(texts, pa.large_string())}
+    )
+    given, usual = [], sql.query
+    monkeypatch.setattr(sql, "query", lambda text, **tables: given.extend(tables.values()) or usual(text, **tables))
+    assert sql.sort(rows, ["id"]) == rows.sort_by("id")
+    assert given[0].nbytes < 2**20
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
@@ -118,12 +131,12 @@ def test_a_running_text_is_cut_into_the_same_pieces(tmp_path, monkeypatch, endin
 def test_memory_holds_a_block_and_not_the_text(tmp_path, monkeypatch, name, task):
     shrink_blocks(monkeypatch, 2**15)
     monkeypatch.setattr(arrays, "_MOST_SAMPLE_BYTES", 2**17)
-    rows = [(f"{n} {text * 100}", label) for n, (text, label) in enumerate(make_rows(1200))]
+    rows = [(f"{n} {text * 100}", label) for n, (text, label) in enumerate(make_rows(2000))]
     write_csv(tmp_path / name, rows)
     keys = {"task": task, "model.name": "unused"} | (
         {"data.text": "text", "data.label": "label"} if "csv" in name else {}
     )
-    prepared(tmp_path / name, keys, tmp_path)  # for its imports
+    prepared(write_csv(tmp_path / f"small-{name}", rows[:100]), keys, tmp_path)  # for its imports
     gc.collect()
     before = pa.total_allocated_bytes()
     in_arrow = []

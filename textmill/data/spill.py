@@ -24,6 +24,7 @@ from numpy.typing import DTypeLike, NDArray
 BLOCK_BYTES = 16 * 2**20
 BLOCK_ROWS = 2**17
 _RECORDS_AT_ONCE = 2048
+_FEW_ROWS = 512
 # Each mapping holds a file descriptor, of which a process has few.
 _LEAST_MAPPED_BYTES = 2**20
 
@@ -127,27 +128,51 @@ def select(rows: pa.Table, flags: NDArray[np.bool_]) -> pa.Table:
 
 
 def take(rows: pa.Table, numbers: NDArray[Any]) -> pa.Table:
-    """Return the rows of these numbers. Arrow's own `take` first copies all chunks of a column into one."""
-    if not len(numbers):
-        return rows.schema.empty_table()
-    batches = rows.to_batches()
-    if len(batches) == 1 and len(numbers) <= len(rows) and rows.nbytes <= 2 * BLOCK_BYTES:
-        return rows.take(numbers)
-    starts = np.cumsum([0, *map(len, batches)])
+    """Return the rows of these numbers. To take from one table again and again, keep a `RowPicker`."""
+    return RowPicker(rows).take(numbers)
 
-    def taken(some: NDArray[Any]) -> pa.Table:
-        order = np.argsort(some, kind="stable")
-        by_batch = np.split(some[order], np.searchsorted(some[order], starts[1:-1]))
+
+class RowPicker:
+    """Takes rows of a table by their numbers. Arrow's own `take` first copies all chunks of a column into one."""
+
+    def __init__(self, rows: pa.Table) -> None:
+        self._rows = rows
+        self._batches = rows.to_batches()
+        self._starts = np.cumsum([0, *map(len, self._batches)])
+        self._is_small = len(self._batches) == 1 and rows.nbytes <= 2 * BLOCK_BYTES
+        self._rows_at_once = _rows_in_a_block(len(rows), rows.nbytes)
+
+    def take(self, numbers: NDArray[Any]) -> pa.Table:
+        """Return the rows of these numbers, in that order."""
+        if not len(numbers):
+            return self._rows.schema.empty_table()
+        size = self._rows_at_once
+        if len(numbers) > size:
+            return collect(self._take_block(numbers[start : start + size]) for start in range(0, len(numbers), size))
+        if self._is_small:
+            return self._rows.take(numbers)
+        return self._take_few(numbers) if len(numbers) <= _FEW_ROWS else self._take_block(numbers)
+
+    def _take_few(self, numbers: NDArray[Any]) -> pa.Table:
+        """Join a slice for each row, which is fastest for a training step's batch."""
+        owners = np.searchsorted(self._starts, numbers, side="right") - 1
+        places = zip(owners.tolist(), (numbers - self._starts[owners]).tolist(), strict=True)
+        taken = pa.concat_batches([self._batches[owner].slice(place, 1) for owner, place in places])
+        release()
+        return pa.Table.from_batches([taken])
+
+    def _take_block(self, numbers: NDArray[Any]) -> pa.Table:
+        """Visit each chunk once, and then put the rows in their order."""
+        order = np.argsort(numbers, kind="stable")
+        ascending = numbers[order]
+        by_batch = np.split(ascending, np.searchsorted(ascending, self._starts[1:-1]))
         parts = []
-        for batch, start, wanted in zip(batches, starts, by_batch, strict=False):
+        for batch, start, wanted in zip(self._batches, self._starts, by_batch, strict=False):
             if len(wanted):
                 parts.append(batch.take(wanted - start))
                 release()
-        in_order = pa.Table.from_batches(parts)
-        return in_order if np.array_equal(some[order], some) else in_order.take(np.argsort(order))
-
-    size = _rows_in_a_block(max(batches, key=len))
-    return collect(taken(numbers[start : start + size]) for start in range(0, len(numbers), size))
+        taken = pa.Table.from_batches(parts)
+        return taken if np.array_equal(ascending, numbers) else taken.take(np.argsort(order))
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -229,12 +254,12 @@ def _mapped(file: IO[bytes]) -> mmap.mmap:
 def _small_batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
     """Yield the table's batches, with those that are larger than a block in several."""
     for batch in table.to_batches():
-        size = _rows_in_a_block(batch)
+        size = _rows_in_a_block(len(batch), batch.nbytes)
         yield from (batch.slice(start, size) for start in range(0, len(batch), size))
 
 
-def _rows_in_a_block(batch: pa.RecordBatch) -> int:
-    return int(np.clip(BLOCK_BYTES * len(batch) // max(batch.nbytes, 1), 1, BLOCK_ROWS))
+def _rows_in_a_block(rows: int, size: int) -> int:
+    return max(1, min(BLOCK_BYTES * rows // max(size, 1), BLOCK_ROWS))
 
 
 def _grouped(parts: Iterable[Any]) -> Iterator[list[Any]]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from textmill.data import spill
@@ -14,6 +15,7 @@ _MEMORY_BYTES = 256 * 2**20
 _MOST_THREADS = 2  # each takes its own share of that memory
 _VECTOR_ROWS = 2048  # DuckDB holds a few vectors of this many rows, however long they are
 _VECTORS = 8
+_NUMBER = "number in the table"
 
 
 def query(sql: str, **tables: pa.Table) -> pa.Table:
@@ -21,10 +23,10 @@ def query(sql: str, **tables: pa.Table) -> pa.Table:
     import duckdb  # a bare training image lacks it
 
     pa.default_memory_pool().release_unused()
-    row_bytes = max(table.nbytes // max(len(table), 1) for table in tables.values()) + 1
+    vector_bytes = max(map(_largest_vector, tables.values()))
     with tempfile.TemporaryDirectory(prefix="textmill-sql-") as scratch:
         settings: dict[str, Any] = {
-            "memory_limit": f"{max(_MEMORY_BYTES, _VECTORS * _VECTOR_ROWS * row_bytes)}B",
+            "memory_limit": f"{max(_MEMORY_BYTES, _VECTORS * vector_bytes)}B",
             "threads": min(_MOST_THREADS, os.cpu_count() or 1),
             "temp_directory": scratch,
             "autoinstall_known_extensions": False,
@@ -34,9 +36,20 @@ def query(sql: str, **tables: pa.Table) -> pa.Table:
         with duckdb.connect(config=settings) as database:
             for name, table in tables.items():
                 database.register(name, _Stream(table))
-            result = database.sql(sql).to_arrow_reader(min(spill.BLOCK_ROWS, spill.BLOCK_BYTES // row_bytes + 1))
+            rows_at_once = min(spill.BLOCK_ROWS, spill.BLOCK_BYTES * _VECTOR_ROWS // vector_bytes + 1)
+            result = database.sql(sql).to_arrow_reader(rows_at_once)
             batches = (pa.Table.from_batches([batch]) for batch in result)
             return spill.collect(chain([result.schema.empty_table()], batches))
+
+
+def _largest_vector(table: pa.Table) -> int:
+    """Return the most bytes that the rows of one vector take, and at least 1."""
+    sizes = [1]
+    for start in range(0, len(table), spill.BLOCK_ROWS):
+        block = table.slice(start, spill.BLOCK_ROWS)
+        sizes += [block.slice(first, _VECTOR_ROWS).nbytes for first in range(0, len(block), _VECTOR_ROWS)]
+        spill.release()
+    return max(sizes)
 
 
 class _Stream:
@@ -55,6 +68,14 @@ class _Stream:
 
 def sort(rows: pa.Table, keys: Sequence[str]) -> pa.Table:
     """Return the rows in ascending order of these columns. Texts are compared by their bytes."""
+    if _VECTORS * _largest_vector(rows) > _MEMORY_BYTES and len(keys) < rows.num_columns:
+        # Long cells are cheaper to fetch afterwards than to carry through the sort.
+        light = rows.select(keys).append_column(_NUMBER, [np.arange(len(rows))])
+        return spill.take(rows, spill.per_row(np.asarray, _sorted(light, keys)[_NUMBER]))
+    return _sorted(rows, keys)
+
+
+def _sorted(rows: pa.Table, keys: Sequence[str]) -> pa.Table:
     # SQL would take two names that differ only in case for one.
     numbered = rows.rename_columns([f"column{number}" for number in range(rows.num_columns)])
     order = ", ".join(f"column{rows.column_names.index(key)}" for key in keys)

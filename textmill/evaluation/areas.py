@@ -32,3 +32,18 @@ def average_precision(true_positives: Vector, false_positives: Vector) -> float:
 
 
 AREAS = (roc_area, average_precision)
+
+
+def area_shares(scores: Vector, is_positive: Vector) -> NDArray[Any]:
+    """Return for each positive row the numbers whose means are the `AREAS`, as (rows, areas).
+
+    They are the share of negative rows that score lower, with ties counted half, and the precision down to its score.
+    """
+    own = scores[is_positive]
+    positives = np.sort(own)
+    negatives = np.sort(scores[~is_positive])
+    lower = np.searchsorted(negatives, own, side="left")
+    not_higher = np.searchsorted(negatives, own, side="right")
+    true_positives = len(positives) - np.searchsorted(positives, own, side="left")
+    precision = true_positives / (true_positives + len(negatives) - lower)
+    return np.column_stack([(lower + not_higher) / (2 * len(negatives)), precision])

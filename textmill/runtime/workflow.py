@@ -210,7 +210,10 @@ class Workflow:
             return f"{pod.title} was killed for lack of memory.{cure}"
         if "ephemeral" in pod.message:
             key = resources_key(pod.step)
-            return f"{pod.title} was evicted for lack of disk. Set or raise resources.{key}.disk in the profile."
+            return (
+                f"{pod.title} was evicted for lack of disk. Set or raise resources.{key}.disk in the profile, "
+                "or for a pod with GPUs give the pool's nodes larger disks."
+            )
         if pod.message == "pod deleted" or "exit code 143" in pod.message:
             return f"{pod.title} lost its pod, as in an eviction or with a lost node, and had no retry left."
         cause = failure_in_log(read_log(pod.name) or "") if "exit code" in pod.message else None

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
-from transformers import AutoTokenizer, PreTrainedTokenizerBase
+from transformers import AutoTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from textmill.data import spill
 from textmill.runtime.errors import UserError
@@ -75,7 +75,7 @@ def _tokenize(
 ) -> tuple[Mapping[str, list[list[int]]], list[bool]]:
     """Return each of the model's inputs for these texts or pairs, and which were cut."""
     call = partial(tokenizer.__call__, truncation=True, max_length=max_length, return_attention_mask=False)
-    if not tokenizer.is_fast:
+    if not isinstance(tokenizer, PreTrainedTokenizerFast):
         encoded = call(texts)
         # A row of the full length was cut only if it grows when it is given more room.
         return encoded, [
@@ -84,7 +84,7 @@ def _tokenize(
         ]
     # One call sets the backend up. The backend itself then skips the offsets, which are a third of the work.
     names = call(texts[:1]).keys()
-    encodings = cast(Any, tokenizer).backend_tokenizer.encode_batch_fast(texts)
+    encodings = tokenizer.backend_tokenizer.encode_batch_fast(texts)
     columns = {name: [getattr(encoding, _FIELDS[name]) for encoding in encodings] for name in names}
     return columns, [bool(encoding.overflowing) for encoding in encodings]
 

@@ -61,12 +61,13 @@ def score_rows(
     model = forward.learner.model
     keep = keep or forward.learner.eval_outputs
     keep_freed_memory()
+    picker = spill.RowPicker(rows)
     lengths = rows["length"].to_numpy()
     waiting = rank_share(np.argsort(-lengths, kind="stable"), rank(), world_size())
     meter = Meter(activity, int(lengths[waiting].sum())) if activity else None
 
     def score_batch(chosen: Rows) -> Arrays:
-        outputs, batch = forward(model, spill.take(rows, chosen), precision)
+        outputs, batch = forward(model, picker.take(chosen), precision)
         kept = keep(filter_outputs(outputs, model, ignore_keys), batch)
         # The copy frees the output that a kept slice would otherwise hold on to.
         return {name: value.cpu().numpy().copy() for name, value in kept.items()}

@@ -85,6 +85,7 @@ class Trainer:
         self.learner = learner
         self.recipe = recipe
         self.train_rows = train_rows
+        self._picker = spill.RowPicker(train_rows)
         self.device = best_device()
         self.precision = choose_precision(recipe.precision, self.device, learner.model.config.model_type)
         self._loss_scale = LossScale(self.device) if self.precision == "fp16" else None
@@ -167,7 +168,7 @@ class Trainer:
         for weight in self._backbone:
             weight.requires_grad_(self._thaws and self.step >= self._frozen_steps * self._shortened_to)
         random = np.random.default_rng([self.recipe.seed, self.step, _SAMPLE_STREAM])
-        rows = self.learner.sample(spill.take(self.train_rows, batch), random)
+        rows = self.learner.sample(self._picker.take(batch), random)
         # Ranks get different dropout masks, and a step's masks don't depend on what ran before it.
         entropy = np.random.SeedSequence([self.recipe.seed, self.step, rank()])
         seed_generators(int(entropy.generate_state(1)[0]), self.device)
@@ -244,7 +245,7 @@ class Trainer:
     def forward(self) -> Forward:
         """The fastest forward pass that gives the model's own results. Each rank checks its own device."""
         count = len(self.train_rows)
-        spread = spill.take(self.train_rows, np.linspace(0, count - 1, min(count, _GUARD_ROWS)).astype(int))
+        spread = self._picker.take(np.linspace(0, count - 1, min(count, _GUARD_ROWS)).astype(int))
         rows = self.learner.sample(spread, np.random.default_rng(self.recipe.seed))
         return choose_forward(self.learner, rows, self.precision, fast=self.recipe.fast, trains=True)
 

@@ -63,6 +63,13 @@ FORMS = {
     "spark.csv": "text,label\n" + "".join('"{}",{}\n'.format(t.replace('"', '\\"'), n) for t, n in make(AWKWARD)),
     # Its later blocks would pass for CSV quoting on their own.
     "literal.tsv": "".join(f"{text}\t{label}\n" for text, label in make(AWKWARD[:10]) + [('"Fine"', "1")] * 400),
+    # Its first blocks would.
+    "late.tsv": "".join(
+        f"{text}\t{label}\n" for text, label in [('"Fine"', "1")] * 200 + [('"Go" he said', "0")] * 500
+    ),
+    "respelled.jsonl": "".join(
+        json.dumps({"text" if n < 150 else "Text": t}) + "\n" for n, (t, _) in enumerate(make(PLAIN))
+    ),
     "packed.csv.gz": gzip.compress(as_csv(HEADER + make(AWKWARD)).encode()),
     "one-column.csv": as_csv([("text",), *((text,) for text, _ in make(AWKWARD))]),
     "rows.jsonl": "".join(json.dumps({"text": t, "label": n}) + "\n" for t, n in make(AWKWARD)) + '{"late": "x"}\n',
@@ -168,3 +175,16 @@ def test_a_code_page_that_follows_utf8_is_refused_at_its_line(save):
     content = as_csv(HEADER + make(["café"], 40) + make(["plain"])).encode() + as_csv(make(["café"])).encode("cp1252")
     with pytest.raises(UserError, match=r"a\.csv:342 is not valid utf-8"):
         read_table(save("a.csv", content), ReadOptions())
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"), [("a.jsonl", '{"text": "a fine day"}', "{oops"), ("a.csv", "fine,1", "x,y,z,7")]
+)
+def test_broken_rows_count_against_the_whole_file(save, name, good, bad):
+    def content(count):
+        return "\n".join(["text,label" if name == "a.csv" else good, *[good] * 500, *[bad] * count, *[good] * 500])
+
+    (note,) = read_table(save(name, content(40)), ReadOptions()).notes
+    assert f"{name}:502, 503, 504 and 37 more" in note
+    with pytest.raises(UserError, match=r"502, 503, 504 and 57 more: .*\(60 of 1,06\d rows\)"):
+        read_table(save(name, content(60)), ReadOptions())

@@ -37,6 +37,8 @@ def test_scores_equal_those_from_all_classes(monkeypatch, positive, threshold, t
     found, expected = (score(metrics.build_metrics(targets).all, statistics) for statistics in (short, full))
     expected["brier"] += np.mean(shortlist.probabilities_of(logits, temperature)[:, 0] ** 2)  # of the lost class
     assert found == pytest.approx(expected, abs=1e-12)
+    resample, roc_auc = draw.poisson(size=len(truth)), metrics.build_metrics(targets).all["roc_auc"]
+    assert roc_auc.compute(short, resample) == pytest.approx(roc_auc.compute(full, resample), abs=0.002)
 
 
 def test_so_do_those_of_several_labels_for_each_row(monkeypatch):
@@ -52,13 +54,13 @@ def test_so_do_those_of_several_labels_for_each_row(monkeypatch):
     monkeypatch.setattr(multi_label_metrics, "MOST_CLASSES_IN_FULL", 1000)
     full = multi_label_metrics.row_statistics({"logits": logits}, rows, card, targets)
 
-    assert short["places"].shape[1] == 64 + truth.sum(axis=1).max() and full["places"].shape[1] == 300
+    assert max(values.shape[-1] for values in short.values() if values.ndim > 1) < 100 < full["places"].shape[1]
     all_metrics = multi_label_metrics.build_metrics(targets).all
     assert score(all_metrics, short) == pytest.approx(score(all_metrics, full), abs=1e-12)
     assert multi_label_metrics.build_figures(short, targets) == multi_label_metrics.build_figures(full, targets)
     resample = draw.poisson(size=len(truth))
     found, expected = (all_metrics["pr_auc"].compute(statistics, resample) for statistics in (short, full))
-    assert found == pytest.approx(expected, abs=0.01)
+    assert found == pytest.approx(expected, rel=0.002)
 
 
 def test_a_run_stores_nothing_of_rows_times_classes(mill):

@@ -13,7 +13,7 @@ from itertools import chain, dropwhile
 
 from textmill.data.reading import limits
 from textmill.data.reading.columnar import parquet_blocks
-from textmill.data.reading.dialect import DELIMITER_NAMES
+from textmill.data.reading.dialect import DELIMITER_NAMES, Quotes, classify_quotes
 from textmill.data.reading.documents import Document, open_documents
 from textmill.data.reading.encoding import Text, chunks_to_utf8, decode, refuse_mixed_encodings, wide_codec
 from textmill.data.reading.exports.parallel import read_texts_and_labels
@@ -55,8 +55,7 @@ def read_blocks(source: str, options: ReadOptions, read: Reader = read_document)
 
 def document_blocks(document: Document, options: ReadOptions, read: Reader) -> Iterator[Part]:
     """Yield the rows of one file: in several parts if it is large, and text or Parquet."""
-    chunks = document.chunks(BLOCK_BYTES)
-    head = next(chunks, b"")
+    head = next(document.chunks(BLOCK_BYTES), b"")
     kind = stated_format(head, document.suffix, options)
     if kind == "parquet" and document.file and not document.packing:
         yield from (
@@ -67,54 +66,78 @@ def document_blocks(document: Document, options: ReadOptions, read: Reader) -> I
     elif kind in ("parquet", "arrow", "xlsx", "spacy"):
         yield read(document, options)
     else:
-        yield from _text_blocks(document, head, chunks, options, read)
+        yield from _text_blocks(document, options, read)
 
 
 def plain_blocks(document: Document, encoding: str | None) -> Iterator[Text]:
     """Yield a file's text in blocks of whole lines."""
-    chunks = document.chunks(BLOCK_BYTES)
-    head = next(chunks, b"")
+    head = next(document.chunks(BLOCK_BYTES), b"")
     if len(head) < BLOCK_BYTES:
         yield decode(head, document.name, encoding)
         return
-    for block, line, codec in _text_pieces(document, head, chunks, encoding, lambda data: _row_end(data, [])):
+    for block, line, codec in _text_pieces(document, encoding, lambda data: _row_end(data, [])):
         yield decode(block, document.name, codec, line)
 
 
-def _text_blocks(
-    document: Document, head: bytes, rest: Iterable[bytes], options: ReadOptions, read: Reader
-) -> Iterator[Part]:
-    """Yield the parts of a text file that is larger than a block. `head` is its first chunk."""
-    find_end = partial(_table_row_end, options.delimiter, document.name)
-    pieces = _text_pieces(document, head, rest, options.encoding, find_end)
+def _text_blocks(document: Document, options: ReadOptions, read: Reader) -> Iterator[Part]:
+    """Yield the parts of a text file that is larger than a block."""
+    pieces = _table_pieces(document, options)
     first, _, encoding = next(pieces)
-    if needs_whole_file(decode(first, document.name, encoding), document.suffix, options):
+    text = decode(first, document.name, encoding)
+    if needs_whole_file(text, document.suffix, options):
         yield read(document, options)
         return
-    part = read(_with_content(document, first), replace(options, encoding=encoding))
-    if wide := wide_codec(head, options.encoding):  # the reader was given UTF-8
+    broken: list[limits.BrokenRows] = []
+    start = _with_content(document, first)
+    part = read(start, replace(options, encoding=encoding, broken_in_blocks=broken))
+    assert part.dialect is not None
+    if _turns_out_literal(document, text, replace(part.dialect, encoding=options.encoding)):
+        broken.clear()
+        part = read(start, replace(options, encoding=encoding, broken_in_blocks=broken, quoting=False))
+    if wide := wide_codec(next(document.chunks(BLOCK_BYTES)), options.encoding):  # the reader was given UTF-8
         part.format = re.sub(r"(?i)utf-8( with BOM)?", wide.upper(), part.format)
-    yield part
 
     assert part.dialect is not None
     header = _header_lines(first, part)
     dialect = replace(part.dialect, header=bool(header), skip_rows=0)
+    total = len(part.cells)
     for block, line, encoding in pieces:
+        yield part
         content = _with_content(document, header + block, line - _count_lines(header))
-        yield read(content, replace(dialect, encoding=encoding))
+        part = read(content, replace(dialect, encoding=encoding))
+        total += len(part.cells)
+    if broken:
+        part.notes.append(replace(broken[0], lines=[line for some in broken for line in some.lines]).note(total))
+    yield part
+
+
+def _turns_out_literal(document: Document, first: Text, dialect: ReadOptions) -> bool:
+    """Return whether a later block shows that quotes are ordinary characters, where the first leaves that open."""
+    delimiter = dialect.delimiter
+    if delimiter is None or dialect.format != "csv" or dialect.quoting is not None:
+        return False
+    if classify_quotes(first.data, delimiter, None)[1] not in (Quotes.LITERAL, Quotes.PROBABLY_CSV):
+        return False
+    for block, _, _ in _table_pieces(document, dialect):
+        _, quotes = classify_quotes(block, delimiter, None)
+        if quotes in (Quotes.CSV, Quotes.PROBABLY_LITERAL):
+            return quotes is Quotes.PROBABLY_LITERAL
+    return False
+
+
+def _table_pieces(document: Document, options: ReadOptions) -> Iterator[tuple[bytes, int, str | None]]:
+    return _text_pieces(document, options.encoding, partial(_table_row_end, options.delimiter, document.name))
 
 
 def _text_pieces(
-    document: Document,
-    head: bytes,
-    rest: Iterable[bytes],
-    encoding: str | None,
-    find_end: Callable[[bytes], int | None],
+    document: Document, encoding: str | None, find_end: Callable[[bytes], int | None]
 ) -> Iterator[tuple[bytes, int, str | None]]:
     """Yield each block of a text file, its first line, and its encoding if that is known.
 
     The first block that is not ASCII settles the encoding of those after it.
     """
+    rest = document.chunks(BLOCK_BYTES)
+    head = next(rest, b"")
     chunks: Iterable[bytes] = chain([head], rest)
     if wide := wide_codec(head, encoding):
         chunks = chunks_to_utf8(chunks, wide, document.name)

@@ -14,12 +14,12 @@ from textmill import __version__
 from textmill.data import spill
 from textmill.data.changing_sources import SourceChangedError
 from textmill.data.reading import limits
-from textmill.data.reading.arrays import to_numbers
 from textmill.data.reading.blocks import BLOCK_BYTES, Reader, document_blocks
 from textmill.data.reading.columnar import as_user_error
 from textmill.data.reading.documents import Document
 from textmill.data.reading.expansion import parquet_group_bytes
 from textmill.data.reading.formats import read_document, stated_format
+from textmill.data.reading.joining import match_names
 from textmill.data.reading.table import Origin, Part, ReadOptions
 from textmill.runtime.privacy import hides_cells
 
@@ -55,17 +55,24 @@ def _joined(blocks: list[Part]) -> Part:
     notes = [note for block in blocks for note in block.notes]
     if len(filled) == 1:
         return replace(filled[0], notes=notes)
-    cells = pa.concat_tables([block.cells for block in filled], promote_options="default")
+    spellings: dict[str, str] = {}
+    cells = pa.concat_tables([_respelled(block.cells, spellings) for block in filled], promote_options="default")
     lines = [origin.lines for block in filled for origin in block.origins if origin.lines is not None]
     origin = Origin(filled[0].file, len(cells), np.concatenate(lines) if lines else None)
     return replace(filled[0], cells=cells, origins=[origin], notes=notes)
+
+
+def _respelled(cells: pa.Table, spellings: dict[str, str]) -> pa.Table:
+    """Return a block's cells under the names that earlier blocks had for them, as JSON's keys may vary."""
+    return cells.rename_columns(match_names(cells.column_names, spellings))
 
 
 def _blocks(document: Document, options: ReadOptions, read: Reader) -> Iterator[Part]:
     """Yield a file's blocks: from the cache, if it is large enough and not columnar, which needs no parsing."""
     file = document.file
     is_cached = file and file.stat().st_size >= LEAST_CACHED_BYTES and not _is_columnar(document, options)
-    if not (file and options.cache and is_cached):
+    # The cache has every column, which a config that hides cells would not want kept.
+    if not (file and options.cache and is_cached) or hides_cells():
         _check_unpacked_size(document, options)
         yield from document_blocks(document, options, read)
         return
@@ -80,7 +87,7 @@ def _blocks(document: Document, options: ReadOptions, read: Reader) -> Iterator[
 
     settings = [getattr(options, field.name) for field in fields(options) if field.compare]
     reader = f"{read.__module__}.{read.__name__}"
-    determinants = [_LOGIC, __version__, content, document.name, reader, settings, hides_cells()]
+    determinants = [_LOGIC, __version__, content, document.name, reader, settings]
     yield from map(_load_block, sorted(options.cache.parsed(determinants, build).glob("*.arrow")))
 
 
@@ -114,23 +121,23 @@ def _content_hash(file: Path) -> str:
 
 
 def _save_block(path: Path, block: Part) -> None:
-    """Write a block as an Arrow file, with its lines as one more column, and all else as JSON in its metadata."""
-    (origin,) = block.origins
+    """Write a block as an Arrow file with all but its cells as JSON in its metadata, and its lines beside that."""
     described = {name: getattr(block, name) for name in _DESCRIBING_FIELDS}
-    described |= {"file": origin.file, "has_lines": origin.lines is not None and bool(block.cells.num_columns)}
-    table = block.cells.append_column("", [origin.lines]) if described["has_lines"] else block.cells
-    table = table.replace_schema_metadata({"block": json.dumps(described)})
+    described["origins"] = [[origin.file, origin.rows, origin.split] for origin in block.origins]
+    table = block.cells.replace_schema_metadata({"block": json.dumps(described)})
     with pa.ipc.new_file(str(path), table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
         writer.write_table(table)
+    lines = {str(number): origin.lines for number, origin in enumerate(block.origins) if origin.lines is not None}
+    np.savez(path.with_suffix(".npz"), allow_pickle=False, **lines)
 
 
 def _load_block(path: Path) -> Part:
     with pa.OSFile(str(path)) as file:
         table = pa.ipc.open_file(file).read_all()
     described = json.loads(table.schema.metadata[b"block"])
-    lines = None
-    if described.pop("has_lines"):
-        lines = to_numbers(table.columns[-1])
-        table = table.remove_column(table.num_columns - 1)
-    origin = Origin(described.pop("file"), len(table), lines)
-    return Part(table.replace_schema_metadata(), [origin], **described)
+    with np.load(path.with_suffix(".npz"), allow_pickle=False) as lines:
+        origins = [
+            Origin(name, rows, lines.get(str(number)), split)
+            for number, (name, rows, split) in enumerate(described.pop("origins"))
+        ]
+    return Part(table.replace_schema_metadata(), origins, **described)

@@ -54,6 +54,13 @@ def join_parts(source: str, parts: Sequence[Part]) -> Table:
     return table
 
 
+def match_names(names: list[str], spellings: dict[str, str]) -> list[str]:
+    """Return the names as `spellings` has them, by their keys. New ones are added to it."""
+    # Columns of one file that differ only in case must stay apart.
+    repeats = Counter(map(name_key, names))
+    return [spellings.setdefault(name_key(name), name) if repeats[name_key(name)] == 1 else name for name in names]
+
+
 def _align_columns(part: Part, reference: Part, spellings: dict[str, str], notes: list[str]) -> pa.Table:
     """Return the part's cells under the names that the other files use.
 
@@ -63,11 +70,7 @@ def _align_columns(part: Part, reference: Part, spellings: dict[str, str], notes
     reference_names = reference.cells.column_names
     # Blocks of one file have their numbers in common, even if some lack the last columns.
     if part.has_header or part.file == reference.file:
-        # Columns of one file that differ only in case must stay apart.
-        repeats = Counter(map(name_key, names))
-        for index, name in enumerate(names):
-            if repeats[name_key(name)] == 1:
-                names[index] = spellings.setdefault(name_key(name), name)
+        names = match_names(names, spellings)
         if not set(names) & set(reference_names):
             raise UserError(
                 f"{part.file} ({', '.join(names[:10])}) and {reference.file} ({', '.join(reference_names[:10])}) "

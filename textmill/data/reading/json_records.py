@@ -170,7 +170,9 @@ def _read_lines(text: Text, options: ReadOptions) -> Part:
     if broken:
         cause = f"not valid JSON ({causes[0]})"
         cure = "Each line must be one whole JSON object."
-        part.notes += limits.report_broken(text.file, broken, len(numbers), cause, cure)
+        part.notes += limits.report_broken(
+            limits.BrokenRows(text.file, broken, cause, cure), len(numbers), options.broken_in_blocks
+        )
     part.notes += decoder.notes(limits.name_lines(text.file, repeating))
     part.format = unnester.describe(f"JSON Lines, {text.encoding}")
     part.dialect = replace(options, format="jsonl")

@@ -1,6 +1,7 @@
 """The limits on size and on damage, past which a file is refused."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from textmill.runtime.errors import UserError
 
@@ -65,10 +66,28 @@ def name_lines(file: str, lines: Sequence[int]) -> str:
     return f"{file}:{', '.join(map(str, lines[:3]))}{more}"
 
 
-def report_broken(file: str, lines: Sequence[int], total: int, cause: str, cure: str) -> list[str]:
-    """Return a note on the rows that could not be read. Raise UserError if they are more than a few."""
-    if not lines:
+@dataclass(frozen=True)
+class BrokenRows:
+    """The rows of a file, or of a block of it, that could not be read."""
+
+    file: str
+    lines: list[int]
+    cause: str
+    cure: str
+
+    def note(self, total: int) -> str:
+        """Return a note on them. Raise UserError if they are more than a few of the file's `total` rows."""
+        place = name_lines(self.file, self.lines)
+        if len(self.lines) > MAX_BROKEN_SHARE * total:
+            raise UserError(f"{place}: {self.cause} ({len(self.lines):,} of {total:,} rows).\n{self.cure}")
+        return f"{place}: {self.cause}, so these rows count as empty. {self.cure}"
+
+
+def report_broken(broken: BrokenRows, total: int, of_all_blocks: list[BrokenRows] | None) -> list[str]:
+    """Return the note on any broken rows. Those of a block are added to `of_all_blocks`, to be judged together."""
+    if not broken.lines:
         return []
-    if len(lines) > MAX_BROKEN_SHARE * total:
-        raise UserError(f"{name_lines(file, lines)}: {cause} ({len(lines):,} of {total:,} rows).\n{cure}")
-    return [f"{name_lines(file, lines)}: {cause}, so these rows count as empty. {cure}"]
+    if of_all_blocks is None:
+        return [broken.note(total)]
+    of_all_blocks.append(broken)
+    return []

@@ -48,7 +48,7 @@ def repair_csv(csv: CsvText) -> Part:
         layout = replace(layout, header=["", *layout.header])
     width = _table_width(layout.header, rows)
     limits.check_columns(width, csv.file)
-    notes = _fit_rows(rows, lines, width, csv.delimiter, csv.file)
+    notes = _fit_rows(rows, lines, width, csv)
     if layout.has_space_after_delimiter:
         for row in rows:
             row[1:] = [cell.removeprefix(" ") for cell in row[1:]]
@@ -235,12 +235,14 @@ def _table_width(header: Sequence[str] | None, rows: Sequence[Sequence[str]]) ->
     return width
 
 
-def _fit_rows(rows: list[list[str]], lines: Sequence[int], width: int, delimiter: str, file: str) -> list[str]:
+def _fit_rows(rows: list[list[str]], lines: Sequence[int], width: int, csv: CsvText) -> list[str]:
     """Give every row `width` cells, in place, and return notes on those that had another number.
 
     Extra cells come from delimiters in unquoted text. They are joined again if the cells that then land in
     the other columns belong there. Otherwise the row is emptied, since its label cannot be trusted.
     """
+    file = csv.file
+    delimiter = csv.delimiter
     sizes = Counter(map(len, rows))
     commonest = max(sizes, key=lambda size: sizes[size], default=0)
     usual = max(width, commonest)
@@ -268,7 +270,8 @@ def _fit_rows(rows: list[list[str]], lines: Sequence[int], width: int, delimiter
             row[:] = row[:width] + [""] * (width - len(row))
 
     cure = "Put quotes around texts that hold the delimiter, or check data.delimiter and data.quoting."
-    notes = limits.report_broken(file, broken, len(rows), f"more cells than the {width} columns", cure)
+    found = limits.BrokenRows(file, broken, f"more cells than the {width} columns", cure)
+    notes = limits.report_broken(found, len(rows), csv.options.broken_in_blocks)
     if joined:
         notes.append(
             f"{limits.name_lines(file, joined)}: text spilled over an unquoted {delimiter!r} into extra "

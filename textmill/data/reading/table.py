@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from textmill.data.reading.arrays import Numbers
+from textmill.data.reading.limits import BrokenRows
 from textmill.data.reading.names import name_key
 from textmill.runtime.errors import UserError
 from textmill.runtime.privacy import column_name, quoted
@@ -60,6 +61,8 @@ class ReadOptions:
     """Whether a labelling form that was sent in empty is an answer, as it is for a text without entities."""
     cache: "Cache | None" = field(default=None, compare=False, repr=False)
     """Where the rows of large files are kept from run to run."""
+    broken_in_blocks: list[BrokenRows] | None = field(default=None, compare=False, repr=False)
+    """If a file is read in blocks: where a reader leaves the rows that it can't read."""
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:

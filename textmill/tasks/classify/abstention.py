@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from textmill.evaluation.areas import cumulative_counts
 from textmill.evaluation.figures import Curve, Figures
 from textmill.evaluation.metrics import Arrays, Metric, MetricSet
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.calibration import fit_threshold
 from textmill.tasks.classify.config import ABSTENTION_METRICS, Abstain, Requirement
-from textmill.tasks.classify.metrics import cumulative_counts, points_to_draw
+from textmill.tasks.classify.metrics import points_to_draw
 
 ABSTAIN_BELOW = "abstain_below"
 IsCorrect = Callable[[Arrays], NDArray[Any]]

@@ -32,11 +32,9 @@ from textmill.tasks.classify.shortlist import (
     MOST_CLASSES_IN_FULL,
     NO_AREA,
     UNCALIBRATED,
-    class_areas,
-    is_whole,
     probabilities_of,
+    row_areas,
     shortlisted,
-    with_areas,
 )
 
 Vector = NDArray[Any]
@@ -183,11 +181,12 @@ def _area(area: Callable[[Vector, Vector], float], positive: int | None, statist
         return float("nan")
     classes = present if positive is None else [positive]
     known = np.full(truth.max() + 1, float(NO_AREA))
-    if is_whole(statistics, counts):
-        known[truth] = statistics["areas"][:, AREAS.index(area)]
+    if "areas" in statistics:
+        shares = statistics["areas"][:, AREAS.index(area)]
+        known = _ratio(np.bincount(truth, counts * shares), np.bincount(truth, counts))
     areas = []
     for number in classes:
-        if known[number] != NO_AREA:
+        if known[number] >= 0:
             areas.append(known[number])
             continue
         _, true_positives, false_positives = cumulative_counts(
@@ -237,7 +236,7 @@ def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Ta
         logits = outputs["logits"]
         outputs = shortlisted(logits, model_numbers[truth], card)
         if ranks:
-            outputs = with_areas(outputs, class_areas(logits, model_numbers[truth], card), model_numbers[truth])
+            outputs["areas"] = row_areas(logits, model_numbers[truth], card)
 
     if "logits" in outputs:
         model_probabilities = probabilities_of(outputs["logits"], card.temperature)
@@ -250,7 +249,7 @@ def row_statistics(outputs: Arrays, rows: pa.Table, card: ModelCard, targets: Ta
         entry = UNCALIBRATED if card.temperature == 1 else CALIBRATED
         by_class = {name: outputs[name][:, entry] for name in ("probabilities", "of_truth", "squares")}
         if "areas" in outputs:
-            by_class |= {"areas": outputs["areas"][:, entry], "ranked_rows": outputs["ranked_rows"]}
+            by_class["areas"] = outputs["areas"][:, entry]
         model_probabilities = by_class["probabilities"]
         classes = outputs["classes"]
         by_class["classes"] = data_numbers[classes].astype(np.int32)

@@ -17,7 +17,7 @@ from textmill.data import spill
 from textmill.data.labels import label_key
 from textmill.evaluation.metrics import Arrays
 from textmill.tasks.card import ModelCard
-from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, class_areas, shortlisted, with_areas
+from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, row_areas, shortlisted
 from textmill.tasks.end_tokens import allow_end_tokens_in_texts
 from textmill.tasks.head import last_layer_weights, load_with_labels
 from textmill.tasks.model import TaskModel, TrainSetup
@@ -89,13 +89,16 @@ class Classifier(TaskModel):
         def keep(outputs: Any, batch: Batch) -> Batch:
             logits = logits_of(outputs).float().cpu().numpy()
             truth = batch["labels"].cpu().numpy()
-            all_logits[len(truths) : len(truths) + len(truth)] = logits
+            arrivals = np.arange(len(truths), len(truths) + len(truth))
+            all_logits[arrivals] = logits
             truths.extend(truth.tolist())
             spill.release()
-            return {name: torch.from_numpy(values) for name, values in shortlisted(logits, truth, card).items()}
+            kept = shortlisted(logits, truth, card) | {"arrivals": arrivals}
+            return {name: torch.from_numpy(values) for name, values in kept.items()}
 
         shortlists = score_test_rows(self, encoded, activity, fast=fast, keep=keep)
-        return with_areas(shortlists, class_areas(all_logits, np.array(truths), card), encoded["labels"].to_numpy())
+        arrivals = shortlists.pop("arrivals")
+        return shortlists | {"areas": row_areas(all_logits, np.array(truths), card)[arrivals]}
 
     @staticmethod
     def encode_labels(answers: list[str], numbers: Mapping[str, int]) -> pa.Array:

@@ -3,8 +3,9 @@
 `truth`, `predicted` and `correct` hold each row's labels as numbers from 1 into labels + unseen, padded with 0.
 A champion's answers with a label that the data no longer has are left out, or dropping a label would pass for a gain.
 `places` ranks every label of every row by how many distinct probabilities of true labels lie above its own, and
-`true_places` has those of `truth`. With very many labels, `places` has only the true ones and the likeliest others, so
-`precisions` gives the precision down to each true label over all rows and labels.
+`true_places` has those of `truth`. With very many labels, `places` has only a row's likeliest false labels, and
+`sampled_places` an even sample of the rest, each of which stands for `sample_weight` labels. That serves resamples and
+slices. For the `ranked_rows` as a whole, `precisions` has the exact precision down to each true label.
 `bins` has a row's number of labels, their summed probability and the true ones, in each bin of probability.
 
 The metrics equal scikit-learn's, which a property test holds. None sorts, and those that count labels take time for
@@ -29,7 +30,7 @@ from textmill.evaluation.metrics import Arrays, Metric, MetricSet, concatenate, 
 from textmill.tasks.answers import Answers
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.metrics import BINS, Tally, Vector, class_table, points_to_draw
-from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, SHORTLIST, is_whole, row_blocks
+from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, SHORTLIST, row_blocks
 
 DEFAULT_THRESHOLD = 0.5
 FREQUENCY = "frequency baseline"
@@ -90,6 +91,7 @@ def compare_labels(
 
     levels = np.unique(np.concatenate([-probabilities[truth] for _, probabilities, truth in blocks()]))
     at_each_place = np.zeros((2, len(levels) + 1))  # how many true labels, and how many of all
+    random = np.random.default_rng(0)
     parts = []
     for own, probabilities, truth in blocks():
         chosen = own >= threshold  # serving.py chooses by the same rule
@@ -101,14 +103,16 @@ def compare_labels(
             "truth": true_numbers,
             "predicted": _padded_numbers(chosen[:, shared], data_numbers[shared]),
             "correct": _padded_numbers(chosen[:, shared] & truth[:, data_numbers[shared]], data_numbers[shared]),
-            "places": places if len(labels) <= MOST_CLASSES_IN_FULL else _shortlist(places, truth),
-            "true_places": np.take_along_axis(places, true_numbers - 1, axis=1),
+            "true_places": np.where(true_numbers, np.take_along_axis(places, true_numbers - 1, axis=1), len(levels)),
             "loss": -np.log(np.maximum(of_truth, np.finfo(float).eps)).mean(axis=1),
             "brier": ((1 - of_truth) ** 2).mean(axis=1),
             "bins": _sum_by_bin(probabilities, truth),
             "confidence": np.where(chosen, own, 1 - own).min(axis=1),
         }
-        parts.append(statistics)
+        if len(labels) <= MOST_CLASSES_IN_FULL:
+            parts.append(statistics | {"places": places})
+        else:
+            parts.append(statistics | _shortlist(np.where(truth, len(levels), places), random))
     joined = concatenate(_equally_wide(parts, last_place=len(levels)))
     if len(labels) > MOST_CLASSES_IN_FULL:
         true, everything = at_each_place.cumsum(axis=1)
@@ -117,15 +121,21 @@ def compare_labels(
     return joined
 
 
-def _shortlist(places: NDArray[Any], truth: NDArray[Any]) -> NDArray[Any]:
-    """Return the places of each row's true labels, and of its likeliest others."""
-    size = min(SHORTLIST + int(truth.sum(axis=1).max()), places.shape[1])
-    return np.take_along_axis(places, np.argpartition(np.where(truth, -1, places), size - 1)[:, :size], axis=1)
+def _shortlist(places: NDArray[Any], random: np.random.Generator) -> Arrays:
+    """Return each row's first places, and of the others those at even steps from a random start."""
+    in_order = np.sort(places, axis=1)
+    step = (places.shape[1] - SHORTLIST) / SHORTLIST
+    sampled = SHORTLIST + (step * (np.arange(SHORTLIST) + random.random((len(places), 1)))).astype(int)
+    return {
+        "places": in_order[:, :SHORTLIST].copy(),
+        "sampled_places": np.take_along_axis(in_order, sampled, axis=1),
+        "sample_weight": np.full(len(places), step),
+    }
 
 
 def _equally_wide(parts: list[Arrays], last_place: int) -> list[Arrays]:
     """Pad the blocks' lists of labels and places to the longest, with values that count for nothing."""
-    fillers = {"truth": 0, "predicted": 0, "correct": 0, "places": last_place, "true_places": last_place}
+    fillers = {"truth": 0, "predicted": 0, "correct": 0, "true_places": last_place}
     for name, filler in fillers.items():
         width = max(part[name].shape[1] for part in parts)
         for part in parts:
@@ -263,11 +273,15 @@ def _ranking(statistics: Arrays, counts: Vector) -> tuple[Vector, Vector]:
         places = statistics["true_places"][rows, columns]
     else:  # as an earlier release stored them
         places = statistics["places"][rows, statistics["truth"][rows, columns] - 1]
-    if is_whole(statistics, counts):
+    is_shortlist = "ranked_rows" in statistics
+    if is_shortlist and statistics["ranked_rows"][0] == len(counts) and (counts == 1).all():
         _, firsts, hits = np.unique(places, return_index=True, return_counts=True)
         return hits, statistics["precisions"][rows[firsts], columns[firsts]]
-    everything = _totals(statistics["places"], counts)
-    true = np.bincount(places, counts[rows], len(everything))
+    true = np.bincount(places, counts[rows], 1)
+    everything = _totals(statistics["places"], counts, len(true))[: len(true)]
+    if is_shortlist:
+        sampled = _totals(statistics["sampled_places"], counts * statistics["sample_weight"], len(true))
+        everything += true + sampled[: len(true)]
     return true[true > 0], true.cumsum()[true > 0] / everything.cumsum()[true > 0]
 
 

@@ -1,7 +1,7 @@
 """Keeps only each row's likeliest classes, so that memory doesn't grow with rows times classes.
 
-Only the macro averages of the two areas need more. Each class's areas over all rows are therefore computed while all
-scores are at hand. In a resample or a slice, a class that is not on a row's shortlist has probability 0 instead.
+Only the macro averages of the two areas need more. Each row's share in its class's areas is therefore computed while
+all scores are at hand. In a resample or a slice, a row is then still ranked against all test rows.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from textmill.data import spill
-from textmill.evaluation.areas import AREAS, cumulative_counts
+from textmill.evaluation.areas import AREAS, area_shares
 from textmill.evaluation.metrics import Arrays, concatenate
 from textmill.tasks.card import ModelCard
 
@@ -49,23 +49,21 @@ def shortlisted(logits: NDArray[Any], truth: NDArray[Any], card: ModelCard) -> A
     return concatenate(_shortlist_block(logits[block], truth[block], card) for block in row_blocks(*logits.shape))
 
 
-def class_areas(logits: NDArray[Any], truth: NDArray[Any], card: ModelCard) -> NDArray[Any]:
-    """Return each of the `AREAS` of each of the card's labels, uncalibrated and calibrated, as (labels + 1, 2, areas).
+def row_areas(logits: NDArray[Any], truth: NDArray[Any], card: ModelCard) -> NDArray[Any]:
+    """Return `area_shares` of each row in its own class, uncalibrated and calibrated, as (rows, 2, areas).
 
-    A label that has none, and the last line, which a `truth` of -1 picks, has `NO_AREA`.
+    They are `NO_AREA` for a row whose class the model lacks, and for all where one class's areas would not be used.
     """
-    rows, classes = logits.shape
-    areas = np.full((classes + 1, 2, len(AREAS)), NO_AREA, np.float64)
+    areas = np.full((len(logits), 2, len(AREAS)), NO_AREA, np.float64)
     # With a positive class the areas are its own, and merged labels have no single score.
-    if card.positive is not None or len(set(card.labels)) < classes or len(np.unique(truth)) < 2:
+    if card.positive is not None or len(set(card.labels)) < len(card.labels) or len(np.unique(truth)) < 2:
         return areas
-    once = np.ones(rows)
     for temperature in {1, card.temperature}:
         entries = [entry for entry, own in ((UNCALIBRATED, 1), (CALIBRATED, card.temperature)) if own == temperature]
         for number, probabilities in _by_class(logits, temperature):
-            if (is_positive := truth == number).any():
-                _, true_positives, false_positives = cumulative_counts(probabilities, is_positive, once)
-                areas[number, entries] = [area(true_positives, false_positives) for area in AREAS]
+            is_positive = truth == number
+            if is_positive.any():
+                areas[np.ix_(is_positive, entries)] = area_shares(probabilities, is_positive)[:, None]
     return areas
 
 
@@ -83,16 +81,6 @@ def _by_class(logits: NDArray[Any], temperature: float) -> Iterator[tuple[int, N
         columns = np.hstack([logits[block, first : first + width].T.copy() for block in row_blocks(rows, classes)])
         for number, column in enumerate(columns, first):
             yield number, np.exp(column.astype(np.float64) / temperature - highest) / totals
-
-
-def with_areas(shortlists: Arrays, areas: NDArray[Any], truth: NDArray[Any]) -> Arrays:
-    """Return the shortlists with the `areas` of each row's class, and the number of rows that those are over."""
-    return shortlists | {"areas": areas[truth], "ranked_rows": np.full(len(truth), len(truth))}
-
-
-def is_whole(statistics: Arrays, counts: NDArray[Any]) -> bool:
-    """Return whether these are the very rows that were ranked, each once, and no slice or resample of them."""
-    return "ranked_rows" in statistics and statistics["ranked_rows"][0] == len(counts) and bool((counts == 1).all())
 
 
 def _shortlist_block(logits: NDArray[Any], truth: NDArray[Any], card: ModelCard) -> Arrays:

@@ -48,8 +48,8 @@ def _joined(groups: list[list[Any]]) -> Sequence[torch.Tensor]:
         return [group[0] if len(group) == 1 else torch.cat(group) for group in groups]
     sizes = [[len(tensor) for tensor in group] for group in groups]
     tensors = [tensor for group in groups for tensor in group]
-    joined: Sequence[torch.Tensor] = _CastTogether.apply(torch.get_autocast_dtype(device), sizes, *tensors)
-    return joined
+    cast: Callable[..., Sequence[torch.Tensor]] = _CastTogether.apply
+    return cast(torch.get_autocast_dtype(device), sizes, *tensors)
 
 
 class _CastTogether(torch.autograd.Function):
