@@ -169,7 +169,8 @@ def _header_lines(block: bytes, part: Part) -> bytes:
 
 
 def _count_lines(data: bytes) -> int:
-    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+    lone_returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
+    return data.count(b"\n") + lone_returns
 
 
 def _cut_into_blocks(chunks: Iterable[bytes], find_end: Callable[[bytes], int | None]) -> Iterator[bytes]:
@@ -201,7 +202,7 @@ def _quoted_spans(data: bytes, delimiter: str | None) -> Iterator[tuple[int, int
     opening = rb'"(?:(?<![^%s]")|(?<![^%s ] ")(?<= ")|(?<=\A\xef\xbb\xbf"))' % (edge, edge)
     closing = rb'(?:" *+(?![^%s])|\Z)' % edge
     contents = [_WITH_DOUBLED_QUOTES]
-    if b'\\"' in data:
+    if b"\\" in data and b'\\"' in data:  # one byte is found much faster than two
         contents.append(_WITH_BACKSLASH_ESCAPES)
     cells = (re.finditer(opening + content + closing, data, re.DOTALL) for content in contents)
     late = (dropwhile(lambda cell: cell.end() <= BLOCK_BYTES, found) for found in cells)

@@ -145,6 +145,8 @@ def _decode_legacy(data: bytes, codec: str, file: str, first_line: int) -> Text:
 
 def _to_utf8(data: bytes, codec: str, file: str, first_line: int) -> bytes:
     """Decode strictly and encode as UTF-8, or raise UserError with the line of the first bad byte."""
+    if codec == "utf-8" and _is_utf8(data):
+        return _remove_end_mark(data)
     try:
         return _remove_end_mark(data.decode(codec).encode())
     except UnicodeDecodeError as error:
