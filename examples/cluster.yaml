@@ -9,6 +9,10 @@ images:
   cpu: registry.example.com/textmill:0.1.0
   gpu: registry.example.com/textmill:0.1.0-cuda
 parallelism: 2  # trials at once
+resources:  # scratch disk for about 3 GB of data
+  snapshot: {disk: 20Gi}
+  tokenize: {disk: 20Gi}
+  evaluate: {disk: 20Gi}
 gpu:  # null: train on CPUs
   count: 1
   nodes: 1

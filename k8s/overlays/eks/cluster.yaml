@@ -11,6 +11,9 @@ images:
   gpu: registry.example.com/textmill:0.1.0-cuda
 parallelism: 2
 resources:
+  snapshot: {disk: 20Gi}
+  tokenize: {disk: 20Gi}
+  evaluate: {disk: 20Gi}
   train: {cpu: 6, memory: 24Gi}
 gpu:
   count: 1
