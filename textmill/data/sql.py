@@ -1,8 +1,10 @@
 """Sorts and joins tables that are larger than memory, with DuckDB, which spills to disk."""
 
+import contextlib
+import math
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -15,6 +17,8 @@ _MEMORY_BYTES = 256 * 2**20
 _MOST_THREADS = 2  # each takes its own share of that memory
 _VECTOR_ROWS = 2048  # DuckDB holds a few vectors of this many rows, however long they are
 _VECTORS = 8
+_MERGE_FACTOR = 4  # 2 GB in vectors of 3 MB took about 3 for each thread
+_DOUBLINGS = 3
 _NUMBER = "number in the table"
 
 
@@ -22,24 +26,38 @@ def query(sql: str, **tables: pa.Table) -> pa.Table:
     """Return the result of a query that reads each of the named tables once."""
     import duckdb  # a bare training image lacks it
 
-    pa.default_memory_pool().release_unused()
     vector_bytes = max(map(_largest_vector, tables.values()))
-    with tempfile.TemporaryDirectory(prefix="textmill-sql-") as scratch:
-        settings: dict[str, Any] = {
-            "memory_limit": f"{max(_MEMORY_BYTES, _VECTORS * vector_bytes)}B",
-            "threads": min(_MOST_THREADS, os.cpu_count() or 1),
-            "temp_directory": scratch,
-            "autoinstall_known_extensions": False,
-            "preserve_insertion_order": False,
-            "arrow_large_buffer_size": True,
-        }
-        with duckdb.connect(config=settings) as database:
-            for name, table in tables.items():
-                database.register(name, _Stream(table))
-            rows_at_once = min(spill.BLOCK_ROWS, spill.BLOCK_BYTES * _VECTOR_ROWS // vector_bytes + 1)
-            result = database.sql(sql).to_arrow_reader(rows_at_once)
-            batches = (pa.Table.from_batches([batch]) for batch in result)
-            return spill.collect(chain([result.schema.empty_table()], batches))
+    # A sort merges a vector from each of its runs, and a run is as large as a thread's memory.
+    to_merge = _MERGE_FACTOR * math.isqrt(vector_bytes * sum(table.nbytes for table in tables.values()))
+    memory = max(_MEMORY_BYTES, _VECTORS * vector_bytes, to_merge)
+    threads = min(_MOST_THREADS, os.cpu_count() or 1, memory // max(to_merge, 1))
+    rows_at_once = min(spill.BLOCK_ROWS, spill.BLOCK_BYTES * _VECTOR_ROWS // vector_bytes + 1)
+    pa.default_memory_pool().release_unused()
+    for _ in range(_DOUBLINGS):
+        # That memory is only an estimate, and DuckDB stops at its limit even where the machine has more.
+        with contextlib.suppress(duckdb.OutOfMemoryException):
+            return _run(sql, tables, {"memory_limit": f"{memory}B", "threads": threads}, rows_at_once)
+        memory *= 2
+    return _run(sql, tables, {"memory_limit": f"{memory}B", "threads": threads}, rows_at_once)
+
+
+def _run(sql: str, tables: Mapping[str, pa.Table], limits: dict[str, Any], rows_at_once: int) -> pa.Table:
+    import duckdb
+
+    settings = {
+        "autoinstall_known_extensions": False,
+        "preserve_insertion_order": False,
+        "arrow_large_buffer_size": True,
+    }
+    with (
+        tempfile.TemporaryDirectory(prefix="textmill-sql-") as scratch,
+        duckdb.connect(config=settings | limits | {"temp_directory": scratch}) as database,
+    ):
+        for name, table in tables.items():
+            database.register(name, _Stream(table))
+        result = database.sql(sql).to_arrow_reader(rows_at_once)
+        batches = (pa.Table.from_batches([batch]) for batch in result)
+        return spill.collect(chain([result.schema.empty_table()], batches))
 
 
 def _largest_vector(table: pa.Table) -> int:
