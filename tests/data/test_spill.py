@@ -10,10 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.rows import make_rows, write_csv, write_jsonl
-from textmill.data import dataset, spill, sql
+from textmill.data import dataset, spill, splits, sql
+from textmill.data.cache import Cache
 from textmill.data.profile import Lineage
 from textmill.data.reading import arrays, blocks
 from textmill.data.spec import Targets
+from textmill.store.entries import Store
 from textmill.tasks import get_task
 from textmill.tasks.loading import load_config
 
@@ -28,14 +30,14 @@ def shrink_blocks(monkeypatch, size):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", size)
 
 
-def prepared(source, overrides, scratch):
+def prepared(source, overrides, scratch, cache=None):
     config = load_config(source, overrides)
-    reading = dataset.read(config, get_task(config.task), Targets(), scratch)
+    reading = dataset.read(config, get_task(config.task), Targets(), scratch, cache)
     return reading, dataset.prepare(config, reading, Targets())
 
 
-def all_that_follows(source, overrides, scratch):
-    reading, data = prepared(source, overrides, scratch)
+def all_that_follows(source, overrides, scratch, cache=None):
+    reading, data = prepared(source, overrides, scratch, cache)
     places = {split: list(map(reading.origins["train"].where, range(0, 200, 7))) for split in reading.origins}
     return {
         "rows": {split: rows.to_pydict() for split, rows in data.splits.items()},
@@ -45,7 +47,13 @@ def all_that_follows(source, overrides, scratch):
             data.extras_digest,
             Lineage.of(reading, data, None).seen.tolist(),
         ),
-        "said": (reading.warnings, data.warnings, data.findings(reading), reading.origins["train"].formats, places),
+        "said": (
+            reading.warnings,
+            data.warnings,
+            data.findings(reading, cache),
+            reading.origins["train"].formats,
+            places,
+        ),
         "targets": data.targets,
     }
 
@@ -114,6 +122,19 @@ def test_so_do_groups_slices_samples_and_faulty_rows(tmp_path, monkeypatch, name
     assert all(whole["said"][:3])
     shrink_blocks(monkeypatch, 2000)
     assert all_that_follows(tmp_path / name, keys, tmp_path) == whole
+
+
+def test_and_so_does_a_run_that_finds_most_rows_hashes_in_the_store(tmp_path, monkeypatch):
+    rows = [(f"{text} É{n}", label) for n, (text, label) in enumerate(make_rows(700))]
+    file = write_csv(tmp_path / "a.csv", rows)
+    whole = all_that_follows(file, {}, tmp_path)
+    shrink_blocks(monkeypatch, 2000)
+    cache = Cache(Store.open(str(tmp_path / "store")), tmp_path)
+    all_that_follows(write_csv(tmp_path / "earlier.csv", rows[:50:-1]), {}, tmp_path, cache)
+    normalised, usual = [], splits.normalise
+    monkeypatch.setattr(splits, "normalise", lambda text: normalised.append(text) or usual(text))
+    assert all_that_follows(file, {}, tmp_path, cache) == whole
+    assert len(normalised) == 51
 
 
 @pytest.mark.parametrize("ending", ["", "\n", "\n\n  \n"])

@@ -55,6 +55,12 @@ class Cache:
         self.store.ensure(key, self.scratch, build)
         return self.store.fetch(key, self.scratch)
 
+    def per_row(self, determinants: Any, compute: Compute, rows: pa.Table) -> pa.Table:
+        """Return the values of rows that have a `row_id`. Those of few rows are computed faster than looked up."""
+        if rows.nbytes <= spill.BLOCK_BYTES:
+            return compute(rows)
+        return RowCache(self, determinants, compute).values(rows)
+
 
 class RowCache:
     """The values that one function gives for single rows, which are told apart by a column of 64-bit hashes.

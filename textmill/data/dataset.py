@@ -121,13 +121,13 @@ class Dataset:
 def read(config: Config, spec: DataSpec, known: Targets, scratch: Path, cache: Cache | None = None) -> Reading:
     """Read and parse the sources that the config names, and return their usable rows.
 
-    `known` holds the champion's labels. Remote sources are copied to `scratch`, and `cache` keeps parsed files.
+    `known` holds the champion's labels. Remote sources are copied to `scratch`, and `cache` spares work on known rows.
     """
     tables = read_sources(spec, config.data, scratch, config.gate.must_pass, cache)
     train = tables["train"]
     names_columns = any(getattr(config.data, key, None) is not None for key in ("text", "label", "target"))
     try:
-        reading = parse(config, spec.variant_for_tables(config, tables, known), tables, known)
+        reading = parse(config, spec.variant_for_tables(config, tables, known), tables, known, cache=cache)
     except UserError as error:
         if lookalike := _lookalike(config, train, [] if names_columns else train.cells.column_names):
             raise UserError(f"{error}\n{lookalike}") from None
@@ -153,6 +153,7 @@ def parse(
     tables: Mapping[str, Table],
     known: Targets,
     name_of: Callable[[str], str] = key_of_source,
+    cache: Cache | None = None,
 ) -> Reading:
     """Return the usable rows of each split's table. `name_of` gives what messages call a split's source."""
     parsed = spec.parse(config, tables, known)
@@ -173,7 +174,7 @@ def parse(
                 f"Mend them, check the columns, or raise data.max_dropped from {config.data.max_dropped}."
             )
     rows, notes = extras.with_extras(parsed.rows, tables, config.data)
-    rows = {split: splits.with_ids(found) for split, found in rows.items()}
+    rows = {split: splits.with_ids(found, cache) for split, found in rows.items()}
     parsed = replace(parsed, rows=rows)
     file_notes = list(dict.fromkeys(note for table in tables.values() for note in table.notes))
     origins = {split: replace(table, cells=pa.table({})) for split, table in tables.items()}

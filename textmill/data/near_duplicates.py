@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from textmill.data import spill
-from textmill.data.cache import Cache, RowCache
+from textmill.data.cache import Cache
 from textmill.data.findings import Place
 from textmill.data.splits import whole_texts
 from textmill.runtime.text import counted
@@ -63,9 +63,8 @@ def find_twins(known: pa.Table, others: Mapping[str, pa.Table], cache: Cache | N
 
 
 def _bands_of(rows: pa.Table, cache: Cache | None) -> pa.Table:
-    """Return the rows' bands. The cache keeps them where computing them takes longer than looking them up."""
-    if cache and rows.nbytes > spill.BLOCK_BYTES:
-        return RowCache(cache, ["minhash", _LOGIC], _minhash_bands).values(rows)
+    if cache:
+        return cache.per_row(["minhash", _LOGIC], _minhash_bands, rows)
     return spill.map_blocks(_minhash_bands, rows)
 
 

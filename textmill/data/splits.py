@@ -8,7 +8,7 @@ import hashlib
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from textmill.data import spill, sql
+
+if TYPE_CHECKING:  # it needs pydantic, which a bare PyTorch image lacks
+    from textmill.data.cache import Cache
 
 Ids = NDArray[np.uint64]
 
@@ -41,15 +44,24 @@ def whole_texts(rows: pa.Table) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(rows["text"], rows["text_pair"], pa.scalar(" \0 ", rows["text"].type))
 
 
-def with_ids(rows: pa.Table) -> pa.Table:
+def with_ids(rows: pa.Table, cache: "Cache | None" = None) -> pa.Table:
     """Return the rows with two hashes added: `text_id` of the normalised text, and `row_id` of text and answer."""
 
-    def ids_of(block: pa.Table) -> pa.Table:
+    def row_ids(block: pa.Table) -> pa.Table:
         texts = whole_texts(block)
         pairs = pc.binary_join_element_wise(block["answer"].cast(texts.type), texts, pa.scalar("\0", texts.type))
-        return pa.table({"text_id": _ids(_normalised(texts)), "row_id": exact_ids(pairs)})
+        return pa.table({"row_id": exact_ids(pairs)})
 
-    return with_columns(rows, spill.map_blocks(ids_of, rows))
+    def normalised_ids(block: pa.Table) -> pa.Table:
+        return pa.table({"text_id": _ids(_normalised(whole_texts(block)))})
+
+    by_row = spill.map_blocks(row_ids, rows)
+    if cache:  # normalising is slow, and follows Python's version of Unicode
+        determinants = ["text ids", unicodedata.unidata_version]
+        by_text = cache.per_row(determinants, normalised_ids, with_columns(rows, by_row))
+    else:
+        by_text = spill.map_blocks(normalised_ids, rows)
+    return with_columns(with_columns(rows, by_text), by_row)
 
 
 def exact_ids(texts: pa.ChunkedArray) -> Ids:
