@@ -7,7 +7,7 @@ from textmill.steps.context import StepContext
 
 WORTH_A_GPU_SECONDS = 300
 """About what it takes to start a GPU node and to pull the CUDA image."""
-_OPERATIONS_PER_CORE_SECOND = 45e9  # in fp32, as docs/performance.md measures scoring
+_OPERATIONS_PER_CORE_SECOND = 45e9  # about half of a server core's peak in fp32
 _MODELS = 2  # the challenger, and the champion or the starting model
 _TIMES_FOR_GENERATING = 10  # a token at a time, a CPU waits for its memory
 _USUAL_WIDTH = 768
