@@ -184,7 +184,8 @@ def judge(step: str, folder: Path) -> Cost:
     if step == "evaluate":
         artifacts = dsl.Metrics(), dsl.ClassificationMetrics(), dsl.Dataset(uri=str(folder / "dataset"))
         return measured(partial(evaluate.evaluate, "classes", *artifacts))
-    return measured(partial(promote.promote, "classes", dsl.HTML(uri=str(folder / "report")), dsl.Model()))
+    outputs = dsl.HTML(uri=str(folder / "report")), dsl.Model(uri=str(folder / "model"))
+    return measured(partial(promote.promote, "classes", *outputs))
 
 
 def error_of_scores() -> float:

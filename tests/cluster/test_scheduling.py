@@ -72,7 +72,8 @@ def placed(kubernetes, bound=()):
 def test_train_gets_the_gpu_pool_and_no_other_step_does(kubernetes, tmp_path, cloud):
     others = compiled_pods(tmp_path, cloud)
     train = others.pop("train")
-    assert len(others) == 6
+    del others["evaluate-2"]  # the branch that scores on a GPU
+    assert len(others) == 10
 
     add_pool_node(kubernetes, cloud, "another-pool", labels={"pool": "another"})
     add_pool_node(kubernetes, cloud, "no-gpu-left", gpus=0)
@@ -86,6 +87,14 @@ def test_train_gets_the_gpu_pool_and_no_other_step_does(kubernetes, tmp_path, cl
 
     kubernetes.add_node("cpu")
     assert placed(kubernetes, others) == {"train": "gpu"} | dict.fromkeys(others, "cpu")
+
+
+def test_a_step_waits_for_a_node_with_its_scratch_disk(kubernetes, tmp_path):
+    kubernetes.add_node("small", disk="10Gi")
+    create(kubernetes, compiled_pods(tmp_path, "eks")["snapshot"])
+    assert placed(kubernetes) == {"snapshot": None}
+    kubernetes.add_node("large")
+    assert placed(kubernetes, ["snapshot"]) == {"snapshot": "large"}
 
 
 def test_evaluate_joins_the_pool_if_asked(kubernetes, tmp_path):

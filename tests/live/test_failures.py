@@ -77,7 +77,7 @@ def test_a_pod_that_cannot_start_is_named_and_its_run_can_be_ended(live, keys, w
 
 def test_a_pod_that_no_node_can_take_waits_and_says_why(live):
     job = live.submit(profile=live.profile(resources={"tokenize": {"memory": "900000Gi"}}))
-    live.hears(job, "The tokenize step doesn't start: Unschedulable")
+    live.hears(job, "The shard step doesn't start: Unschedulable")
     assert "Insufficient memory" in live.run_of(job).status(live.store).message
     assert pipelines.cancel(job.id, cluster=live.path).state == "cancelled"
     assert live.mlflow_run(job).info.status == "KILLED"

@@ -114,8 +114,8 @@ class Kubernetes:
             {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": name}},
         )
 
-    def add_node(self, name, labels=None, taints=(), gpus=0, cpu="64", memory="256Gi"):
-        capacity = {"cpu": cpu, "memory": memory, "ephemeral-storage": "500Gi", "pods": "110"}
+    def add_node(self, name, labels=None, taints=(), gpus=0, cpu="64", memory="256Gi", disk="500Gi"):
+        capacity = {"cpu": cpu, "memory": memory, "ephemeral-storage": disk, "pods": "110"}
         capacity |= {"nvidia.com/gpu": str(gpus)} if gpus else {}
         node = {
             "apiVersion": "v1",
