@@ -2,17 +2,19 @@
 
 import gzip
 import json
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from textmill.data import cache as cache_module
+from textmill.data import sql
 from textmill.data.cache import Cache, RowCache
 from textmill.data.changing_sources import SourceChangedError
 from textmill.data.reading import ReadOptions, blocks, files, formats, read_table
 from textmill.runtime.privacy import hiding_cells
-from textmill.store.entries import Store
+from textmill.store.entries import DamagedEntryError, Store
 
 CONTENT = ("text,label\n" + "".join(f'"café {n},\nand more",{n % 2}\n' for n in range(300))).encode("cp1252")
 
@@ -99,6 +101,22 @@ def test_the_rows_of_a_damaged_part_are_computed_again(cache, tmp_path, capsys, 
     next((tmp_path / "store").rglob(name)).write_bytes(b"oops")
     assert [doubled(cache, range(10)), doubled(cache, range(10))] == [10, 0]
     assert "doesn't match its checksum" in capsys.readouterr().err
+
+
+def test_a_store_that_damages_every_write_ends_the_step(cache, monkeypatch):
+    usual = cache.store.backend.upload
+    monkeypatch.setattr(cache.store.backend, "upload", lambda given: usual(dict.fromkeys(given, Path(__file__))))
+    with pytest.raises(DamagedEntryError, match="doesn't match its checksum"):
+        doubled(cache, range(10))
+
+
+def test_equal_rows_are_not_paired_each_with_each(cache, monkeypatch):
+    keys = [7] * 300 + [8]
+    doubled(cache, keys)
+    found, usual = [], sql.query
+    monkeypatch.setattr(sql, "query", lambda *given, **tables: found.append(usual(*given, **tables)) or found[-1])
+    assert doubled(cache, keys) == 0
+    assert len(found[0]) == len(keys)
 
 
 def test_many_small_parts_become_one_and_only_those_in_use_are_named(cache, monkeypatch):

@@ -78,9 +78,18 @@ def test_a_large_table_takes_no_memory_and_has_the_same_rows(monkeypatch):
 def test_files_give_back_what_was_saved(tmp_path, monkeypatch, rows):
     shrink_blocks(monkeypatch, 1000)
     spill.save_rows(tmp_path / "a.arrow", rows)
-    spill.save_parquet(tmp_path / "a.parquet", rows)
+    spill.save_parquet(tmp_path / "a.parquet", rows, repetitive=["n"])
     assert spill.load_rows(tmp_path / "a.arrow") == rows
     assert spill.load_parquet(tmp_path / "a.parquet").to_pydict() == rows.to_pydict()
+
+
+def test_threads_keep_the_order_and_work_only_a_little_ahead():
+    asked = []
+    made = spill.in_threads(lambda number: 12 // number, (asked.append(n) or n for n in [1, 2, 3, 4, 6, 0, 12]))
+    assert next(made) == 12 and len(asked) <= 3
+    assert [next(made) for _ in range(4)] == [6, 4, 3, 2]
+    with pytest.raises(ZeroDivisionError):
+        next(made)
 
 
 def test_texts_are_sorted_by_their_bytes_whatever_the_columns_are_called():

@@ -26,11 +26,8 @@ MOST_SMALL_PARTS = 64
 
 _KEYS_FILE = "keys.arrow"
 _VALUES_FILE = "values.arrow"
-_UNSEEN = -1
-_FIND = f"""
-    SELECT coalesce(min(seen.number), {_UNSEEN}) FROM wanted LEFT JOIN seen USING (key)
-    GROUP BY wanted.number ORDER BY wanted.number
-"""
+_UNSEEN = np.iinfo(np.int64).max
+_FIND = "SELECT wanted.number AS row, seen.number FROM wanted JOIN seen USING (key)"
 
 Compute = Callable[[pa.Table], pa.Table]
 """Returns one row of values for each row that it is given."""
@@ -82,9 +79,13 @@ class RowCache:
             parts, numbers = self._find(rows)
             is_new = numbers == _UNSEEN
             numbers[is_new] = sum(map(_size, parts)) + np.arange(np.count_nonzero(is_new))
-            parts += self.add(spill.select(rows, is_new))
-            with _forgetting_damage():
-                return self._gather(rows, parts, numbers)
+            new_parts = self.add(spill.select(rows, is_new))
+            try:
+                return self._gather(rows, parts + new_parts, numbers)
+            except DamagedEntryError as error:
+                if not all(self._cache.store.find(part.key) for part in new_parts):
+                    raise  # a store that has damaged what was just written would do so again
+                warn(error.finding)
 
     def is_new(self, rows: pa.Table) -> NDArray[np.bool_]:
         """Return which rows no part has."""
@@ -113,7 +114,10 @@ class RowCache:
         if not parts:
             return parts, np.full(len(rows), _UNSEEN)
         found = sql.query(_FIND, seen=all_seen, wanted=_numbered(rows[self._key_column], 0))
-        return parts, spill.per_row(np.asarray, found[0])
+        numbers = np.full(len(rows), _UNSEEN)
+        for block in spill.blocks(found):  # of several parts with a row, the largest counts
+            np.minimum.at(numbers, block["row"].to_numpy(), block["number"].to_numpy())
+        return parts, numbers
 
     def _gather(self, rows: pa.Table, parts: list[Entry], numbers: NDArray[np.int64]) -> pa.Table:
         """Return the values of these numbers, reading only the parts that have some."""
@@ -138,14 +142,14 @@ class RowCache:
 
     def _store(self, rows: pa.Table, values: Callable[[], pa.Table]) -> Entry:
         """Return the part of exactly these rows. `values` is called unless the store has it."""
-        keys = rows.select([self._key_column]).rename_columns(["key"])
+        keys = spill.per_row(np.asarray, rows[self._key_column])
 
         def build(folder: Path) -> dict[str, int]:
-            spill.save_rows(folder / _KEYS_FILE, keys)
+            spill.save_rows(folder / _KEYS_FILE, pa.table({"key": _without_repeats(keys)}))
             spill.save_rows(folder / _VALUES_FILE, values())
             return {"rows": len(keys)}
 
-        name = hashlib.sha256(keys["key"].to_numpy().tobytes()).hexdigest()[:32]
+        name = hashlib.sha256(keys.data).hexdigest()[:32]
         return self._cache.store.ensure(f"{self._prefix}/{name}", self._cache.scratch, build)[0]
 
     def _load(self, part: Entry, name: str) -> pa.Table:
@@ -159,6 +163,13 @@ def _size(part: Entry) -> int:
 def _part_slices(rows: pa.Table) -> list[slice]:
     size = PART_BYTES * len(rows) // max(rows.nbytes, 1) + 1
     return [slice(start, start + size) for start in range(0, len(rows), size)]
+
+
+def _without_repeats(keys: NDArray[np.uint64]) -> pa.Array:
+    """Return the keys with null for all but the first of equal ones, which a join would pair each with each."""
+    is_repeat = np.ones(len(keys), dtype=bool)
+    is_repeat[np.unique(keys, return_index=True)[1]] = False
+    return pa.array(keys, mask=is_repeat)
 
 
 def _numbered(keys: pa.ChunkedArray, first: int) -> pa.Table:

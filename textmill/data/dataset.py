@@ -115,7 +115,8 @@ class Dataset:
         """Write each split to `<split>.parquet` in the folder."""
         folder.mkdir(parents=True, exist_ok=True)
         for split, rows in self.stored_splits.items():
-            spill.save_parquet(folder / f"{split}.parquet", rows.drop_columns("source_row"))
+            repetitive = [name for name in rows.column_names if name != "text" and not name.endswith("_id")]
+            spill.save_parquet(folder / f"{split}.parquet", rows.drop_columns("source_row"), repetitive)
 
 
 def read(config: Config, spec: DataSpec, known: Targets, scratch: Path, cache: Cache | None = None) -> Reading:

@@ -1,7 +1,8 @@
 """Finds held-out rows that nearly repeat a training row, and so flatter a score.
 
-MinHash bands propose pairs and an exact count confirms each, so time grows with the rows and not with the pairs.
-No pair is reported wrongly; about one in twenty at the very threshold is missed, and next to none at 0.9.
+MinHash bands propose pairs, one bit of each hash rules out most that are unlike, and an exact count confirms the rest.
+So time grows with the rows and not with the pairs. No pair is reported wrongly; about one in twenty at the very
+threshold is missed, and next to none at 0.9.
 """
 
 import zlib
@@ -22,11 +23,14 @@ from textmill.runtime.text import counted
 SIMILARITY = 0.8
 """Words in both texts, as a share of words in either."""
 
-_LOGIC = 1  # raise it when the bands change, so that no stored ones are reused
+_LOGIC = 2  # raise it when the bands change, so that no stored ones are reused
 _BANDS = 10
 _HASHES_PER_BAND = 6
+# At the threshold a pair differs in about 5 of its hashes' bits, and in more than this once in 100,000.
+_MOST_UNLIKE_BITS = 16
 _ROWS_AT_ONCE = 2000
 _MULTIPLIERS = np.random.default_rng(0).integers(2**63, size=(_BANDS, _HASHES_PER_BAND), dtype=np.uint64) * 2 + 1
+_BAND_NAMES = [f"band{number}" for number in range(_BANDS)]
 _NO_TWIN = -1
 
 
@@ -49,7 +53,7 @@ def find_twins(known: pa.Table, others: Mapping[str, pa.Table], cache: Cache | N
     known_bands = _bands_of(known, cache)
     bands = {name: _bands_of(rows, cache) for name, rows in others.items()}
     twins = {name: np.full(len(rows), _NO_TWIN) for name, rows in others.items()}
-    for band in known_bands.column_names:
+    for band in _BAND_NAMES:
         known_hashes, known_rows = _in_order(known_bands[band])
         for name, found in twins.items():
             hashes, rows = _in_order(bands[name][band])
@@ -57,6 +61,9 @@ def find_twins(known: pa.Table, others: Mapping[str, pa.Table], cache: Cache | N
             is_proposed = (known_hashes[nearest] == hashes) & (found[rows] == _NO_TWIN)
             rows = rows[is_proposed]
             proposed = known_rows[nearest[is_proposed]]
+            unlike_bits = np.bitwise_count(_bits_of(bands[name], rows) ^ _bits_of(known_bands, proposed))
+            rows = rows[unlike_bits <= _MOST_UNLIKE_BITS]
+            proposed = proposed[unlike_bits <= _MOST_UNLIKE_BITS]
             is_twin = _share_most_words(others[name], rows, known, proposed)
             found[rows[is_twin]] = proposed[is_twin]
     return twins
@@ -69,26 +76,37 @@ def _bands_of(rows: pa.Table, cache: Cache | None) -> pa.Table:
 
 
 def _minhash_bands(rows: pa.Table) -> pa.Table:
-    """Return a column of hashes for each band. Texts with nearly the same words probably agree in some band."""
+    """Return a column of hashes for each band, and `bits` with a bit of each hash.
+
+    Texts with nearly the same words probably agree in some band, and in most of the bits.
+    """
     texts = whole_texts(rows)
     bands = np.zeros((_BANDS, len(texts)), dtype=np.uint64)
+    bits = np.zeros(len(texts), dtype=np.uint64)
     for start in range(0, len(texts), _ROWS_AT_ONCE):
         words = _words(texts.slice(start, _ROWS_AT_ONCE))
         coded = words.flatten().dictionary_encode()
         spelled = coded.dictionary.cast(pa.large_binary()).to_pylist()
         hashes = np.fromiter(map(zlib.crc32, spelled), np.uint64)[coded.indices.to_numpy()]
         text_starts = words.offsets.to_numpy()[:-1]
-        for band, multipliers in zip(bands[:, start : start + _ROWS_AT_ONCE], _MULTIPLIERS, strict=True):
+        some = slice(start, start + _ROWS_AT_ONCE)
+        for band, multipliers in zip(bands[:, some], _MULTIPLIERS, strict=True):
             for multiplier in multipliers:
-                band ^= np.minimum.reduceat(hashes * multiplier, text_starts)
+                least = np.minimum.reduceat(hashes * multiplier, text_starts)
+                band ^= least
+                bits[some] = (bits[some] << 1) | ((least >> 32) & 1)
     # The high bits of a minimum are mostly zero, so the low ones are kept.
-    return pa.table({f"band{number}": band.astype(np.uint32) for number, band in enumerate(bands)})
+    return pa.table([*bands.astype(np.uint32), bits], [*_BAND_NAMES, "bits"])
+
+
+def _bits_of(bands: pa.Table, rows: NDArray[Any]) -> NDArray[np.uint64]:
+    return spill.per_row(np.asarray, spill.take(bands.select(["bits"]), rows)["bits"])
 
 
 def _in_order(band: pa.ChunkedArray) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return a band's hashes in ascending order, and the row of each.
 
-    A hash and its row are sorted as one number, which is twenty times as fast as an `argsort`.
+    A hash and its row are sorted as one number, which is several times as fast as an `argsort`.
     """
     pairs = np.empty(len(band), [("row", "<u4"), ("hash", "<u4")])
     pairs["row"] = np.arange(len(band), dtype=np.uint32)

@@ -20,7 +20,7 @@ def save_places(reading: Reading, data: Dataset, folder: Path) -> None:
         origin = reading.origins[split if split in data.given else "train"]
         names = pa.array([without_credentials(file.file) for file in origin.origins], pa.string())
         places = spill.map_blocks(partial(_places, origin, names), rows["source_row"])
-        spill.save_parquet(folder / f"{split}.parquet", places)
+        spill.save_parquet(folder / f"{split}.parquet", places, repetitive=["file"])
 
 
 def _places(origin: Table, names: pa.Array, source_rows: pa.ChunkedArray) -> pa.Table:

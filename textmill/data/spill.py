@@ -10,8 +10,11 @@ A bare PyTorch image imports this, so it needs only numpy and pyarrow.
 import math
 import mmap
 import tempfile
+import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
@@ -23,14 +26,18 @@ from numpy.typing import DTypeLike, NDArray
 
 BLOCK_BYTES = 16 * 2**20
 BLOCK_ROWS = 2**17
+_THREADS = 2  # each holds a block
 _RECORDS_AT_ONCE = 2048
 _FEW_ROWS = 512
 # Each mapping holds a file descriptor, of which a process has few.
 _LEAST_MAPPED_BYTES = 2**20
 
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+_mappings_lock = threading.Lock()
 
 Cells = TypeVar("Cells", pa.Table, pa.ChunkedArray)
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 
 # Reading
@@ -50,23 +57,41 @@ def blocks(cells: Cells) -> Iterator[Cells]:
 
 
 def per_row(compute: Callable[[Cells], Any], cells: Cells) -> NDArray[Any]:
-    """Return one number or flag for each row. `compute` gives those of a block, as numpy or Arrow."""
+    """Return one number or flag for each row. `compute` gives those of a block, as numpy or Arrow, in any thread."""
     found = None
     start = 0
-    for block in blocks(cells):
-        values = np.asarray(compute(block))
+    for values in map(np.asarray, in_threads(compute, blocks(cells))):
         if found is None:
             found = np.empty(len(cells), values.dtype)
-        found[start : start + len(block)] = values
-        start += len(block)
+        found[start : start + len(values)] = values
+        start += len(values)
     assert found is not None
     return found
 
 
+def in_threads(compute: Callable[[Given], Made], items: Iterable[Given]) -> Iterator[Made]:
+    """Yield what `compute` makes of each item, in order, while threads work on the next few. One item needs none."""
+    rest = iter(items)
+    first = list(islice(rest, 2))
+    if len(first) < 2:
+        yield from map(compute, first)
+    else:
+        pending = deque[Future[Made]]()
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for item in chain(first, rest):
+                pending.append(pool.submit(compute, item))
+                if len(pending) > _THREADS:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+    release()
+
+
 def release() -> None:
     """Drop the mapped pages that were read. The system keeps them in its cache for as long as it has room."""
-    for mapping in list(_mappings):
-        mapping.madvise(mmap.MADV_DONTNEED)
+    with _mappings_lock:
+        for mapping in _mappings:
+            mapping.madvise(mmap.MADV_DONTNEED)
 
 
 # Making tables
@@ -148,7 +173,7 @@ class RowPicker:
             return self._rows.schema.empty_table()
         size = self._rows_at_once
         if len(numbers) > size:
-            return collect(self._take_block(numbers[start : start + size]) for start in range(0, len(numbers), size))
+            return collect(in_threads(self._take_block, np.split(numbers, range(size, len(numbers), size))))
         if self._is_small:
             return self._rows.take(numbers)
         return self._take_few(numbers) if len(numbers) <= _FEW_ROWS else self._take_block(numbers)
@@ -180,20 +205,16 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size <= BLOCK_BYTES:
         return np.zeros(shape, dtype)
-    with tempfile.TemporaryFile(prefix="textmill-") as file:
-        # Written out, a full disk is an error now. In a sparse file it would be a signal later.
-        for start in range(0, size, BLOCK_BYTES):
-            file.write(bytes(min(BLOCK_BYTES, size - start)))
-        return np.frombuffer(_mapped(file), dtype).reshape(shape)
+    # Written out, a full disk is an error now. In a sparse file it would be a signal later.
+    parts = (bytes(min(BLOCK_BYTES, size - start)) for start in range(0, size, BLOCK_BYTES))
+    return np.frombuffer(_mapped_copy(parts), dtype).reshape(shape)
 
 
 def on_disk(values: NDArray[Any]) -> NDArray[Any]:
     """Return an array's values, mapped from a temporary file if they are many."""
     if values.nbytes <= BLOCK_BYTES:
         return values
-    with tempfile.TemporaryFile(prefix="textmill-") as file:
-        file.write(np.ascontiguousarray(values).data)
-        return np.frombuffer(_mapped(file), values.dtype).reshape(values.shape)
+    return np.frombuffer(_mapped_copy([np.ascontiguousarray(values).data]), values.dtype).reshape(values.shape)
 
 
 def to_mask(flags: NDArray[np.bool_]) -> pa.Array:
@@ -222,11 +243,10 @@ def load_rows(path: Path) -> pa.Table:
     return rows
 
 
-def save_parquet(path: Path, rows: pa.Table) -> None:
-    """Write a table to a Parquet file, with a row group for each block."""
+def save_parquet(path: Path, rows: pa.Table, repetitive: list[str]) -> None:
+    """Write a table to a Parquet file, with a row group for each block. `repetitive` columns get a dictionary."""
     from pyarrow.parquet import ParquetWriter
 
-    repetitive = [name for name in rows.column_names if name != "text" and not name.endswith("_id")]
     with ParquetWriter(
         path, rows.schema, compression="zstd", use_dictionary=repetitive, write_statistics=False
     ) as writer:
@@ -234,21 +254,33 @@ def save_parquet(path: Path, rows: pa.Table) -> None:
             writer.write_table(block)
 
 
-def load_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
-    """Return the table in a Parquet file, or only these of its columns."""
-    from pyarrow.parquet import ParquetFile
+def load_parquet(path: Path) -> pa.Table:
+    """Return the table in a Parquet file."""
+    from pyarrow.parquet import ParquetFile, read_metadata, read_schema
 
-    with ParquetFile(path, pre_buffer=False) as file:
-        groups = range(file.num_row_groups)
-        return collect(file.read_row_group(number, columns) for number in groups) if groups else file.read(columns)
+    metadata = read_metadata(path)
+
+    def read_group(number: int) -> pa.Table:
+        with ParquetFile(path, metadata=metadata, pre_buffer=False) as file:
+            return file.read_row_group(number)
+
+    groups = range(metadata.num_row_groups)
+    return collect(in_threads(read_group, groups)) if groups else read_schema(path).empty_table()
 
 
 def _mapped(file: IO[bytes]) -> mmap.mmap:
     """Return a file's content, which stays valid after the file is closed or deleted."""
     file.flush()
     mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE if file.writable() else mmap.ACCESS_READ)
-    _mappings.add(mapping)
+    with _mappings_lock:
+        _mappings.add(mapping)
     return mapping
+
+
+def _mapped_copy(parts: Iterable[bytes | memoryview]) -> mmap.mmap:
+    with tempfile.TemporaryFile(prefix="textmill-") as file:
+        file.writelines(parts)
+        return _mapped(file)
 
 
 def _small_batches(table: pa.Table) -> Iterator[pa.RecordBatch]:

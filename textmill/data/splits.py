@@ -47,20 +47,20 @@ def whole_texts(rows: pa.Table) -> pa.ChunkedArray:
 def with_ids(rows: pa.Table, cache: "Cache | None" = None) -> pa.Table:
     """Return the rows with two hashes added: `text_id` of the normalised text, and `row_id` of text and answer."""
 
-    def row_ids(block: pa.Table) -> pa.Table:
+    def row_ids(block: pa.Table) -> Ids:
         texts = whole_texts(block)
-        pairs = pc.binary_join_element_wise(block["answer"].cast(texts.type), texts, pa.scalar("\0", texts.type))
-        return pa.table({"row_id": exact_ids(pairs)})
+        answers = block["answer"].cast(texts.type)
+        return exact_ids(pc.binary_join_element_wise(answers, texts, pa.scalar("\0", texts.type)))
 
-    def normalised_ids(block: pa.Table) -> pa.Table:
-        return pa.table({"text_id": _ids(_normalised(whole_texts(block)))})
+    def text_id_column(some: pa.Table) -> pa.Table:
+        ids = spill.per_row(lambda block: _ids(_normalised(whole_texts(block))), some)
+        return pa.table({"text_id": spill.on_disk(ids)})
 
-    by_row = spill.map_blocks(row_ids, rows)
+    by_row = pa.table({"row_id": spill.on_disk(spill.per_row(row_ids, rows))})
     if cache:  # normalising is slow, and follows Python's version of Unicode
-        determinants = ["text ids", unicodedata.unidata_version]
-        by_text = cache.per_row(determinants, normalised_ids, with_columns(rows, by_row))
+        by_text = cache.per_row(["text ids", unicodedata.unidata_version], text_id_column, with_columns(rows, by_row))
     else:
-        by_text = spill.map_blocks(normalised_ids, rows)
+        by_text = text_id_column(rows)
     return with_columns(with_columns(rows, by_text), by_row)
 
 

@@ -86,7 +86,7 @@ class _Stream:
 
 def sort(rows: pa.Table, keys: Sequence[str]) -> pa.Table:
     """Return the rows in ascending order of these columns. Texts are compared by their bytes."""
-    if _VECTORS * _largest_vector(rows) > _MEMORY_BYTES and len(keys) < rows.num_columns:
+    if len(keys) < rows.num_columns and _VECTORS * _largest_vector(rows) > _MEMORY_BYTES:
         # Long cells are cheaper to fetch afterwards than to carry through the sort.
         light = rows.select(keys).append_column(_NUMBER, [np.arange(len(rows))])
         return spill.take(rows, spill.per_row(np.asarray, _sorted(light, keys)[_NUMBER]))

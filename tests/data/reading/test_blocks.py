@@ -13,6 +13,7 @@ import pytest
 
 from textmill.data.reading import ReadOptions, blocks, limits, read_table
 from textmill.data.reading.documents import open_documents
+from textmill.data.reading.encoding import decode
 from textmill.data.reading.formats import read_document
 from textmill.data.reading.joining import join_parts
 from textmill.data.reading.spool import Spool
@@ -87,11 +88,21 @@ def test_blocks_give_the_rows_and_lines_of_the_whole(save, name):
     parts = list(blocks.read_blocks(path, ReadOptions()))
     joined = read_table(path, ReadOptions())
     assert joined.cells == whole.cells and joined.where(299) == whole.where(299)
+    assert (joined.formats, joined.notes) == (whole.formats, whole.notes)
     assert len(parts) > 5
     assert len(whole.cells) in (300, 301, 700)
     assert spooled(path, parts).to_pydict() == whole.cells.to_pydict()
     if name != "rows.parquet":
         assert [line for part in parts for line in part.origins[0].lines] == whole.origins[0].lines.tolist()
+
+
+@pytest.mark.parametrize("name", ["wide.csv", "unmarked.csv"])
+def test_plain_blocks_name_the_encoding_of_the_whole(save, name):
+    (document,) = open_documents(save(name, FORMS[name]))
+    whole = decode(FORMS[name], document.name, None)
+    texts = list(blocks.plain_blocks(document, None))
+    assert b"".join(text.data for text in texts) == whole.data and len(texts) > 5
+    assert {(text.encoding, text.notes) for text in texts} == {(whole.encoding, whole.notes)}
 
 
 def test_a_task_reads_its_own_format_in_blocks(save, monkeypatch):

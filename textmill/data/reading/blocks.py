@@ -11,11 +11,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, dropwhile
 
+import numpy as np
+
 from textmill.data.reading import limits
 from textmill.data.reading.columnar import parquet_blocks
 from textmill.data.reading.dialect import DELIMITER_NAMES, Quotes, classify_quotes
 from textmill.data.reading.documents import Document, open_documents
-from textmill.data.reading.encoding import Text, chunks_to_utf8, decode, refuse_mixed_encodings, wide_codec
+from textmill.data.reading.encoding import Text, chunks_to_utf8, decode, refuse_mixed_encodings, wide_encoding
 from textmill.data.reading.exports.parallel import read_texts_and_labels
 from textmill.data.reading.formats import (
     is_class_tree,
@@ -75,8 +77,10 @@ def plain_blocks(document: Document, encoding: str | None) -> Iterator[Text]:
     if len(head) < BLOCK_BYTES:
         yield decode(head, document.name, encoding)
         return
+    wide = wide_encoding(head, document.name, encoding)
     for block, line, codec in _text_pieces(document, encoding, lambda data: _row_end(data, [])):
-        yield decode(block, document.name, codec, line)
+        text = decode(block, document.name, codec, line)
+        yield replace(wide, data=text.data, first_line=line) if wide else text
 
 
 def _text_blocks(document: Document, options: ReadOptions, read: Reader) -> Iterator[Part]:
@@ -94,8 +98,9 @@ def _text_blocks(document: Document, options: ReadOptions, read: Reader) -> Iter
     if _turns_out_literal(document, text, replace(part.dialect, encoding=options.encoding)):
         broken.clear()
         part = read(start, replace(options, encoding=encoding, broken_in_blocks=broken, quoting=False))
-    if wide := wide_codec(next(document.chunks(BLOCK_BYTES)), options.encoding):  # the reader was given UTF-8
-        part.format = re.sub(r"(?i)utf-8( with BOM)?", wide.upper(), part.format)
+    if wide := wide_encoding(next(document.chunks(BLOCK_BYTES)), document.name, options.encoding):
+        part.format = re.sub(r"(?i)utf-8( with BOM)?", wide.encoding, part.format)  # the reader was given UTF-8
+        part.notes[:0] = wide.notes
 
     assert part.dialect is not None
     header = _header_lines(first, part)
@@ -139,8 +144,8 @@ def _text_pieces(
     rest = document.chunks(BLOCK_BYTES)
     head = next(rest, b"")
     chunks: Iterable[bytes] = chain([head], rest)
-    if wide := wide_codec(head, encoding):
-        chunks = chunks_to_utf8(chunks, wide, document.name)
+    if (wide := wide_encoding(head, document.name, encoding)) and wide.codec:
+        chunks = chunks_to_utf8(chunks, wide.codec, document.name)
         encoding = "utf-8"
     line = 1
     is_guessed = False
@@ -170,7 +175,8 @@ def _header_lines(block: bytes, part: Part) -> bytes:
 
 def _count_lines(data: bytes) -> int:
     lone_returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
-    return data.count(b"\n") + lone_returns
+    # numpy counts faster than `bytes.count`.
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) + lone_returns
 
 
 def _cut_into_blocks(chunks: Iterable[bytes], find_end: Callable[[bytes], int | None]) -> Iterator[bytes]:

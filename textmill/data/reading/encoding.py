@@ -63,22 +63,20 @@ def decode(data: bytes, file: str, encoding: str | None, first_line: int = 1) ->
             "Save the data as CSV, JSON Lines, Parquet or xlsx. In a folder, pick the data files with a glob."
         )
     if _is_wide(codec):
-        note = f"{file} looks like {codec} without a byte-order mark. If it is not, set data.encoding."
-        title = codec.upper().removesuffix("-LE").removesuffix("-BE")
-        return Text(file, _to_utf8(data, codec, file, first_line), title, (note,), codec, first_line)
+        return _decode_unmarked_wide(data, codec, file, first_line)
     if is_utf8:
         return Text(file, _remove_end_mark(data), "UTF-8", first_line=first_line)
     return _decode_legacy(data, codec, file, first_line)
 
 
-def wide_codec(head: bytes, encoding: str | None) -> str | None:
-    """Return the codec of a file that starts with `head` if it is UTF-16 or UTF-32, and otherwise None."""
+def wide_encoding(head: bytes, file: str, encoding: str | None) -> Text | None:
+    """Return an empty text in the encoding of a file that starts with `head`, if that is UTF-16 or UTF-32."""
     _check_codec_exists(encoding)
-    _, marked_codec, _ = _find_byte_order_mark(head)
-    codec = marked_codec or encoding
-    if codec is None and b"\0" in head[:_HEAD_BYTES]:
-        codec = _detect(head)
-    return codec if codec and _is_wide(codec) else None
+    mark, marked_codec, _ = _find_byte_order_mark(head)
+    if codec := marked_codec or encoding:
+        return decode(mark, file, encoding) if _is_wide(codec) else None
+    codec = _detect(head) if b"\0" in head[:_HEAD_BYTES] else None
+    return _decode_unmarked_wide(b"", codec, file, 1) if codec and _is_wide(codec) else None
 
 
 def chunks_to_utf8(chunks: Iterable[bytes], codec: str, file: str) -> Iterator[bytes]:
@@ -125,6 +123,13 @@ def _detect(data: bytes) -> str | None:
     if codec and _is_wide(codec) and _may_be_wide_or_binary(data[:_HEAD_BYTES].decode(codec, "replace").encode()):
         return None
     return codec
+
+
+def _decode_unmarked_wide(data: bytes, codec: str, file: str, first_line: int) -> Text:
+    """Decode what was guessed to be UTF-16 or UTF-32, and note that."""
+    note = f"{file} looks like {codec} without a byte-order mark. If it is not, set data.encoding."
+    title = codec.upper().removesuffix("-LE").removesuffix("-BE")
+    return Text(file, _to_utf8(data, codec, file, first_line), title, (note,), codec, first_line)
 
 
 def _decode_legacy(data: bytes, codec: str, file: str, first_line: int) -> Text:

@@ -88,7 +88,7 @@ def _blocks(document: Document, options: ReadOptions, read: Reader) -> Iterator[
     settings = [getattr(options, field.name) for field in fields(options) if field.compare]
     reader = f"{read.__module__}.{read.__name__}"
     determinants = [_LOGIC, __version__, content, document.name, reader, settings]
-    yield from map(_load_block, sorted(options.cache.parsed(determinants, build).glob("*.arrow")))
+    yield from spill.in_threads(_load_block, sorted(options.cache.parsed(determinants, build).glob("*.arrow")))
 
 
 def _is_columnar(document: Document, options: ReadOptions) -> bool:

@@ -44,7 +44,7 @@ def read_corpus(source: str, data: Any, options: ReadOptions, split: str) -> Tab
     parts = whole_files(_lines_in_blocks(document, options) for document in documents)
     cells = pa.concat_tables(part.cells for part in parts)
     formats = list(dict.fromkeys(part.format for part in parts))
-    notes = [note for part in parts for note in part.notes]
+    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
     return Table(source, cells, True, formats, notes, {}, [part.origins[0] for part in parts])
 
 
