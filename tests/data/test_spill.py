@@ -99,13 +99,13 @@ def test_texts_are_sorted_by_their_bytes_whatever_the_columns_are_called():
 
 
 def test_very_long_cells_are_not_carried_through_the_sort(monkeypatch):
-    monkeypatch.setattr(sql, "_MEMORY_BYTES", 24 * 2**20)
+    monkeypatch.setattr(sql, "_SORT_BYTES", 48 * 2**20)
     texts = ["short"] * 30_000 + ["long " * 20_000] * 400
     rows = pa.table(
         {"id": np.random.default_rng(0).permutation(len(texts)), "text": pa.array(texts, pa.large_string())}
     )
-    given, usual = [], sql.query
-    monkeypatch.setattr(sql, "query", lambda text, **tables: given.extend(tables.values()) or usual(text, **tables))
+    given, usual = [], sql._Stream
+    monkeypatch.setattr(sql, "_Stream", lambda table: given.append(table) or usual(table))
     assert sql.sort(rows, ["id"]) == rows.sort_by("id")
     assert given[0].nbytes < 2**20
 

@@ -173,7 +173,7 @@ class RowPicker:
             return self._rows.schema.empty_table()
         size = self._rows_at_once
         if len(numbers) > size:
-            return collect(in_threads(self._take_block, np.split(numbers, range(size, len(numbers), size))))
+            return collect(self._take_block(numbers[start : start + size]) for start in range(0, len(numbers), size))
         if self._is_small:
             return self._rows.take(numbers)
         return self._take_few(numbers) if len(numbers) <= _FEW_ROWS else self._take_block(numbers)

@@ -83,7 +83,8 @@ def _remove_export_leftovers(data: bytes, delimiter: str) -> bytes:
         stripped, count = re.subn(rb";+(?=[\r\n]|\Z)", b"", data)
         if count > 0.9 * max(data.count(b"\n"), data.count(b"\r")):
             data = stripped
-    return data.replace(b"\n\xef\xbb\xbf", b"\n")
+    # One byte is found much faster than four.
+    return data.replace(b"\n\xef\xbb\xbf", b"\n") if b"\xef" in data else data
 
 
 def _read_well_formed(csv: CsvText) -> Part | None:
