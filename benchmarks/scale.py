@@ -10,6 +10,7 @@ import argparse
 import csv
 import hashlib
 import importlib
+import json
 import multiprocessing
 import os
 import resource
@@ -32,6 +33,8 @@ SHORT_ROWS = 10_000_000
 LONG_ROWS = 1_450_000
 """2 GB of text."""
 TEST_ROWS = 50_000
+TRAIN_ROWS = 20_000
+"""As many as the TF-IDF baseline ever takes."""
 CLASSES = 2_000
 LIBRARIES = {
     "check": ["textmill.pipelines.commands.check"],
@@ -152,30 +155,35 @@ def against_before(count: int, folder: Path, package: Path) -> Iterator[Target]:
     yield "Time over that of the version before", costs[0] / costs[1], 1
 
 
-def train_on_many_classes(folder: Path, rows: int) -> None:
-    """Run the steps up to select, on rows in which two of the words give the class away."""
-    import numpy as np
-
-    from textmill.components import select, snapshot, tokenize, train
-    from textmill.config.parameters import config_parameter
-    from textmill.tasks.loading import load_config
-
+def write_many_classes(folder: Path, rows: int, is_multi_label: bool) -> None:
+    """Write the three splits, in whose rows two of the words give each class away."""
     words = scale_data.vocabulary(MODEL)
-    for seed, (split, count) in enumerate({"train": 5 * CLASSES, "validation": CLASSES, "test": rows}.items()):
+    for seed, (split, count) in enumerate({"train": TRAIN_ROWS, "validation": CLASSES, "test": rows}.items()):
         texts = [text for block in scale_data.rows(words, count, (2, 8), seed) for text in block["text"].to_pylist()]
         with (folder / f"{split}.csv").open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file)
             writer.writerow(["text", "label"])
-            for text, number in zip(texts, np.arange(count) % CLASSES, strict=True):
-                writer.writerow([f"{words[500 + number // 50]} {words[1000 + number % 50]} {text}", f"c{number}"])
-    settings = {"model.name": "google/bert_uncased_L-2_H-128_A-2", "train.epochs": 1}
+            for row, text in enumerate(texts):
+                numbers = [row % CLASSES, (7 * row + 1) % CLASSES] if is_multi_label else [row % CLASSES]
+                hints = " ".join(f"{words[500 + number // 50]} {words[1000 + number % 50]}" for number in numbers)
+                labels = [f"c{number}" for number in numbers]
+                writer.writerow([f"{hints} {text}", json.dumps(labels) if is_multi_label else labels[0]])
+
+
+def train_on_many_classes(folder: Path, job: str, settings: dict[str, Any]) -> None:
+    """Run the steps up to select."""
+    from textmill.components import select, snapshot, tokenize, train
+    from textmill.config.parameters import config_parameter
+    from textmill.tasks.loading import load_config
+
+    settings = settings | {"model.name": "google/bert_uncased_L-2_H-128_A-2", "train.epochs": 1}
     settings |= {f"data.{split}": str(folder / f"{split}.csv") for split in ("validation", "test")}
-    job = snapshot.snapshot(config_parameter(load_config(folder / "train.csv", settings)), "classes")
+    snapshot.snapshot(config_parameter(load_config(folder / "train.csv", settings)), job)
     train.train(*tokenize.tokenize(job))
     select.select(job=job)
 
 
-def judge(step: str, folder: Path) -> Cost:
+def judge(step: str, job: str, folder: Path) -> Cost:
     """Return the cost of evaluate or promote."""
     from kfp import dsl
 
@@ -183,12 +191,12 @@ def judge(step: str, folder: Path) -> Cost:
 
     if step == "evaluate":
         artifacts = dsl.Metrics(), dsl.ClassificationMetrics(), dsl.Dataset(uri=str(folder / "dataset"))
-        return measured(partial(evaluate.evaluate, "classes", *artifacts))
+        return measured(partial(evaluate.evaluate, job, *artifacts))
     outputs = dsl.HTML(uri=str(folder / "report")), dsl.Model(uri=str(folder / "model"))
-    return measured(partial(promote.promote, "classes", *outputs))
+    return measured(partial(promote.promote, job, *outputs))
 
 
-def error_of_scores() -> float:
+def error_of_scores(job: str) -> float:
     """Return by how much the evaluation's scores differ at most from scikit-learn's on every class's probability."""
     import numpy as np
     from sklearn import metrics
@@ -198,7 +206,7 @@ def error_of_scores() -> float:
     from textmill.tasks.classify.shortlist import probabilities_of
     from textmill.tasks.model import TaskModel
 
-    with step_context("evaluate", "classes", 2) as context:
+    with step_context("evaluate", job, 2) as context:
         selection = context.job.load(Selection)
         card = selection.card
         rows = context.rows("test")
@@ -220,17 +228,24 @@ def error_of_scores() -> float:
     return max(abs(found[name] - value) for name, value in expected.items())
 
 
-def many_classes(rows: int, folder: Path) -> Iterator[Target]:
-    """Measure the judging of many test rows of many classes."""
+def many_classes(kind: str, rows: int, folder: Path) -> Iterator[Target]:
+    """Measure the judging of a first model, and then of a challenger. `kind` is "classes", or "labels" for several."""
     empty_store()
-    alone(train_on_many_classes, folder, rows)
-    for step in ("evaluate", "promote"):
-        cost = alone(judge, step, folder)
-        title = f"{step} on {rows:,} rows of {CLASSES:,} classes"
-        print(f"{title:<58}{cost.seconds:>9.1f} s{cost.peak_bytes / GIB:>6.2f} GiB")
-        yield f"Peak GiB of {step}", cost.peak_bytes / GIB, 2
-    yield "Largest difference from scikit-learn's scores", alone(error_of_scores), 1e-9
-    yield "MB of evaluation.json", next(folder.parent.rglob("artifacts/evaluation.json")).stat().st_size / 1e6, 2
+    alone(write_many_classes, folder, rows, kind == "labels")
+    peaks = []
+    for role, settings in {"first": {"gate.enabled": False}, "challenger": {"train.seed": 1}}.items():
+        job = f"{kind}-{role}"
+        alone(train_on_many_classes, folder, job, {"name": kind} | settings)
+        for step in ("evaluate", "promote"):
+            cost = alone(judge, step, job, folder)
+            title = f"{step} on {rows:,} rows of {CLASSES:,} {kind}, {role}"
+            print(f"{title:<58}{cost.seconds:>9.1f} s{cost.peak_bytes / GIB:>6.2f} GiB", flush=True)
+            peaks.append(cost.peak_bytes)
+    yield f"Peak GiB of judging, {kind}", max(peaks) / GIB, 2
+    sizes = [file.stat().st_size for file in folder.parent.rglob("artifacts/evaluation.json")]
+    yield f"MB of evaluation.json, {kind}", max(sizes) / 1e6, 2
+    if kind == "classes":
+        yield "Largest difference from scikit-learn's scores", alone(error_of_scores, job), 1e-9
 
 
 def read_both_ways(path: Path) -> float:
@@ -267,7 +282,7 @@ def reading(count: int, folder: Path) -> Iterator[Target]:
 def main() -> None:
     """Measure the parts that the command line names, print the figures, and exit with 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="short, long, formats, classes, reading or before")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="short long formats classes labels reading before")
     parser.add_argument("--shrink", type=int, default=1, help="take only one in so many rows")
     parser.add_argument("--before", type=Path, help="a folder with another version, from `pip install --target`")
     arguments = parser.parse_args()
@@ -277,7 +292,8 @@ def main() -> None:
         "short": partial(growing, "short", short_rows, scale_data.SHORT),
         "long": partial(growing, "long", long_rows, scale_data.LONG),
         "formats": partial(formats, long_rows),
-        "classes": partial(many_classes, TEST_ROWS // arguments.shrink),
+        "classes": partial(many_classes, "classes", TEST_ROWS // arguments.shrink),
+        "labels": partial(many_classes, "labels", TEST_ROWS // arguments.shrink),
         "reading": partial(reading, short_rows // 10),
     }
     if arguments.before:

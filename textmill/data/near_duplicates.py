@@ -33,6 +33,8 @@ _MULTIPLIERS = np.random.default_rng(0).integers(2**63, size=(_BANDS, _HASHES_PE
 _BAND_NAMES = [f"band{number}" for number in range(_BANDS)]
 _NO_TWIN = -1
 
+_Pairs = tuple[NDArray[np.int64], NDArray[np.int64]]
+
 
 def warn_of_near_duplicates(splits: Mapping[str, pa.Table], place: Place, cache: Cache | None = None) -> list[str]:
     """Return a warning for each held-out split with rows that nearly repeat a training row."""
@@ -53,20 +55,33 @@ def find_twins(known: pa.Table, others: Mapping[str, pa.Table], cache: Cache | N
     known_bands = _bands_of(known, cache)
     bands = {name: _bands_of(rows, cache) for name, rows in others.items()}
     twins = {name: np.full(len(rows), _NO_TWIN) for name, rows in others.items()}
-    for band in _BAND_NAMES:
-        known_hashes, known_rows = _in_order(known_bands[band])
-        for name, found in twins.items():
-            hashes, rows = _in_order(bands[name][band])
-            nearest = np.minimum(np.searchsorted(known_hashes, hashes), len(known_hashes) - 1)
-            is_proposed = (known_hashes[nearest] == hashes) & (found[rows] == _NO_TWIN)
-            rows = rows[is_proposed]
-            proposed = known_rows[nearest[is_proposed]]
-            unlike_bits = np.bitwise_count(_bits_of(bands[name], rows) ^ _bits_of(known_bands, proposed))
-            rows = rows[unlike_bits <= _MOST_UNLIKE_BITS]
-            proposed = proposed[unlike_bits <= _MOST_UNLIKE_BITS]
+
+    def proposals_in(band: str) -> dict[str, _Pairs]:
+        in_order = _in_order(known_bands[band])
+        return {name: _proposals(own, band, known_bands, *in_order) for name, own in bands.items()}
+
+    for proposals in spill.in_threads(proposals_in, _BAND_NAMES):
+        for name, (rows, proposed) in proposals.items():
+            found = twins[name]
+            is_open = found[rows] == _NO_TWIN
+            rows = rows[is_open]
+            proposed = proposed[is_open]
             is_twin = _share_most_words(others[name], rows, known, proposed)
             found[rows[is_twin]] = proposed[is_twin]
     return twins
+
+
+def _proposals(
+    bands: pa.Table, band: str, known_bands: pa.Table, known_hashes: NDArray[Any], known_rows: NDArray[Any]
+) -> _Pairs:
+    """Return the rows that agree with a known row in one band and in most bits, and that known row for each."""
+    hashes, rows = _in_order(bands[band])
+    nearest = np.minimum(np.searchsorted(known_hashes, hashes), len(known_hashes) - 1)
+    agrees = known_hashes[nearest] == hashes
+    rows = rows[agrees].astype(np.int64)
+    proposed = known_rows[nearest[agrees]].astype(np.int64)
+    is_likely = np.bitwise_count(_bits_of(bands, rows) ^ _bits_of(known_bands, proposed)) <= _MOST_UNLIKE_BITS
+    return rows[is_likely], proposed[is_likely]
 
 
 def _bands_of(rows: pa.Table, cache: Cache | None) -> pa.Table:
@@ -112,7 +127,7 @@ def _in_order(band: pa.ChunkedArray) -> tuple[NDArray[Any], NDArray[Any]]:
     pairs["row"] = np.arange(len(band), dtype=np.uint32)
     pairs["hash"] = spill.per_row(np.asarray, band)
     pairs.view("<u8").sort()
-    return pairs["hash"].copy(), pairs["row"].astype(np.int64)
+    return pairs["hash"].copy(), pairs["row"]
 
 
 def _share_most_words(

@@ -15,7 +15,6 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -69,7 +68,7 @@ def per_row(compute: Callable[[Cells], Any], cells: Cells) -> NDArray[Any]:
     return found
 
 
-def in_threads(compute: Callable[[Given], Made], items: Iterable[Given]) -> Iterator[Made]:
+def in_threads(compute: Callable[[Given], Made], items: Iterable[Given], threads: int = _THREADS) -> Iterator[Made]:
     """Yield what `compute` makes of each item, in order, while threads work on the next few. One item needs none."""
     rest = iter(items)
     first = list(islice(rest, 2))
@@ -77,10 +76,10 @@ def in_threads(compute: Callable[[Given], Made], items: Iterable[Given]) -> Iter
         yield from map(compute, first)
     else:
         pending = deque[Future[Made]]()
-        with ThreadPoolExecutor(_THREADS) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             for item in chain(first, rest):
                 pending.append(pool.submit(compute, item))
-                if len(pending) > _THREADS:
+                if len(pending) > threads:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
@@ -104,26 +103,31 @@ def collect(tables: Iterable[pa.Table]) -> pa.Table:
 
 def keep(tables: Iterable[pa.Table]) -> list[pa.Table]:
     """Return the tables, whatever their columns. Those past the first block are moved to a temporary file."""
-    kept = []
+    rest = iter(tables)
+    kept: list[pa.Table] = []
     size = 0
-    ends = [0]
-    with ExitStack() as stack:
-        file = None
-        for table in tables:
-            size += table.nbytes
-            if size <= BLOCK_BYTES:
-                kept.append(table)
-                continue
-            file = file or stack.enter_context(tempfile.TemporaryFile(prefix="textmill-"))
+    for table in rest:
+        size += table.nbytes
+        if size > BLOCK_BYTES:
+            return [*kept, *_moved_to_disk(chain([table], rest))]
+        kept.append(table)
+    return kept
+
+
+def _moved_to_disk(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    with tempfile.TemporaryFile(prefix="textmill-") as file:
+
+        def append(table: pa.Table) -> int:
+            start = file.tell()
             with pa.ipc.new_stream(file, table.schema) as writer:
                 writer.write_table(table)
-            ends.append(file.tell())
-        if file:
-            content = pa.py_buffer(_mapped(file))
-            for start in ends[:-1]:
-                kept.append(pa.ipc.open_stream(content.slice(start)).read_all())
-                release()
-    return kept
+            return start
+
+        starts = list(in_threads(append, tables, threads=1))  # one is written while the next is made
+        content = pa.py_buffer(_mapped(file))
+    for start in starts:
+        yield pa.ipc.open_stream(content.slice(start)).read_all()
+        release()
 
 
 def map_blocks(compute: Callable[[Cells], pa.Table], cells: Cells) -> pa.Table:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
 from textmill.config.schema import Config
 from textmill.data.extras import groups_of
+from textmill.data.splits import distinct_ids
 from textmill.evaluation.gate import FEWEST_UNITS
 from textmill.evaluation.metrics import Metric, MetricSet
 from textmill.runtime.errors import UserError
@@ -40,7 +40,7 @@ def check_settings(config: Config, metrics: MetricSet, splits: Mapping[str, pa.T
         if too_large and metrics.all[name].higher_is_better:
             raise UserError(f"{key} is too large for {name}, which runs up to 1. Write one point as 0.01.")
 
-    if gate.enabled and (units := len(np.unique(groups_of(splits["test"])))) < FEWEST_UNITS:
+    if gate.enabled and (units := len(distinct_ids([groups_of(splits["test"])]))) < FEWEST_UNITS:
         return [
             f"The test split has {counted(units, 'row' if config.data.group is None else 'group')}, and the gate needs "
             f"{FEWEST_UNITS} to promote a model. Add data, or set gate.enabled=false."

@@ -46,7 +46,6 @@ def evaluate(context: StepContext) -> tuple[Evaluation, Figures]:
         from textmill.steps.export import export  # it loads torch
 
         export(context)
-    announce("Scoring the test rows")
     run = Run.attach(context.environment, context.spec.plan.run_id)
     selection = context.job.load(Selection)
     evaluator = Evaluator(context, selection)
@@ -71,6 +70,12 @@ class Evaluator:
     def evaluate(self) -> tuple[Evaluation, PairedResults]:
         """Score every model, put their per-row results in the store, and return a summary with those results."""
         spec = self._spec
+        # These come first, since fitting one can take as much memory as torch, which then stays loaded.
+        announce("Scoring the baselines")
+        train_rows = self._context.rows("train")
+        baselines = spec.task.baselines(train_rows, self.rows, spec.targets, self._score_starting_model)
+
+        announce("Scoring the test rows")
         outputs = self._challenger_outputs()
         challenger = self._statistics(outputs, self._selection.card)
         if not is_finite(challenger):
@@ -84,9 +89,7 @@ class Evaluator:
             statistics[role] = rival.aligned.statistics
             compared &= ~rival.left_out
 
-        announce("Scoring the baselines")
-        train_rows = self._context.rows("train")
-        statistics |= spec.task.baselines(train_rows, self.rows, spec.targets, self._score_starting_model)
+        statistics |= baselines
         statistics = {model: spec.task.comparable(found, challenger) for model, found in statistics.items()}
         results = PairedResults(statistics, compared)
         key = f"jobs/{self._context.job.id}/contest-{uuid.uuid4().hex[:8]}"

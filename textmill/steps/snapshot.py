@@ -2,6 +2,8 @@
 
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -193,29 +195,34 @@ def store_snapshot(context: StepContext, config: Config, prepared: PreparedData,
     if data.targets.unseen and not config.report.examples:
         profile = profile.without_unseen()
         lineage_parts.append("without unseen labels")
+    lineage_key = content_key("lineages", _LOGIC, *lineage_parts)
+    places = f"jobs/{context.job.id}/places-{uuid.uuid4().hex[:8]}" if get_task(config.task).has_answers else None
     measured = _measure_drift(config, prepared, profile)
-    warnings = reading.warnings + data.warnings + prepared.warnings + data.findings(reading, context.cache)
-    if measured:
-        warnings += drift.drift_warnings(measured)
-    for warning in reading.file_notes + warnings:
-        warn(warning)
-    if measured and (breaches := drift.exceeded_limits(measured, config.drift)):
-        raise UserError(
-            f"The data has drifted from the champion's: {'; '.join(breaches.values())}. Nothing was trained.\n"
-            f"Mend the data, or if the change is meant, relax {', '.join(f'drift.{key}' for key in breaches)}."
-        )
+    breaches = drift.exceeded_limits(measured, config.drift) if measured else {}
 
     def save_lineage(folder: Path) -> None:
         prepared.lineage.save(folder / LINEAGE_FILE)
         (folder / PROFILE_FILE).write_text(profile.model_dump_json(), encoding="utf-8")
 
-    lineage_key = content_key("lineages", _LOGIC, *lineage_parts)
-    context.store.ensure(prepared.key, context.scratch, data.save)
-    context.store.ensure(lineage_key, context.scratch, save_lineage)
-    places = None
-    if get_task(config.task).has_answers:
-        places = f"jobs/{context.job.id}/places-{uuid.uuid4().hex[:8]}"
-        context.store.ensure(places, context.scratch, lambda folder: save_places(reading, data, folder))
+    def save() -> None:
+        context.store.ensure(prepared.key, context.scratch, data.save)
+        context.store.ensure(lineage_key, context.scratch, save_lineage)
+        if places:
+            context.store.ensure(places, context.scratch, lambda folder: save_places(reading, data, folder))
+
+    with ThreadPoolExecutor(1) as meanwhile:
+        saving = None if breaches else meanwhile.submit(copy_context().run, save)
+        warnings = reading.warnings + data.warnings + prepared.warnings + data.findings(reading, context.cache)
+    if measured:
+        warnings += drift.drift_warnings(measured)
+    for warning in reading.file_notes + warnings:
+        warn(warning)
+    if saving is None:
+        raise UserError(
+            f"The data has drifted from the champion's: {'; '.join(breaches.values())}. Nothing was trained.\n"
+            f"Mend the data, or if the change is meant, relax {', '.join(f'drift.{key}' for key in breaches)}."
+        )
+    saving.result()
     return Snapshot(
         entry=prepared.key,
         lineage=lineage_key,

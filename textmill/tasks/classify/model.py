@@ -18,17 +18,17 @@ from textmill.data.labels import label_key
 from textmill.evaluation.metrics import Arrays
 from textmill.tasks.card import ModelCard
 from textmill.tasks.classify.shortlist import MOST_CLASSES_IN_FULL, row_areas, shortlisted
-from textmill.tasks.end_tokens import allow_end_tokens_in_texts
-from textmill.tasks.head import last_layer_weights, load_with_labels
-from textmill.tasks.model import TaskModel, TrainSetup
+from textmill.tasks.head import load_with_labels
+from textmill.tasks.model import TrainSetup
+from textmill.tasks.row_model import RowModel
 from textmill.tasks.weights import label_weights
-from textmill.training.encoding import encode_texts, pad
-from textmill.training.learner import Batch, Reads, logits_of
+from textmill.training.encoding import pad
+from textmill.training.learner import Batch, logits_of
 from textmill.training.pretrained import load_pretrained
 from textmill.training.scoring import score_test_rows
 
 
-class Classifier(TaskModel):
+class Classifier(RowModel):
     """Gives each row one label. Its loss is the cross-entropy, averaged with each row's label weight."""
 
     problem_type = "single_label_classification"
@@ -37,17 +37,7 @@ class Classifier(TaskModel):
         self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, new_weights: frozenset[str] = frozenset()
     ) -> None:
         super().__init__(model, tokenizer, new_weights)
-        allow_end_tokens_in_texts(model)
         self._weights: NDArray[Any] = np.ones(len(model.config.id2label or ()))
-
-    @classmethod
-    def tokenize(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        pairs = rows["text_pair"] if card.options.get("text_pair") else None
-        return encode_texts(tokenizer, rows["text"], card.max_length, pairs)
-
-    @classmethod
-    def tokenize_settings(cls, card: ModelCard, split: str) -> Any:
-        return card.options.get("text_pair")
 
     @classmethod
     def complete(
@@ -118,15 +108,9 @@ class Classifier(TaskModel):
             "row_weights": torch.tensor(weights, dtype=torch.float32),
         }
 
-    def head(self) -> list[torch.nn.Parameter]:
-        return super().head() + last_layer_weights(self.model)
-
     def name_outputs(self, card: ModelCard) -> None:
         self.model.config.id2label = dict(enumerate(card.labels))
         self.model.config.label2id = {label: number for number, label in enumerate(card.labels)}
-
-    def tokens_read_by_head(self, batch: Batch) -> Reads:
-        return "first"
 
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
         return np.array([self._weights[rows["labels"].to_numpy()].sum()])

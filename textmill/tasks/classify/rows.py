@@ -114,9 +114,9 @@ def _check_labels(
 
 
 def _with_classes(rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
-    """Return the rows with `label`, `answer` and `stratum`. `names` has the class of each spelling."""
+    """Return the rows with `label` and `answer`. `names` has the class of each spelling."""
     keys = pa.array(map(label_key, names.values()), pa.large_string())
-    classes = {"label": pa.array(names.values(), pa.large_string()), "answer": keys, "stratum": keys}
+    classes = {"label": pa.array(names.values(), pa.large_string()), "answer": keys}
     return _with_columns_by_cell(rows, names, pa.table(classes))
 
 

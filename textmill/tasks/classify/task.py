@@ -39,7 +39,7 @@ class Classify(Task):
     config = ClassifyConfig
     model = "textmill.tasks.classify.model:Classifier"
     is_exportable = True
-    strata = "stratum"
+    strata = "answer"
     labels_whole_rows = True
     is_correct = staticmethod(metrics.is_correct)
 
@@ -138,6 +138,7 @@ class MultiLabelClassify(Classify):
     """Any number of labels for each row."""
 
     model = "textmill.tasks.classify.model:MultiLabelClassifier"
+    strata = "stratum"
     is_correct = staticmethod(multi_label_metrics.is_exact)
 
     def parse(self, config: ClassifyConfig, tables: Mapping[str, Table], known: Targets) -> Parsed:

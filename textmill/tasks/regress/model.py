@@ -11,25 +11,15 @@ from transformers import AutoModelForSequenceClassification, PreTrainedTokenizer
 
 from textmill.data import spill
 from textmill.tasks.card import ModelCard
-from textmill.tasks.end_tokens import allow_end_tokens_in_texts
-from textmill.tasks.head import last_layer_weights
-from textmill.tasks.model import TaskModel, TrainSetup
-from textmill.training.encoding import encode_texts, pad
-from textmill.training.learner import Batch, Reads, logits_of
+from textmill.tasks.model import TrainSetup
+from textmill.tasks.row_model import RowModel
+from textmill.training.encoding import pad
+from textmill.training.learner import Batch, logits_of
 from textmill.training.pretrained import load_pretrained
 
 
-class Regressor(TaskModel):
+class Regressor(RowModel):
     """Gives each row one scaled number. Its loss is the mean squared error."""
-
-    @classmethod
-    def tokenize(cls, tokenizer: PreTrainedTokenizerBase, rows: pa.Table, card: ModelCard, split: str) -> pa.Table:
-        pairs = rows["text_pair"] if card.options.get("text_pair") else None
-        return encode_texts(tokenizer, rows["text"], card.max_length, pairs)
-
-    @classmethod
-    def tokenize_settings(cls, card: ModelCard, split: str) -> Any:
-        return card.options.get("text_pair")
 
     @classmethod
     def complete(
@@ -46,17 +36,10 @@ class Regressor(TaskModel):
         model, new_weights = load_pretrained(
             AutoModelForSequenceClassification, folder, tokenizer, **(settings if train else {})
         )
-        allow_end_tokens_in_texts(model)
         return cls(model, tokenizer, new_weights)
-
-    def head(self) -> list[torch.nn.Parameter]:
-        return super().head() + last_layer_weights(self.model)
 
     def collate(self, rows: pa.Table) -> Batch:
         return {**pad(rows, self.tokenizer), "target": torch.tensor(rows["target"].to_numpy(), dtype=torch.float32)}
-
-    def tokens_read_by_head(self, batch: Batch) -> Reads:
-        return "first"
 
     def loss_totals(self, rows: pa.Table) -> NDArray[Any]:
         return np.array([len(rows)])
