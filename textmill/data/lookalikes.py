@@ -1,6 +1,7 @@
 """Notices data that is meant for another task than the config's, and says which."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -73,8 +74,8 @@ def chat_column(table: Table, names: Iterable[str]) -> str | None:
 
 def _holds_tags(table: Table, name: str) -> bool:
     cells = _sample(table, name, _SAMPLE_ROWS)
-    tags = [tag for cell in cells for tag in parse_list(cell) or cell.split()]
-    has_several_in_a_cell = len(tags) > len(cells)
+    tags = Counter(tag for cell in cells for tag in parse_list(cell) or cell.split())
+    has_several_in_a_cell = tags.total() > len(cells)
     return has_several_in_a_cell and "O" in tags and all(map(is_tag, tags))
 
 

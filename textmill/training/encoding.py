@@ -112,7 +112,11 @@ def _token_mask(column: pa.ChunkedArray, side: str) -> NDArray[np.bool_]:
     return np.asarray((places[::-1] if side == "left" else places) < lengths[:, None])
 
 
-def spread_by_length(rows: pa.Table, count: int) -> pa.Table:
-    """Return at most `count` encoded rows, at even steps from the shortest to the longest."""
+def spread_by_length(rows: pa.Table, count: int, shift: int = 0) -> pa.Table:
+    """Return at most `count` encoded rows, at even steps from the shortest to the longest.
+
+    With a `shift`, each gives way to the row that is so many places further on, where there is one.
+    """
     order = np.argsort(rows["length"].to_numpy(), kind="stable")
-    return spill.take(rows, order[np.unique(np.linspace(0, len(order) - 1, count).astype(int))])
+    places = np.linspace(0, len(order) - 1, count).astype(int) + shift
+    return spill.take(rows, order[np.unique(np.minimum(places, len(order) - 1))])

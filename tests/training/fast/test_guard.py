@@ -57,6 +57,19 @@ def test_a_faulty_path_gives_way_to_the_next(build, monkeypatch, capsys, kernel,
         assert fault in "".join(capsys.readouterr())
 
 
+@pytest.mark.parametrize(
+    ("precision", "odd_lengths", "is_taken"), [("bf16", {10}, True), ("bf16", {10, 12}, False), ("fp32", {10}, False)]
+)
+def test_in_16_bits_one_row_does_not_decide(build, monkeypatch, precision, odd_lengths, is_taken):
+    def off_on_some_rows(qkv, packing, rate, causal):
+        is_odd = odd_lengths & set(packing.real.sum(dim=1).tolist())
+        return (wrong_backwards if is_odd else by_row)(qkv, packing, rate, causal)
+
+    learner, rows = build("bert", "classify", range(10, 60))
+    monkeypatch.setattr(guard, "kernels_for", lambda *_: [off_on_some_rows])
+    assert guard.choose_forward(learner, rows, precision, fast=True, trains=True).is_packed == is_taken
+
+
 @pytest.mark.parametrize("factor", [3, 10, 30, 100])
 def test_a_model_that_is_sure_of_itself_passes_in_bf16(build, factor):
     learner, rows = build("bert", "classify", LENGTHS)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -21,12 +22,33 @@ _TOKENS = 640
 _TOLERANCES = {"fp32": 1e-3, "bf16": 2e-2, "fp16": 2e-2}
 _TIMES_STOCK_ERROR = 3
 _NEGLIGIBLE = 1e-4
+_OTHER_SAMPLES = 2
 
 _Results = dict[str, list[torch.Tensor]]
 
 
 class MismatchError(Exception):
     """A fast path's results are not the stock model's."""
+
+
+class _Reference:
+    """The stock model's results on a few rows in fp32, and its own error in the precision of the run."""
+
+    def __init__(self, stock: Forward, rows: pa.Table, precision: str, trains: bool) -> None:
+        self.rows = rows
+        self._results_of = partial(_compute_results, rows=rows, precision=precision, trains=trains)
+        self._tolerance = _TOLERANCES[precision]
+        with _in_fp32(stock.learner.model):
+            self.exact = _compute_results(stock, rows, "fp32", trains)
+        self._rounding = {} if precision == "fp32" else dict(_relative_errors(self._results_of(stock), self.exact))
+
+    def mismatch(self, forward: Forward) -> str | None:
+        """Return which of a path's results on these rows are further off than rounding explains, if any."""
+        for what, apart in _relative_errors(self._results_of(forward), self.exact):
+            allowed = self._tolerance + _TIMES_STOCK_ERROR * self._rounding.get(what, 0)
+            if not apart <= allowed:  # which NaN fails too
+                return f"its {what} are off by {apart:.1e}, where {allowed:.1e} is allowed"
+        return None
 
 
 def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bool, trains: bool) -> Forward:
@@ -40,29 +62,29 @@ def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bo
     if stand_in_for(learner) is None:
         return Forward(learner)
     stock = Forward(learner)
-    rows = _sample_rows(rows)
     try:
-        with _in_fp32(learner.model):
-            exact = _compute_results(stock, rows, "fp32", trains)
-        rounding = {}
-        if precision != "fp32":
-            rounding = dict(_relative_errors(_compute_results(stock, rows, precision, trains), exact))
+        reference = _Reference(stock, _sample_rows(rows), precision, trains)
     except torch.OutOfMemoryError:
         warn("There is too little memory to check the fast path, so the model runs its own code.")
         return Forward(learner, "stock, as the check ran out of memory")
-    if not _are_finite(exact):
+    if not _are_finite(reference.exact):
         return stock
+
+    def is_chance(forward: Forward) -> bool:
+        """In 16 bits, the gradient of a single row can be far off on any path, so other rows have the last word."""
+        if precision == "fp32" or not trains:
+            return False
+        samples = (_sample_rows(rows, shift) for shift in range(1, _OTHER_SAMPLES + 1))
+        return not any(_Reference(stock, sample, precision, trains).mismatch(forward) for sample in samples)
 
     faults = []
     for kernel in kernels_for(learner.model.device, precision):
         try:
             chosen: Forward = PackedForward(learner, kernel)
-            for what, apart in _relative_errors(_compute_results(chosen, rows, precision, trains), exact):
-                allowed = _TOLERANCES[precision] + _TIMES_STOCK_ERROR * rounding.get(what, 0)
-                if not apart <= allowed:  # which NaN fails too
-                    raise MismatchError(f"its {what} are off by {apart:.1e}, where {allowed:.1e} is allowed")
+            if (mismatch := reference.mismatch(chosen)) and not is_chance(chosen):
+                raise MismatchError(mismatch)
             if trains:
-                _try_dropout(chosen, rows, precision)
+                _try_dropout(chosen, reference.rows, precision)
             break
         except Exception as error:  # whatever another version of torch or transformers may raise
             first_line = str(error).partition("\n")[0]
@@ -88,9 +110,9 @@ def _in_fp32(model: torch.nn.Module) -> Iterator[None]:
             weight.data = weight.data.bfloat16()
 
 
-def _sample_rows(rows: pa.Table) -> pa.Table:
+def _sample_rows(rows: pa.Table, shift: int = 0) -> pa.Table:
     """Return a few rows that differ in length as much as a small budget allows: padding is where paths differ."""
-    spread = spread_by_length(rows, _ROWS)
+    spread = spread_by_length(rows, _ROWS, shift)
     within_budget = np.count_nonzero(spread["length"].to_numpy() * np.arange(1, len(spread) + 1) <= _TOKENS)
     return spread.slice(0, max(2, within_budget))
 
