@@ -1,6 +1,6 @@
 """Keeps what was computed of files and rows in the store, so that a run pays only for the new ones.
 
-Nothing depends on these entries: one that is gone or damaged is computed again.
+Nothing depends on these entries: one from an earlier run that is gone or damaged is computed again.
 """
 
 import contextlib
@@ -24,9 +24,10 @@ PART_BYTES = 256 * 2**20
 MOST_SMALL_PARTS = 64
 """Rows that lie in more parts are stored once more, together."""
 
+_LOGIC = 1  # raise it when a part's files change, so that no stored ones are reused
 _KEYS_FILE = "keys.arrow"
 _VALUES_FILE = "values.arrow"
-_UNSEEN = np.iinfo(np.int64).max
+_UNSEEN = np.iinfo(np.int64).max  # which gives way to any number that is found
 _FIND = "SELECT wanted.number AS row, seen.number FROM wanted JOIN seen USING (key)"
 
 Compute = Callable[[pa.Table], pa.Table]
@@ -67,7 +68,7 @@ class RowCache:
 
     def __init__(self, cache: Cache, determinants: Any, compute: Compute, key_column: str = "row_id") -> None:
         self._cache = cache
-        self._prefix = content_key("parts", determinants)
+        self._prefix = content_key("parts", _LOGIC, determinants)
         self._compute = compute
         self._key_column = key_column
         self.computed = 0
@@ -115,7 +116,7 @@ class RowCache:
             return parts, np.full(len(rows), _UNSEEN)
         found = sql.query(_FIND, seen=all_seen, wanted=_numbered(rows[self._key_column], 0))
         numbers = np.full(len(rows), _UNSEEN)
-        for block in spill.blocks(found):  # of several parts with a row, the largest counts
+        for block in spill.blocks(found):  # of several parts with a row, the first counts
             np.minimum.at(numbers, block["row"].to_numpy(), block["number"].to_numpy())
         return parts, numbers
 

@@ -104,7 +104,8 @@ def find_joined_labels(labels: Iterable[str]) -> tuple[str, list[str]] | None:
 
 def check_not_nested(cells: pa.ChunkedArray, column: str, where: Callable[[int], str], cure: str) -> None:
     """Raise UserError if a label is an object, or a list of lists or objects. `where` gives a row's place."""
-    if matches(pa.chunked_array([list(value_counts(cells))], cells.type), _NESTED).any():
+    distinct = pa.chunked_array([list(value_counts(cells))], cells.type)  # which are far fewer to search
+    if matches(distinct, _NESTED).any():
         nested = np.flatnonzero(matches(cells, _NESTED)).tolist()
         raise UserError(
             f"The label column {column!r} holds objects or nested lists in {counted(len(nested), 'row')}, such as "

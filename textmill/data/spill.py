@@ -69,20 +69,26 @@ def per_row(compute: Callable[[Cells], Any], cells: Cells) -> NDArray[Any]:
 
 
 def in_threads(compute: Callable[[Given], Made], items: Iterable[Given], threads: int = _THREADS) -> Iterator[Made]:
-    """Yield what `compute` makes of each item, in order, while threads work on the next few. One item needs none."""
+    """Yield what `compute` makes of each item, in order, while threads work on the next few.
+
+    The threads don't see the caller's context variables. A single item needs no thread.
+    """
     rest = iter(items)
     first = list(islice(rest, 2))
-    if len(first) < 2:
-        yield from map(compute, first)
-    else:
+    has_several = len(first) > 1
+    rest = chain(iter(first), rest)
+    del first  # so that these items are freed like the others
+    if has_several:
         pending = deque[Future[Made]]()
         with ThreadPoolExecutor(threads) as pool:
-            for item in chain(first, rest):
+            for item in rest:
                 pending.append(pool.submit(compute, item))
                 if len(pending) > threads:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
+    else:
+        yield from map(compute, rest)
     release()
 
 

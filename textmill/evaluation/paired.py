@@ -47,7 +47,7 @@ class PairedResults:
 
     def on_compared(self, model: str) -> Arrays:
         """Return one model's statistics on the compared rows."""
-        return subset(self.statistics[model], self.compared)
+        return self.statistics[model] if self.compared.all() else subset(self.statistics[model], self.compared)
 
     def scoreboard(self, metrics: Mapping[str, Metric]) -> dict[str, dict[str, float]]:
         """Return each model's scores on the compared rows."""

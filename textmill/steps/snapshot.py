@@ -205,19 +205,21 @@ def store_snapshot(context: StepContext, config: Config, prepared: PreparedData,
         (folder / PROFILE_FILE).write_text(profile.model_dump_json(), encoding="utf-8")
 
     def save() -> None:
+        if breaches:  # nothing of refused data is kept
+            return
         context.store.ensure(prepared.key, context.scratch, data.save)
         context.store.ensure(lineage_key, context.scratch, save_lineage)
         if places:
             context.store.ensure(places, context.scratch, lambda folder: save_places(reading, data, folder))
 
     with ThreadPoolExecutor(1) as meanwhile:
-        saving = None if breaches else meanwhile.submit(copy_context().run, save)
+        saving = meanwhile.submit(copy_context().run, save)
         warnings = reading.warnings + data.warnings + prepared.warnings + data.findings(reading, context.cache)
     if measured:
         warnings += drift.drift_warnings(measured)
     for warning in reading.file_notes + warnings:
         warn(warning)
-    if saving is None:
+    if breaches:
         raise UserError(
             f"The data has drifted from the champion's: {'; '.join(breaches.values())}. Nothing was trained.\n"
             f"Mend the data, or if the change is meant, relax {', '.join(f'drift.{key}' for key in breaches)}."

@@ -58,14 +58,21 @@ def test_a_faulty_path_gives_way_to_the_next(build, monkeypatch, capsys, kernel,
 
 
 @pytest.mark.parametrize(
-    ("precision", "odd_lengths", "is_taken"), [("bf16", {10}, True), ("bf16", {10, 12}, False), ("fp32", {10}, False)]
+    ("precision", "fault", "lengths", "odd_lengths", "is_taken"),
+    [
+        ("bf16", wrong_backwards, range(10, 60), {10}, True),
+        ("bf16", wrong_backwards, range(10, 60), {10, 12}, False),
+        ("bf16", wrong_backwards, [10, *[40] * 20], {10}, False),
+        ("bf16", blind_to_padding, range(10, 60), {10}, False),
+        ("fp32", wrong_backwards, range(10, 60), {10}, False),
+    ],
 )
-def test_in_16_bits_one_row_does_not_decide(build, monkeypatch, precision, odd_lengths, is_taken):
+def test_in_16_bits_one_gradient_does_not_decide(build, monkeypatch, precision, fault, lengths, odd_lengths, is_taken):
     def off_on_some_rows(qkv, packing, rate, causal):
         is_odd = odd_lengths & set(packing.real.sum(dim=1).tolist())
-        return (wrong_backwards if is_odd else by_row)(qkv, packing, rate, causal)
+        return (fault if is_odd else by_row)(qkv, packing, rate, causal)
 
-    learner, rows = build("bert", "classify", range(10, 60))
+    learner, rows = build("bert", "classify", lengths)
     monkeypatch.setattr(guard, "kernels_for", lambda *_: [off_on_some_rows])
     assert guard.choose_forward(learner, rows, precision, fast=True, trains=True).is_packed == is_taken
 

@@ -80,7 +80,7 @@ def plain_blocks(document: Document, encoding: str | None) -> Iterator[Text]:
     wide = wide_encoding(head, document.name, encoding)
     for block, line, codec in _text_pieces(document, encoding, lambda data: _row_end(data, [])):
         text = decode(block, document.name, codec, line)
-        yield replace(wide, data=text.data, first_line=line) if wide else text
+        yield replace(text, encoding=wide.title, notes=wide.notes) if wide else text
 
 
 def _text_blocks(document: Document, options: ReadOptions, read: Reader) -> Iterator[Part]:
@@ -99,7 +99,7 @@ def _text_blocks(document: Document, options: ReadOptions, read: Reader) -> Iter
         broken.clear()
         part = read(start, replace(options, encoding=encoding, broken_in_blocks=broken, quoting=False))
     if wide := wide_encoding(next(document.chunks(BLOCK_BYTES)), document.name, options.encoding):
-        part.format = re.sub(r"(?i)utf-8( with BOM)?", wide.encoding, part.format)  # the reader was given UTF-8
+        part.format = re.sub(r"(?i)utf-8( with BOM)?", wide.title, part.format)  # the reader was given UTF-8
         part.notes[:0] = wide.notes
 
     assert part.dialect is not None
@@ -144,7 +144,7 @@ def _text_pieces(
     rest = document.chunks(BLOCK_BYTES)
     head = next(rest, b"")
     chunks: Iterable[bytes] = chain([head], rest)
-    if (wide := wide_encoding(head, document.name, encoding)) and wide.codec:
+    if wide := wide_encoding(head, document.name, encoding):
         chunks = chunks_to_utf8(chunks, wide.codec, document.name)
         encoding = "utf-8"
     line = 1

@@ -42,6 +42,15 @@ class Text:
     first_line: int = 1
 
 
+@dataclass(frozen=True)
+class WideEncoding:
+    """A file's UTF-16 or UTF-32."""
+
+    codec: str
+    title: str
+    notes: tuple[str, ...] = ()
+
+
 def decode(data: bytes, file: str, encoding: str | None, first_line: int = 1) -> Text:
     """Return the text of a file, with a note if its encoding was guessed. `encoding` is data.encoding.
 
@@ -63,20 +72,21 @@ def decode(data: bytes, file: str, encoding: str | None, first_line: int = 1) ->
             "Save the data as CSV, JSON Lines, Parquet or xlsx. In a folder, pick the data files with a glob."
         )
     if _is_wide(codec):
-        return _decode_unmarked_wide(data, codec, file, first_line)
+        wide = _guessed_wide(codec, file)
+        return Text(file, _to_utf8(data, codec, file, first_line), wide.title, wide.notes, codec, first_line)
     if is_utf8:
         return Text(file, _remove_end_mark(data), "UTF-8", first_line=first_line)
     return _decode_legacy(data, codec, file, first_line)
 
 
-def wide_encoding(head: bytes, file: str, encoding: str | None) -> Text | None:
-    """Return an empty text in the encoding of a file that starts with `head`, if that is UTF-16 or UTF-32."""
+def wide_encoding(head: bytes, file: str, encoding: str | None) -> WideEncoding | None:
+    """Return the encoding of a file that starts with `head` if it is UTF-16 or UTF-32, and otherwise None."""
     _check_codec_exists(encoding)
-    mark, marked_codec, _ = _find_byte_order_mark(head)
+    _, marked_codec, title = _find_byte_order_mark(head)
     if codec := marked_codec or encoding:
-        return decode(mark, file, encoding) if _is_wide(codec) else None
+        return WideEncoding(codec, title or codec) if _is_wide(codec) else None
     codec = _detect(head) if b"\0" in head[:_HEAD_BYTES] else None
-    return _decode_unmarked_wide(b"", codec, file, 1) if codec and _is_wide(codec) else None
+    return _guessed_wide(codec, file) if codec and _is_wide(codec) else None
 
 
 def chunks_to_utf8(chunks: Iterable[bytes], codec: str, file: str) -> Iterator[bytes]:
@@ -125,11 +135,9 @@ def _detect(data: bytes) -> str | None:
     return codec
 
 
-def _decode_unmarked_wide(data: bytes, codec: str, file: str, first_line: int) -> Text:
-    """Decode what was guessed to be UTF-16 or UTF-32, and note that."""
+def _guessed_wide(codec: str, file: str) -> WideEncoding:
     note = f"{file} looks like {codec} without a byte-order mark. If it is not, set data.encoding."
-    title = codec.upper().removesuffix("-LE").removesuffix("-BE")
-    return Text(file, _to_utf8(data, codec, file, first_line), title, (note,), codec, first_line)
+    return WideEncoding(codec, codec.upper().removesuffix("-LE").removesuffix("-BE"), (note,))
 
 
 def _decode_legacy(data: bytes, codec: str, file: str, first_line: int) -> Text:

@@ -23,7 +23,7 @@ from textmill.data.reading.joining import match_names
 from textmill.data.reading.table import Origin, Part, ReadOptions
 from textmill.runtime.privacy import hides_cells
 
-_LOGIC = 1  # raise it when a file is read differently, so that no stored rows are reused
+_LOGIC = 2  # raise it when a file is read differently, so that no stored rows are reused
 LEAST_CACHED_BYTES = 2**20
 """A smaller file is parsed faster than it is looked up."""
 _DESCRIBING_FIELDS = ("format", "has_header", "notes", "class_names", "partition")
@@ -88,7 +88,10 @@ def _blocks(document: Document, options: ReadOptions, read: Reader) -> Iterator[
     settings = [getattr(options, field.name) for field in fields(options) if field.compare]
     reader = f"{read.__module__}.{read.__name__}"
     determinants = [_LOGIC, __version__, content, document.name, reader, settings]
-    yield from spill.in_threads(_load_block, sorted(options.cache.parsed(determinants, build).glob("*.arrow")))
+    paths = sorted(options.cache.parsed(determinants, build).glob("*.arrow"))
+    # In early releases of Python 3.11, `np.load` can fail when two threads call it.
+    for path, table in zip(paths, spill.in_threads(_load_table, paths), strict=True):
+        yield _load_block(path, table)
 
 
 def _is_columnar(document: Document, options: ReadOptions) -> bool:
@@ -131,9 +134,13 @@ def _save_block(path: Path, block: Part) -> None:
     np.savez(path.with_suffix(".npz"), allow_pickle=False, **lines)
 
 
-def _load_block(path: Path) -> Part:
+def _load_table(path: Path) -> pa.Table:
     with pa.OSFile(str(path)) as file:
-        table = pa.ipc.open_file(file).read_all()
+        return pa.ipc.open_file(file).read_all()
+
+
+def _load_block(path: Path, table: pa.Table) -> Part:
+    """Return the block that `_save_block` wrote to `path`, given the table in that file."""
     described = json.loads(table.schema.metadata[b"block"])
     with np.load(path.with_suffix(".npz"), allow_pickle=False) as lines:
         origins = [

@@ -167,7 +167,8 @@ def build_answers(statistics: Arrays, targets: Targets) -> Answers:
 def _padded_numbers(chosen: NDArray[Any], numbers: NDArray[Any]) -> NDArray[Any]:
     """Return, for each row, the `numbers` of its true columns, counted from 1 and padded with 0."""
     counts = chosen.sum(axis=1)
-    padded = np.zeros((len(chosen), max(1, counts.max())), dtype=np.int32)
+    dtype = np.int16 if numbers.max(initial=0) < np.iinfo(np.int16).max else np.int32  # a row may have all labels
+    padded = np.zeros((len(chosen), max(1, counts.max())), dtype)
     padded[np.arange(padded.shape[1]) < counts[:, None]] = numbers[np.nonzero(chosen)[1]] + 1
     return padded
 
@@ -244,7 +245,10 @@ def _has_labels(statistics: Arrays) -> bool:
 
 def _totals(numbers: Vector, counts: Vector, size: int = 0) -> Vector:
     """Return how often each number occurs, with each row taken `counts` times."""
-    return np.bincount(numbers.ravel(), np.repeat(counts, numbers.shape[1]), size)
+    totals = np.zeros(max(size, int(numbers.max(initial=-1)) + 1))
+    for block in row_blocks(*numbers.shape):
+        totals += np.bincount(numbers[block].ravel(), np.repeat(counts[block], numbers.shape[1]), len(totals))
+    return totals
 
 
 def _tally(statistics: Arrays, counts: Vector, targets: Targets) -> Tally:

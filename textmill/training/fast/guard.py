@@ -31,6 +31,10 @@ class MismatchError(Exception):
     """A fast path's results are not the stock model's."""
 
 
+class GradientMismatchError(MismatchError):
+    """Its outputs are right, and its gradients are numbers but too far off."""
+
+
 class _Reference:
     """The stock model's results on a few rows in fp32, and its own error in the precision of the run."""
 
@@ -42,13 +46,13 @@ class _Reference:
             self.exact = _compute_results(stock, rows, "fp32", trains)
         self._rounding = {} if precision == "fp32" else dict(_relative_errors(self._results_of(stock), self.exact))
 
-    def mismatch(self, forward: Forward) -> str | None:
-        """Return which of a path's results on these rows are further off than rounding explains, if any."""
+    def check(self, forward: Forward) -> None:
+        """Raise MismatchError if a path's results on these rows are further off than rounding explains."""
         for what, apart in _relative_errors(self._results_of(forward), self.exact):
             allowed = self._tolerance + _TIMES_STOCK_ERROR * self._rounding.get(what, 0)
             if not apart <= allowed:  # which NaN fails too
-                return f"its {what} are off by {apart:.1e}, where {allowed:.1e} is allowed"
-        return None
+                kind = GradientMismatchError if what != "outputs" and np.isfinite(apart) else MismatchError
+                raise kind(f"its {what} are off by {apart:.1e}, where {allowed:.1e} is allowed")
 
 
 def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bool, trains: bool) -> Forward:
@@ -70,19 +74,22 @@ def choose_forward(learner: Learner, rows: pa.Table, precision: str, *, fast: bo
     if not _are_finite(reference.exact):
         return stock
 
-    def is_chance(forward: Forward) -> bool:
-        """In 16 bits, the gradient of a single row can be far off on any path, so other rows have the last word."""
-        if precision == "fp32" or not trains:
-            return False
-        samples = (_sample_rows(rows, shift) for shift in range(1, _OTHER_SAMPLES + 1))
-        return not any(_Reference(stock, sample, precision, trains).mismatch(forward) for sample in samples)
+    def check(forward: Forward) -> None:
+        """In 16 bits one row's gradient can be far off on any path, so other rows with padding have the last word."""
+        try:
+            reference.check(forward)
+        except GradientMismatchError:
+            samples = [_sample_rows(rows, shift) for shift in range(1, _OTHER_SAMPLES + 1)]
+            if precision == "fp32" or any(len(sample["length"].unique()) < 2 for sample in samples):
+                raise
+            for sample in samples:
+                _Reference(stock, sample, precision, trains).check(forward)
 
     faults = []
     for kernel in kernels_for(learner.model.device, precision):
         try:
             chosen: Forward = PackedForward(learner, kernel)
-            if (mismatch := reference.mismatch(chosen)) and not is_chance(chosen):
-                raise MismatchError(mismatch)
+            check(chosen)
             if trains:
                 _try_dropout(chosen, reference.rows, precision)
             break
