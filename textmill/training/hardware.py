@@ -118,6 +118,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_MMAP_MAX, 0)
 
 
+def return_freed_memory() -> None:
+    """Hand what `keep_freed_memory` has kept so far back to the system."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextlib.contextmanager
 def allowing_tf32(device: torch.device, precision: str) -> Iterator[None]:
     """Allow TF32 within the block, for the products that mixed precision on a GPU leaves in fp32."""
