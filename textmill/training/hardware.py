@@ -18,6 +18,7 @@ from textmill.runtime.text import counted
 # Parameters of mallopt, as glibc's malloc.h numbers them.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
+_MALLOPT_DEFAULTS = {_M_TRIM_THRESHOLD: 128 * 1024, _M_MMAP_MAX: 65536}
 # Families that were pretrained in bf16, and whose activations pass the largest number of fp16.
 _OVERFLOWS_IN_FP16 = r"t5|gemma"
 
@@ -119,9 +120,12 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """Hand what `keep_freed_memory` has kept so far back to the system."""
+    """Undo `keep_freed_memory`, and hand what it has kept back to the system."""
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+        libc = ctypes.CDLL(None)
+        for parameter, value in _MALLOPT_DEFAULTS.items():
+            libc.mallopt(parameter, value)
+        libc.malloc_trim(0)
 
 
 @contextlib.contextmanager

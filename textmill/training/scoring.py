@@ -40,7 +40,7 @@ def score_test_rows(
     """Return `score_rows` of encoded test rows in fp32, as the registered model serves."""
     forward = choose_forward(learner, rows, "fp32", fast=fast, trains=False)
     outputs = score_rows(forward, rows, "fp32", keep=keep, max_rows=learner.max_rows, activity=activity)
-    return_freed_memory()  # every batch's outputs were held until they were joined
+    return_freed_memory()  # what follows makes large arrays of other sizes
     return outputs
 
 

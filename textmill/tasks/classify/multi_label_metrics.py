@@ -23,6 +23,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from textmill.data import spill
 from textmill.data.labels import label_key
 from textmill.data.spec import Targets
 from textmill.evaluation.figures import Curve, Figures
@@ -114,6 +115,7 @@ def compare_labels(
         else:
             parts.append(statistics | _shortlist(np.where(truth, len(levels), places), random))
     joined = concatenate(_equally_wide(parts, last_place=len(levels)))
+    joined["predicted"] = spill.on_disk(joined["predicted"])  # one row that gets all labels makes it that wide
     if len(labels) > MOST_CLASSES_IN_FULL:
         true, everything = at_each_place.cumsum(axis=1)
         joined["precisions"] = (true / np.maximum(everything, 1))[joined["true_places"]]
@@ -167,7 +169,7 @@ def build_answers(statistics: Arrays, targets: Targets) -> Answers:
 def _padded_numbers(chosen: NDArray[Any], numbers: NDArray[Any]) -> NDArray[Any]:
     """Return, for each row, the `numbers` of its true columns, counted from 1 and padded with 0."""
     counts = chosen.sum(axis=1)
-    dtype = np.int16 if numbers.max(initial=0) < np.iinfo(np.int16).max else np.int32  # a row may have all labels
+    dtype = np.int16 if numbers.max(initial=0) < np.iinfo(np.int16).max else np.int32
     padded = np.zeros((len(chosen), max(1, counts.max())), dtype)
     padded[np.arange(padded.shape[1]) < counts[:, None]] = numbers[np.nonzero(chosen)[1]] + 1
     return padded
