@@ -19,7 +19,7 @@ def infer(
     """
     announce(activity)
     # This loads torch, which a model whose outputs are stored doesn't need.
-    from textmill.training.hardware import require_gpus, respect_cpu_limit
+    from textmill.training.hardware import require_gpus, respect_cpu_limit, return_freed_memory
 
     require_gpus()
     respect_cpu_limit()
@@ -27,5 +27,7 @@ def infer(
     if card.onnx:
         from textmill.export.scoring import on_onnx
 
-        return on_onnx(model, graph or folder).infer(rows, card, activity, fast=False)
-    return model.infer(rows, card, activity, fast=fast)
+        model = on_onnx(model, graph or folder)
+    outputs = model.infer(rows, card, activity, fast=fast and not card.onnx)
+    return_freed_memory()  # what follows makes large arrays of other sizes
+    return outputs

@@ -14,7 +14,7 @@ from textmill.training.batches import Rows, rank_share
 from textmill.training.distributed import all_gather, rank, world_size
 from textmill.training.fast.guard import choose_forward
 from textmill.training.forward import Forward
-from textmill.training.hardware import keep_freed_memory, return_freed_memory
+from textmill.training.hardware import keep_freed_memory
 from textmill.training.learner import Batch, Learner
 
 # A forward pass without gradients takes this many padded tokens: it stays in the CPU's cache,
@@ -39,9 +39,7 @@ def score_test_rows(
 ) -> Arrays:
     """Return `score_rows` of encoded test rows in fp32, as the registered model serves."""
     forward = choose_forward(learner, rows, "fp32", fast=fast, trains=False)
-    outputs = score_rows(forward, rows, "fp32", keep=keep, max_rows=learner.max_rows, activity=activity)
-    return_freed_memory()  # what follows makes large arrays of other sizes
-    return outputs
+    return score_rows(forward, rows, "fp32", keep=keep, max_rows=learner.max_rows, activity=activity)
 
 
 def score_rows(
