@@ -13,7 +13,7 @@ demo: install  ## Train the bundled example
 test: install  ## The test suite; it needs no network
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
-test-cluster: tools install  ## The tests against real Kubernetes, S3 and PostgreSQL servers
+test-cluster: tools install  ## The tests against real Kubernetes, S3, PostgreSQL and MLflow servers
 	@# A third worker keeps two cores busy while a test waits for a server.
 	$(BIN)/pytest -q -m cluster -n 3 --dist loadfile
 

@@ -23,7 +23,7 @@ from textmill.pipelines.commands.ui import runs_page
 from textmill.runtime.errors import UserError
 from textmill.tracking.links import run_link
 
-pytestmark = [needs_chromium, pytest.mark.xdist_group("mlflow ui"), pytest.mark.dag]
+pytestmark = [needs_chromium, pytest.mark.cluster, pytest.mark.dag]
 
 PORT = free_port()
 
